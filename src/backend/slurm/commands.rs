@@ -1,0 +1,139 @@
+//! Finds Slurm's commands, and runs them out of reach of the caller's `SQUEUE_*` and the like.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::errors;
+use crate::error::{ErrorKind, Result};
+use crate::sys::process::{Command, Environment, Output};
+use crate::sys::{executable, host};
+
+/// Slurm's commands give up by themselves after `MessageTimeout`. This ends one that doesn't.
+pub const TIMEOUT: Duration = Duration::from_secs(120);
+
+const CONFIGURATION_FILES: [&str; 4] = [
+    "/etc/slurm/slurm.conf",
+    "/etc/slurm-llnl/slurm.conf",
+    "/usr/local/etc/slurm.conf",
+    "/run/slurm/conf/slurm.conf",
+];
+
+/// The first sign that this machine is meant to use Slurm.
+pub fn trace() -> Option<String> {
+    let variable = ["SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JOB_ID"]
+        .into_iter()
+        .find(|name| host::variable(name).is_some());
+    let file = || CONFIGURATION_FILES.into_iter().map(PathBuf::from).find(|path| path.exists());
+    let found =
+        || executable::on_path("sbatch").or_else(file).map(|path| format!("{} exists", path.display()));
+    variable.map(|name| format!("{name} is set")).or_else(found)
+}
+
+/// Whether a variable changes what one of Slurm's commands does.
+pub fn steers_commands(name: &OsStr) -> bool {
+    const PREFIXES: [&str; 8] =
+        ["SBATCH_", "SQUEUE_", "SACCT_", "SACCTMGR_", "SCANCEL_", "SCONTROL_", "SINFO_", "SDIAG_"];
+    const NAMES: [&str; 12] = [
+        "SLURM_CLUSTERS",
+        "SLURM_HINT",
+        "SLURM_EXIT_ERROR",
+        "SLURM_EXIT_IMMEDIATE",
+        "SLURM_UMASK",
+        "SLURM_HOSTFILE",
+        "SLURM_DEBUG",
+        "SLURM_DEBUG_FLAGS",
+        "SLURM_JSON",
+        "SLURM_YAML",
+        "SLURM_TIME_FORMAT",
+        "SLURM_BITSTR_LEN",
+    ];
+    // `_SLURM_SPANK_OPTION_*` carries an enclosing job's plugin options.
+    PREFIXES
+        .iter()
+        .chain(&["_SLURM_SPANK_OPTION_", "SLURM_SPANK_"])
+        .any(|prefix| name.as_bytes().starts_with(prefix.as_bytes()))
+        || NAMES.iter().any(|known| name == *known)
+}
+
+/// Slurm's commands, for the cluster that the environment named when the session opened.
+#[derive(Clone, Debug)]
+pub struct Commands {
+    /// `PATH` then, so that a Slurm that is upgraded in place is still found.
+    folders: Vec<PathBuf>,
+    environment: Environment,
+}
+
+impl Commands {
+    pub fn find() -> Result<Self> {
+        let broken = |why: String| ErrorKind::Init.because(format!("Slurm is not usable here: {why}"));
+        let mut environment: Environment =
+            std::env::vars_os().filter(|(name, _)| !steers_commands(name)).collect();
+        environment.retain(|(name, _)| name != "SLURM_CONF");
+        if let Some(file) = host::variable("SLURM_CONF") {
+            // Slurm would wait a minute for the file to appear.
+            let file =
+                std::fs::File::open(&file).and_then(|_| std::path::absolute(&file)).map_err(|error| {
+                    broken(format!("SLURM_CONF names {}, which can't be read: {error}", file.display()))
+                })?;
+            environment.push(("SLURM_CONF".into(), file.into()));
+        }
+        environment.extend(
+            [("SLURM_TIME_FORMAT", "%s"), ("SLURM_BITSTR_LEN", "0")].map(|(n, v)| (n.into(), v.into())),
+        );
+        let path = host::variable("PATH").unwrap_or_default();
+        let folders = std::env::split_paths(&path).chain(["/usr/local/bin".into(), "/usr/bin".into()]);
+        let commands = Self {
+            folders: folders.filter_map(|folder| std::path::absolute(folder).ok()).collect(),
+            environment,
+        };
+        commands.path("sbatch").map_err(|error| broken(error.message))?;
+        Ok(commands)
+    }
+
+    /// Where one of Slurm's programs is.
+    pub fn path(&self, program: &str) -> Result<PathBuf> {
+        let found =
+            self.folders.iter().map(|folder| folder.join(program)).find(|path| executable::is_program(path));
+        found.ok_or_else(|| ErrorKind::Communication.because(format!("{program} is not on PATH")))
+    }
+
+    /// The environment for queries. Times come as seconds since the epoch, and task lists uncut.
+    pub fn environment(&self) -> &Environment {
+        &self.environment
+    }
+
+    /// The `slurm.conf` that `SLURM_CONF` named.
+    pub fn configuration_file(&self) -> Option<&Path> {
+        self.environment.iter().find(|(name, _)| name == "SLURM_CONF").map(|(_, file)| Path::new(file))
+    }
+
+    /// Runs a command, whatever its exit status.
+    pub fn output(&self, program: &str, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<Output> {
+        let command = Command::new(&self.path(program)?, self.environment.clone(), TIMEOUT).args(args);
+        command.run().map_err(|error| errors::not_started(program, &error))
+    }
+
+    /// Runs a command that has to succeed, and gives its stdout.
+    pub fn run(&self, program: &str, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<String> {
+        let output = self.output(program, args)?;
+        if output.status != Some(0) {
+            return Err(errors::of_command(program, &output));
+        }
+        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    }
+
+    /// The controller's settings, such as `MinJobAge`, as `scontrol show config` words them.
+    pub fn settings(&self) -> Result<BTreeMap<String, String>> {
+        let text = self.run("scontrol", ["show", "config"])?;
+        let pairs = text.lines().filter_map(|line| line.split_once('='));
+        Ok(pairs.map(|(key, value)| (key.trim().into(), value.trim().into())).collect())
+    }
+}
+
+/// `--clusters=NAME`, where a job is on another cluster.
+pub fn cluster_argument(cluster: Option<&str>) -> Option<OsString> {
+    cluster.map(|name| format!("--clusters={name}").into())
+}

@@ -1,0 +1,71 @@
+//! The one error type. Each C API maps its [`ErrorKind`] to that standard's codes.
+
+use serde::{Deserialize, Serialize};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, as far as a program needs to tell failures apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ErrorKind {
+    /// A fault in the library or in a system call.
+    Internal,
+    /// The scheduler can't be reached.
+    Communication,
+    /// The caller lacks the right to do this.
+    Permission,
+    InvalidArgument,
+    /// There is no session, or it was closed during the call.
+    NoSession,
+    SessionExists,
+    InvalidContact,
+    /// The configuration can't be read.
+    Configuration,
+    /// The backend can't be started.
+    Init,
+    /// A job attribute has the wrong syntax.
+    InvalidFormat,
+    InvalidValue,
+    /// Job attributes contradict each other.
+    Conflict,
+    /// Refused for now.
+    TryLater,
+    /// Refused for good.
+    Denied,
+    InvalidJob,
+    /// The job's state forbids the action.
+    InvalidState,
+    Timeout,
+    /// The backend lacks the feature.
+    Unsupported,
+    /// Out of disk space, descriptors or the like.
+    OutOfResource,
+}
+
+impl ErrorKind {
+    /// An error of this kind. The message names the cause, for a person.
+    pub fn because(self, message: impl Into<String>) -> Error {
+        Error { kind: self, message: message.into() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    pub kind: ErrorKind,
+    pub message: String,
+}
+
+impl Error {
+    /// The same error, prefixed with where it happened.
+    pub fn within(self, place: impl std::fmt::Display) -> Self {
+        self.kind.because(format!("{place}: {}", self.message))
+    }
+}
+
+/// Quotes a user's text for a message, cut so that the cause still fits in the caller's buffer.
+pub fn quoted(text: &str) -> String {
+    match text.char_indices().nth(120) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}

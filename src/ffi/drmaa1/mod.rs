@@ -1,0 +1,1 @@
+//! The DRMAA 1.0 C binding.

@@ -1,0 +1,1 @@
+//! The DRMAA 2 C binding.

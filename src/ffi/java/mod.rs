@@ -1,0 +1,1 @@
+//! The native methods of Grid Engine's `drmaa.jar`.

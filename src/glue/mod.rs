@@ -1,0 +1,1 @@
+//! GLUE 1.3 and GLUE 2 descriptions of a cluster, in LDIF.

@@ -1,0 +1,203 @@
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+
+use serde::{Deserialize, Serialize};
+
+use super::Text;
+use crate::error::{ErrorKind, Result, quoted};
+
+/// The most tasks in one array: Slurm's own ceiling.
+pub const MAX_TASKS: u64 = 4_000_001;
+/// Linux starts no program with a longer argument or variable.
+const MAX_WORD: usize = (128 << 10) - 1;
+/// The most bytes in a job's command, arguments and variables together.
+const MAX_TOTAL: usize = 1 << 20;
+
+/// What to run and how: the one description that both C APIs and the command translate to.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct JobSpec {
+    pub command: Text,
+    /// Where no program has that name, run `command` as bash text.
+    pub shell_fallback: bool,
+    pub args: Vec<Text>,
+    /// Variables set on top of the caller's environment.
+    pub env: Vec<(OsString, OsString)>,
+    /// Default: the caller's directory, which is also the base of a relative one.
+    pub working_dir: Option<Text>,
+    /// Stream paths are relative to the working directory. A directory gets a file inside it. With neither
+    /// output path, both streams go to one file in the working directory; with one, the other is discarded.
+    pub stdin: Option<Text>,
+    pub stdout: Option<Text>,
+    pub stderr: Option<Text>,
+    /// Send stderr where stdout goes.
+    pub join_streams: bool,
+    /// Add to existing output files instead of truncating them.
+    pub append: bool,
+    pub name: Option<OsString>,
+    /// A configured job category. With none, the one named `default` applies.
+    pub category: Option<String>,
+    /// `sbatch` options, as shell-style words. They beat the category and the other fields; later beats earlier.
+    pub native: Vec<String>,
+    /// Alternative sets of `sbatch` options to spread the job or its tasks over.
+    pub placements: Vec<String>,
+    /// Makes the random part of spreading repeatable.
+    pub placement_seed: Option<u64>,
+    pub array: Option<Array>,
+    pub hold: bool,
+    /// Whether it may start again after a node fails. Default: the scheduler's.
+    pub rerunnable: Option<bool>,
+    /// The earliest start, in seconds since the epoch.
+    pub start_after: Option<i64>,
+    /// When it is ended at the latest, in seconds since the epoch.
+    pub deadline: Option<i64>,
+    /// Seconds that it may run.
+    pub time_limit: Option<u64>,
+    pub mail: Mail,
+    pub queue: Option<String>,
+    pub account: Option<String>,
+    pub reservation: Option<String>,
+    /// How many tasks of one CPU it needs.
+    pub slots: Option<u32>,
+    /// Memory for each node, in units of 1024 bytes.
+    pub memory_kb: Option<u64>,
+    /// Higher values start later.
+    pub nice: Option<i32>,
+    pub excluded_hosts: Vec<String>,
+    pub limits: Vec<(Limit, u64)>,
+    /// Files or directories to copy before the job starts, as (source, destination).
+    pub stage_in: Vec<(Text, Text)>,
+    /// The same, after it ends.
+    pub stage_out: Vec<(Text, Text)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mail {
+    pub to: Vec<String>,
+    pub on_start: bool,
+    pub on_end: bool,
+    /// Send none, whatever else asks for it.
+    pub blocked: bool,
+}
+
+/// A limit on each of the job's processes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Limit {
+    CoreFileKb,
+    CpuSeconds,
+    DataKb,
+    FileKb,
+    OpenFiles,
+    StackKb,
+    VirtualMemoryKb,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Array {
+    /// In rising order.
+    pub indices: Vec<u32>,
+    /// The most tasks that run at once.
+    pub max_parallel: Option<u32>,
+}
+
+impl Array {
+    /// The indices `first`, `first + step` and so on, up to `last`.
+    pub fn range(first: i64, last: i64, step: i64) -> Result<Self> {
+        let refuse = |why: &str| {
+            Err(ErrorKind::InvalidArgument.because(format!("array {first}-{last}:{step}: {why}")))
+        };
+        if first < 0 || last > i32::MAX.into() {
+            return refuse("indices must be between 0 and 2147483647");
+        }
+        if first > last {
+            return refuse("the first index is above the last");
+        }
+        if step < 1 {
+            return refuse("the step must be at least 1");
+        }
+        if ((last - first) / step) as u64 >= MAX_TASKS {
+            return refuse(&format!("more than the limit of {MAX_TASKS} tasks"));
+        }
+        Ok(Self {
+            indices: (first as u32..=last as u32).step_by(step as usize).collect(),
+            max_parallel: None,
+        })
+    }
+}
+
+impl JobSpec {
+    /// A job that runs `command` with literal `args`.
+    pub fn new(command: impl Into<Text>, args: impl IntoIterator<Item = impl Into<Text>>) -> Self {
+        Self { command: command.into(), args: args.into_iter().map(Into::into).collect(), ..Self::default() }
+    }
+
+    /// The task of each job that a submission makes: a single `None` if it is no array.
+    pub fn tasks(&self) -> Vec<Option<u32>> {
+        self.array.as_ref().map_or(vec![None], |array| array.indices.iter().copied().map(Some).collect())
+    }
+
+    /// Refuses what no backend could run.
+    pub fn check(&self) -> Result<()> {
+        let invalid = |why: String| Err(ErrorKind::InvalidValue.because(why));
+        if self.command.0.is_empty() {
+            return Err(ErrorKind::Conflict.because("the job has no command"));
+        }
+        if self.array.as_ref().is_some_and(|a| a.indices.is_empty() || !a.indices.is_sorted_by(|a, b| a < b))
+        {
+            return invalid("an array needs at least one index, in rising order".into());
+        }
+        if let Some((name, _)) =
+            self.env.iter().find(|(name, _)| name.is_empty() || name.as_bytes().contains(&b'='))
+        {
+            return invalid(format!("{} is not a variable's name", quoted(&name.to_string_lossy())));
+        }
+        if self.start_after.zip(self.deadline).is_some_and(|(start, deadline)| deadline <= start) {
+            return Err(ErrorKind::Conflict.because("the deadline is not after the start time"));
+        }
+        let staged = self.stage_in.iter().chain(&self.stage_out).flat_map(|(from, to)| [from, to]);
+        let paths = [&self.working_dir, &self.stdin, &self.stdout, &self.stderr].into_iter().flatten();
+        let texts = self.args.iter().chain([&self.command]).chain(paths).chain(staged);
+        let words = texts
+            .map(|text| text.bytes().collect())
+            .chain(self.env.iter().map(|(name, value)| [name.as_bytes(), value.as_bytes()].join(&b'=')))
+            .chain(self.name.iter().map(|name| name.as_bytes().to_vec()));
+        let mut total = 0;
+        for word in words {
+            let shown = || quoted(&String::from_utf8_lossy(&word));
+            if word.len() > MAX_WORD {
+                return invalid(format!("{} has {} bytes; the limit is {MAX_WORD}", shown(), word.len()));
+            }
+            if word.contains(&0) {
+                return invalid(format!("{} holds a NUL byte", shown()));
+            }
+            total += word.len() + 1;
+            if total > MAX_TOTAL {
+                return invalid(format!(
+                    "the job's arguments and variables are over the limit of {MAX_TOTAL} bytes"
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranges() {
+        assert_eq!(Array::range(2, 9, 3).unwrap().indices, [2, 5, 8]);
+        assert_eq!(Array::range(4, 4, i64::MAX).unwrap().indices, [4]);
+        for (first, last, step) in [(-1, 3, 1), (3, 2, 1), (1, 2, 0), (1, 2, -1), (1, i32::MAX.into(), 1)] {
+            assert_eq!(Array::range(first, last, step).unwrap_err().kind, ErrorKind::InvalidArgument);
+        }
+    }
+
+    #[test]
+    fn sizes_are_limited() {
+        let job = |length, count| JobSpec::new("echo", vec!["x".repeat(length); count]).check();
+        assert_eq!(job(MAX_WORD, 7), Ok(()));
+        assert!(job(MAX_WORD + 1, 1).unwrap_err().message.contains("the limit is 131071"));
+        assert!(job(MAX_WORD, 9).unwrap_err().message.contains("1048576 bytes"));
+    }
+}

@@ -1,0 +1,3 @@
+//! Advance reservations.
+
+pub trait Reservations {}

@@ -1,0 +1,214 @@
+//! When to poll: soon after anything happens, ever later while nothing does, and always within the budget.
+
+use std::time::{Duration, Instant};
+
+use crate::backend::Pace;
+use crate::job::State;
+
+/// Slurm's default rate limit is a burst of 30 requests, then 2 a second. Some of the burst is left for
+/// the caller's own submissions.
+const BURST: f64 = 20.0;
+const REQUESTS_PER_SECOND: f64 = 2.0;
+
+const fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+/// How soon the liveliest unfinished job could end.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Activity {
+    #[default]
+    Held,
+    Queued,
+    Running,
+    Completing,
+}
+
+impl Activity {
+    pub fn of(state: State) -> Self {
+        match state {
+            State::Held(_) | State::Suspended(_) | State::Ended(_) => Self::Held,
+            State::Queued => Self::Queued,
+            State::Running => Self::Running,
+            State::Completing => Self::Completing,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Schedule {
+    pub pool_delay: Duration,
+    pace: Pace,
+    /// `None` while there is nothing to poll for.
+    next: Option<Instant>,
+    /// The earliest that the budget and the last poll's duration allow.
+    not_before: Instant,
+    tokens: f64,
+    last_end: Instant,
+    quiet_since: Instant,
+    activity: Activity,
+    waiters: usize,
+    /// When the last waiter left, unless something has been submitted or controlled since.
+    waiter_left: Option<Instant>,
+}
+
+impl Schedule {
+    pub fn new(pool_delay: Duration, now: Instant) -> Self {
+        Self {
+            pool_delay,
+            pace: Pace::default(),
+            next: None,
+            not_before: now,
+            tokens: BURST,
+            last_end: now,
+            quiet_since: now,
+            activity: Activity::Held,
+            waiters: 0,
+            waiter_left: None,
+        }
+    }
+
+    pub fn set_pace(&mut self, pace: Pace) {
+        self.pace = pace;
+    }
+
+    pub fn due(&self) -> Option<Instant> {
+        self.next.map(|next| next.max(self.not_before))
+    }
+
+    fn no_later_than(&mut self, moment: Instant) {
+        self.next = Some(self.next.map_or(moment, |next| next.min(moment)));
+    }
+
+    /// A caller that waits in slices, to stay interruptible, counts as one long wait.
+    fn is_watched(&self, now: Instant) -> bool {
+        self.waiters > 0 || self.waiter_left.is_some_and(|left| now < left + millis(250))
+    }
+
+    /// A share of the time for which nothing has changed, so that the delay stays small beside the job.
+    fn gap(&self, now: Instant) -> Duration {
+        let quiet = now.saturating_duration_since(self.quiet_since);
+        let gap = match (self.is_watched(now), self.activity) {
+            (false, _) => quiet.max(millis(1000)),
+            (true, Activity::Held) => quiet.max(millis(500)),
+            (true, Activity::Queued) => (quiet / 3).max(millis(400)),
+            (true, Activity::Running) => (quiet / 8).max(millis(400)),
+            (true, Activity::Completing) => quiet.clamp(millis(20), (quiet / 8).max(millis(400))),
+        };
+        gap.min(self.pool_delay).min(self.pace.longest_gap.unwrap_or(Duration::MAX))
+    }
+
+    /// A job was submitted, adopted or controlled.
+    pub fn stirred(&mut self, activity: Activity, now: Instant) {
+        (self.quiet_since, self.waiter_left) = (now, None);
+        self.activity = self.activity.max(activity);
+        self.no_later_than(now + if self.pace.requests == 0 { millis(5) } else { self.gap(now) });
+    }
+
+    pub fn cued(&mut self, now: Instant) {
+        self.quiet_since = now;
+        // Slurm calls back just before the node has confirmed the end.
+        self.no_later_than(if self.pace.requests == 0 { now } else { now + millis(10) });
+    }
+
+    pub fn wait_begins(&mut self, now: Instant) {
+        if !self.is_watched(now) {
+            self.quiet_since = now;
+            self.no_later_than(now.max(self.last_end + millis(100)));
+        }
+        self.waiters += 1;
+    }
+
+    pub fn wait_ends(&mut self, now: Instant) {
+        self.waiters = self.waiters.saturating_sub(1);
+        self.waiter_left = Some(now);
+    }
+
+    /// The waiters were threads of the process that this one was forked from.
+    pub fn forked(&mut self, now: Instant) {
+        self.waiters = 0;
+        self.no_later_than(now + self.gap(now));
+    }
+
+    pub fn poll_begins(&mut self) {
+        (self.next, self.activity) = (None, Activity::Held);
+    }
+
+    /// `activity` is `None` when no unfinished job is left.
+    pub fn poll_ended(&mut self, began: Instant, now: Instant, changed: bool, activity: Option<Activity>) {
+        let cost = f64::from(self.pace.requests);
+        let earned = now.saturating_duration_since(self.last_end).as_secs_f64() * REQUESTS_PER_SECOND;
+        self.tokens = ((self.tokens + earned).min(BURST) - cost).max(0.0);
+        let for_budget = Duration::from_secs_f64((cost - self.tokens).max(0.0) / REQUESTS_PER_SECOND);
+        // A slow answer means a large table or a busy controller: never keep it occupied.
+        let for_rest = (now - began).min(self.pool_delay).min(self.pace.longest_gap.unwrap_or(Duration::MAX));
+        (self.last_end, self.not_before) = (now, now + for_budget.max(for_rest));
+        if changed {
+            self.quiet_since = now;
+        }
+        if let Some(activity) = activity {
+            self.activity = self.activity.max(activity);
+            self.no_later_than(now + self.gap(now));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The seconds at which a waiter's polls fall, if each finds no change. `each` runs after every poll.
+    fn polls(pace: Pace, activity: Activity, seconds: u64, each: fn(&mut Schedule, Instant)) -> Vec<f64> {
+        let start = Instant::now();
+        let mut schedule = Schedule::new(Duration::from_secs(10), start);
+        schedule.set_pace(pace);
+        schedule.stirred(activity, start);
+        schedule.wait_begins(start);
+        let mut times = Vec::new();
+        while let Some(now) = schedule.due().filter(|due| *due - start < Duration::from_secs(seconds)) {
+            times.push((now - start).as_secs_f64());
+            schedule.poll_begins();
+            schedule.poll_ended(now, now, false, Some(activity));
+            each(&mut schedule, now);
+        }
+        times
+    }
+
+    fn longest_gap(times: &[f64]) -> f64 {
+        (times.windows(2).map(|pair| pair[1] - pair[0]).fold(0.0, f64::max) * 1000.0).round() / 1000.0
+    }
+
+    const NATIVE: Pace = Pace { requests: 1, longest_gap: None };
+
+    #[test]
+    fn quiet_jobs_back_off_to_the_pool_delay() {
+        assert!(polls(NATIVE, Activity::Held, 20, |_, _| {}).len() <= 8);
+        assert!(polls(NATIVE, Activity::Queued, 20, |_, _| {}).len() <= 16);
+        for activity in [Activity::Held, Activity::Running, Activity::Completing] {
+            assert_eq!(longest_gap(&polls(NATIVE, activity, 600, |_, _| {})), 10.0);
+        }
+    }
+
+    #[test]
+    fn the_scheduler_can_demand_shorter_gaps() {
+        let pace = Pace { longest_gap: Some(millis(700)), ..NATIVE };
+        assert_eq!(longest_gap(&polls(pace, Activity::Held, 60, |_, _| {})), 0.7);
+    }
+
+    #[test]
+    fn cues_cannot_exceed_the_budget() {
+        for requests in [1, 2] {
+            let count = polls(Pace { requests, ..NATIVE }, Activity::Running, 100, Schedule::cued).len();
+            assert!((200..=221).contains(&(count * requests as usize)), "{count}");
+        }
+    }
+
+    #[test]
+    fn waiting_in_slices_backs_off_too() {
+        let sliced = polls(NATIVE, Activity::Held, 60, |schedule, now| {
+            schedule.wait_ends(now);
+            schedule.wait_begins(now);
+        });
+        assert_eq!(sliced, polls(NATIVE, Activity::Held, 60, |_, _| {}));
+    }
+}

@@ -1,0 +1,1 @@
+//! Named sessions that outlive the process.

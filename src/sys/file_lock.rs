@@ -1,0 +1,1 @@
+//! Locks on files, which die with their holder.

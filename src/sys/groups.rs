@@ -1,0 +1,1 @@
+//! Users and their groups, by name.

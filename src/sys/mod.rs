@@ -1,0 +1,12 @@
+//! Safe wrappers around system calls, written for a guest in someone else's process.
+#![allow(unsafe_code)]
+
+pub mod executable;
+pub mod file_lock;
+pub mod groups;
+pub mod host;
+pub mod process;
+pub mod signal;
+pub mod state_dir;
+pub mod supervise;
+pub mod sync;

@@ -1,0 +1,1 @@
+//! System calls for supervising jobs in the helper processes.

@@ -1,0 +1,1 @@
+//! MPI runs side by side inside one allocation.
