@@ -1,0 +1,124 @@
+"""Fixtures. Every test gets an empty directory, home and state, and reaches no Slurm that it didn't ask for."""
+
+import contextlib
+import inspect
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from harness import BUILD, drmaa1
+from harness.backends import BACKENDS, stop_pools
+from harness.cluster import Cluster
+from harness.users import in_child
+
+
+@contextlib.contextmanager
+def public_folder(mode):
+    folder = Path(tempfile.mkdtemp(prefix="drmaa-test-"))
+    folder.chmod(mode)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def built():
+    """A copy of the built library and command that every user can read."""
+    with public_folder(0o755) as folder:
+        for name in ("libdrmaa.so", "drmaa"):
+            shutil.copy(BUILD / name, folder)
+        for link in ("libdrmaa.so.1", "libdrmaa2.so"):
+            (folder / link).symlink_to("libdrmaa.so")
+        yield folder
+
+
+@pytest.fixture(autouse=True)
+def workdir(monkeypatch):
+    with public_folder(0o777) as folder:
+        for name in ("work", "home"):
+            (folder / name).mkdir()
+            (folder / name).chmod(0o777)
+        for name in [name for name in os.environ if name.startswith(("SLURM", "SBATCH_", "DRMAA_"))]:
+            monkeypatch.delenv(name)
+        monkeypatch.setenv("HOME", str(folder / "home"))
+        monkeypatch.setenv("DRMAA_STATE_DIR", str(folder / "state"))
+        # With no configuration at all, Slurm's commands would look for a controller in DNS.
+        monkeypatch.setenv("SLURM_CONF", os.devnull)
+        monkeypatch.chdir(folder / "work")
+        yield folder / "work"
+        stop_pools(folder / "state")
+
+
+@pytest.fixture(scope="session")
+def shared_cluster():
+    with contextlib.closing(Cluster()) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def slurm(shared_cluster, workdir, monkeypatch):
+    """The cluster that tests take turns on. Leave its nodes and daemons as they were."""
+    monkeypatch.setenv("SLURM_CONF", str(shared_cluster.conf))
+    yield shared_cluster
+    stop_pools(workdir.parent / "state")
+    shared_cluster.cancel_all()
+
+
+@pytest.fixture
+def new_slurm(workdir, monkeypatch):
+    """Starts a cluster for this test alone, with Cluster's arguments."""
+    with contextlib.ExitStack() as clusters:
+
+        def start(*args, **keywords):
+            cluster = clusters.enter_context(contextlib.closing(Cluster(*args, **keywords)))
+            monkeypatch.setenv("SLURM_CONF", str(cluster.conf))
+            return cluster
+
+        yield start
+        stop_pools(workdir.parent / "state")
+
+
+@pytest.fixture
+def connect(built):
+    """Opens the DRMAA 1.0 session on a contact, with `conf` as the user's configuration file."""
+    sessions = []
+
+    def open_session(contact=None, conf=None):
+        if conf is not None:
+            (Path.home() / ".slurm_drmaa.conf").write_text(conf)
+        sessions.append(drmaa1.Session(built / "libdrmaa.so", contact))
+        return sessions[-1]
+
+    yield open_session
+    with contextlib.suppress(IndexError, drmaa1.Error):
+        sessions[-1].close()
+
+
+@pytest.fixture
+def backend(request):
+    """Each backend in turn. Mark a test `processes` if it needs its jobs to really run."""
+    if request.param.needs_slurm:
+        request.getfixturevalue("slurm")
+    return request.param
+
+
+def pytest_generate_tests(metafunc):
+    if "backend" in metafunc.fixturenames:
+        needs_processes = metafunc.definition.get_closest_marker("processes")
+        chosen = {name: each for name, each in BACKENDS.items() if each.runs_processes or not needs_processes}
+        metafunc.parametrize("backend", chosen.values(), ids=list(chosen), indirect=True)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    """Runs the test's body as an ordinary user where its backend or its marker says so."""
+    backend = pyfuncitem.funcargs.get("backend")
+    if not (backend and backend.unprivileged or pyfuncitem.get_closest_marker("unprivileged")):
+        return None
+    arguments = {name: pyfuncitem.funcargs[name] for name in inspect.signature(pyfuncitem.obj).parameters}
+    in_child(lambda: pyfuncitem.obj(**arguments), unprivileged=True)
+    return True

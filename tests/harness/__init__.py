@@ -1,0 +1,26 @@
+"""What the tests share: the built files, private Slurm clusters, and a bare DRMAA 1.0 client."""
+
+import os
+import subprocess
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+# The folder that holds libdrmaa.so and drmaa.
+BUILD = Path(os.environ.get("DRMAA_TEST_BUILD", ROOT / "target/release")).resolve()
+
+
+def until(condition, seconds=60):
+    """Polls until `condition` gives something true, and returns that. The limit only ends a broken run."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"still false after {seconds} s"
+        time.sleep(0.05)
+    return result
+
+
+def run(*command, **keywords):
+    """The stdout of a command that must succeed."""
+    done = subprocess.run(command, capture_output=True, text=True, errors="surrogateescape", **keywords)
+    assert done.returncode == 0, f"{command} gave {done.returncode}:\n{done.stdout}\n{done.stderr}"
+    return done.stdout

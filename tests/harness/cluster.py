@@ -1,0 +1,114 @@
+"""A real four-node Slurm on loopback, started by scripts/slurm-sandbox."""
+
+import contextlib
+import fcntl
+import os
+import re
+import shutil
+import signal
+import socket
+import tempfile
+from pathlib import Path
+
+from . import ROOT, run, until
+
+SANDBOX = ROOT / "scripts/slurm-sandbox"
+NOT_FROM_CLIENTS = re.compile("STATS_INFO|COMPLETE_|EPILOG|REGISTRATION|PING|CONTROL_STATUS|ACCOUNTING_")
+
+
+def claim_ports():
+    """The first of ten free ports, and the lock that keeps other test runs off them."""
+    for first in range(18000, 22000, 10):
+        lock = os.open(f"/tmp/drmaa-test-ports-{first}", os.O_RDONLY | os.O_CREAT, 0o644)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            for port in range(first, first + 10):
+                socket.create_server(("127.0.0.1", port)).close()
+            return first, lock
+        except OSError:
+            os.close(lock)
+    raise RuntimeError("no free ports for a cluster")
+
+
+class Cluster:
+    """Nodes n1 to n4 with 4 CPUs each; see the script for features, GPUs and partitions."""
+
+    def __init__(self, conf="", accounting=False, quick=True):
+        """`conf` is more lines of slurm.conf. `quick` starts jobs without Slurm's usual 3 s pause."""
+        self.folder = Path(tempfile.mkdtemp(prefix="drmaa-slurm-"))
+        self.folder.chmod(0o755)
+        self.conf = self.folder / "slurm.conf"
+        self.port, self._lock = claim_ports()
+        self.env = os.environ | {
+            "SLURM_CONF": str(self.conf),
+            "PORT": str(self.port),
+            "ACCOUNTING": "1" if accounting else "",
+            "EXTRA_CONF": ("SchedulerParameters=batch_sched_delay=0\n" if quick else "") + conf,
+        }
+        try:
+            self.sandbox("up")
+        except BaseException:
+            self.close()
+            raise
+
+    def sandbox(self, verb):
+        run(SANDBOX, verb, self.folder, env=self.env, cwd="/")
+
+    def close(self):
+        try:
+            self.sandbox("down")
+        finally:
+            os.close(self._lock)
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+    def run(self, *command):
+        return run(*command, env=self.env)
+
+    def record(self, job):
+        """The fields of `scontrol show job` whose values have no spaces."""
+        return dict(re.findall(r"(\S+?)=(\S*)", self.run("scontrol", "show", "job", str(job))))
+
+    def queue(self, *options):
+        """The ids of unfinished jobs, or of those that squeue's `options` pick."""
+        return self.run("squeue", "-h", "-r", "-o", "%i", *options).split()
+
+    def cancel_all(self):
+        for state in ("PENDING", "SUSPENDED", "RUNNING"):
+            with contextlib.suppress(AssertionError):
+                self.run("scancel", f"--state={state}")
+        until(lambda: not self.queue())
+
+    def requests(self):
+        """How many requests clients have sent to the controller."""
+        by_type = self.run("sdiag").split("by message type")[1].split("by user")[0]
+        counts = re.findall(r"(\w+)\s+\(\s*\d+\) count:(\d+)", by_type)
+        return sum(int(count) for name, count in counts if not NOT_FROM_CLIENTS.search(name))
+
+    def pid(self, daemon):
+        return int((self.folder / "run" / f"{daemon}.pid").read_text())
+
+    @contextlib.contextmanager
+    def controller_down(self):
+        self.sandbox("stop-ctld")
+        try:
+            yield
+        finally:
+            self.sandbox("start-ctld")
+
+    @contextlib.contextmanager
+    def stalled(self, daemon="slurmctld"):
+        """The daemon's port still takes connections, but nothing answers."""
+        pid = self.pid(daemon)
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(pid, signal.SIGCONT)
+
+    @contextlib.contextmanager
+    def accounting_down(self):
+        self.sandbox("stop-dbd")
+        try:
+            yield
+        finally:
+            self.sandbox("start-dbd")
