@@ -1,9 +1,73 @@
-//! One job or array over several placements.
+//! One job or array over several placements: free room first, and the rest by lot.
 
+mod choose;
+mod plan;
+
+use std::collections::HashMap;
+
+pub use choose::Room;
+pub use plan::{Part, Plan};
+
+use crate::backend::options::Options;
 use crate::backend::{Backend, Submitted};
-use crate::error::{ErrorKind, Result};
-use crate::job::JobSpec;
+use crate::error::{Error, ErrorKind, Result, quoted};
+use crate::job::{Action, JobId, JobSpec};
 
-pub fn submit(_backend: &dyn Backend, _spec: &JobSpec) -> Result<Submitted> {
-    Err(ErrorKind::Unsupported.because("jobs can't be spread over placements"))
+/// What [`submit`] would do now. The category must already be part of `spec`.
+pub fn plan(backend: &dyn Backend, spec: &JobSpec) -> Result<Plan> {
+    Plan::new(&backend.cluster()?, spec)
+}
+
+/// Submits one array for each placement that gets tasks: all of them, or none.
+pub fn submit(backend: &dyn Backend, spec: &JobSpec) -> Result<Submitted> {
+    carry_out(backend, spec, &plan(backend, spec)?)
+}
+
+fn carry_out(backend: &dyn Backend, spec: &JobSpec, plan: &Plan) -> Result<Submitted> {
+    log::debug!("spreading:\n{plan}");
+    let mut ids = Vec::new();
+    let mut submitted =
+        submit_parts(backend, plan, &mut ids).map_err(|error| withdraw(backend, &ids, error))?;
+    let mut by_task: HashMap<_, _> = ids.into_iter().map(|id| (id.task, id)).collect();
+    submitted.ids = spec.tasks().iter().filter_map(|task| by_task.remove(task)).collect();
+    Ok(submitted)
+}
+
+/// Adds every job that it makes to `ids`, also when it fails, and gives the last part's submission.
+///
+/// All parts but the last are held until that is accepted, so that no task has run if one is refused.
+fn submit_parts(backend: &dyn Backend, plan: &Plan, ids: &mut Vec<JobId>) -> Result<Submitted> {
+    let mut parts = plan.parts.iter().filter_map(|part| Some((&part.placement, part.spec()?))).peekable();
+    let mut held = Vec::new();
+    while let Some((placement, mut spec)) = parts.next() {
+        let is_last = parts.peek().is_none();
+        let holds_for_now = !is_last && !Options::of(&spec)?.has("hold");
+        spec.hold |= holds_for_now;
+        let submitted = backend
+            .submit(&spec)
+            .map_err(|error| error.within(format!("placement {}", quoted(placement))))?;
+        ids.extend_from_slice(&submitted.ids);
+        if holds_for_now {
+            held.extend_from_slice(&submitted.ids);
+        }
+        if is_last {
+            return control_all(backend, &held, Action::Release).map(|()| submitted);
+        }
+    }
+    Err(ErrorKind::InvalidValue.because("the array has no task"))
+}
+
+/// Cancels the jobs, and gives `cause` with a word on any that are left.
+fn withdraw(backend: &dyn Backend, ids: &[JobId], cause: Error) -> Error {
+    let Err(failure) = control_all(backend, ids, Action::Terminate) else { return cause };
+    let mut arrays: Vec<_> = ids.iter().map(|id| id.with_task(None).to_string()).collect();
+    arrays.dedup();
+    cause.kind.because(format!("{cause}; job {} could not be withdrawn: {failure}", arrays.join(", ")))
+}
+
+fn control_all(backend: &dyn Backend, ids: &[JobId], action: Action) -> Result<()> {
+    if ids.is_empty() {
+        return Ok(());
+    }
+    backend.control(ids, action)?.into_iter().next().map_or(Ok(()), |(_, error)| Err(error))
 }

@@ -1,0 +1,294 @@
+//! How many jobs of a kind the machines have room for.
+
+use std::collections::BinaryHeap;
+
+use super::{Cluster, Condition, Grain, GresRequest, Machine, Memory, Phase, Queue, QueueState, Request};
+
+/// What is left of each machine of a cluster. Jobs that are claimed from it leave less for the next.
+#[derive(Clone, Debug)]
+pub struct Ledger<'a> {
+    cluster: &'a Cluster,
+    view: View,
+    left: Vec<Left>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum View {
+    Installed,
+    Live,
+    Free,
+}
+
+#[derive(Clone, Debug)]
+struct Left {
+    cpus: u64,
+    memory_mb: u64,
+    /// In the order of the machine's own list.
+    gres: Vec<u64>,
+}
+
+/// A machine that a job may use, and the queue through which it would.
+#[derive(Clone, Copy)]
+struct Candidate<'a> {
+    index: usize,
+    machine: &'a Machine,
+    queue: &'a Queue,
+}
+
+/// What some tasks of one job take of one machine.
+struct Cost<'a> {
+    cpus: u64,
+    memory_mb: u64,
+    gres: Vec<(&'a GresRequest, u64)>,
+}
+
+impl Cluster {
+    /// Whether the job could ever run here, whatever is busy or down just now. If not, the reason.
+    pub fn fits(&self, request: &Request) -> Result<(), String> {
+        Ledger::new(self, View::Installed).explain(request).map_or(Ok(()), Err)
+    }
+}
+
+impl<'a> Ledger<'a> {
+    /// All of every machine that is in service in a queue that is up, be it busy or asleep.
+    pub fn live(cluster: &'a Cluster) -> Self {
+        Self::new(cluster, View::Live)
+    }
+
+    /// What is idle on the machines that are ready, once the jobs that wait for room have had theirs.
+    pub fn free(cluster: &'a Cluster) -> Self {
+        let mut ledger = Self::new(cluster, View::Free);
+        for jobs in cluster.jobs.iter().filter(|jobs| jobs.phase == Phase::Queued) {
+            ledger.claim(&jobs.request, jobs.count);
+        }
+        ledger
+    }
+
+    fn new(cluster: &'a Cluster, view: View) -> Self {
+        let less = |all: u64, used: u64| if view == View::Free { all.saturating_sub(used) } else { all };
+        let left = |machine: &Machine| Left {
+            cpus: less(machine.cpus, machine.used_cpus),
+            memory_mb: less(job_memory(machine), machine.used_memory_mb),
+            gres: machine.gres.iter().map(|gres| less(gres.count, gres.used)).collect(),
+        };
+        Self { cluster, view, left: cluster.machines.iter().map(left).collect() }
+    }
+
+    /// How many machines the job might use, be there room or not.
+    pub fn reach(&self, request: &Request) -> usize {
+        self.candidates(request).len()
+    }
+
+    /// Takes the room for up to `most` such jobs, and tells for how many there was.
+    pub fn claim(&mut self, request: &Request, most: u64) -> u64 {
+        let candidates = self.candidates(request);
+        if request.tasks > 1 {
+            return self.claim_divisible(request, &candidates, most);
+        }
+        let mut claimed = 0;
+        for candidate in candidates {
+            let Some(cost) = cost(request, candidate, 1) else { continue };
+            let times = self.left[candidate.index].room_for(&cost, candidate).min(most - claimed);
+            self.left[candidate.index].take(&cost, candidate, times);
+            claimed += times;
+        }
+        claimed
+    }
+
+    /// Why there is no room for even one such job.
+    pub fn explain(&self, request: &Request) -> Option<String> {
+        let queues = self.cluster.queues_for(request);
+        let names = queues.iter().map(|queue| queue.name.as_str()).collect::<Vec<_>>().join(",");
+        Some(if self.clone().claim(request, 1) == 1 {
+            return None;
+        } else if queues.is_empty() {
+            format!("there is no partition {}", request.queues.join(","))
+        } else if !queues.iter().any(|queue| is_within_limits(request, queue)) {
+            format!("the job is over the time or node limit of partition {names}")
+        } else if self.view != View::Installed {
+            match self.cluster.fits(request) {
+                Err(why) => why,
+                Ok(()) if queues.iter().all(|queue| queue.state != QueueState::Up) => {
+                    format!("partition {names} is not up")
+                }
+                Ok(()) => "the nodes that could run the job are down, drained or reserved".into(),
+            }
+        } else if self.reach(request) == 0 {
+            format!("no node of partition {names} has the name, features and GRES that the job asks for")
+        } else {
+            format!("the job needs more CPUs, memory, GRES or nodes than partition {names} can give it")
+        })
+    }
+
+    /// Places jobs of several tasks one at a time, each on the machines with the most room.
+    fn claim_divisible(&mut self, request: &Request, candidates: &[Candidate], most: u64) -> u64 {
+        let rooms = candidates.iter().enumerate().map(|(at, each)| (self.room_in_tasks(request, *each), at));
+        let mut by_room: BinaryHeap<_> = rooms.collect();
+        for claimed in 0..most {
+            let (mut shares, mut unplaced) = (Vec::new(), request.tasks);
+            while unplaced > 0 {
+                let Some((room @ 1.., at)) = by_room.pop() else { return claimed };
+                let limits = [request.max_machines, candidates[at].queue.max_machines];
+                if limits.contains(&Some(shares.len() as u64)) {
+                    return claimed;
+                }
+                let for_other_machines = request.min_machines.saturating_sub(shares.len() as u64 + 1);
+                let tasks = room.min(unplaced.saturating_sub(for_other_machines).max(1));
+                shares.push((at, tasks));
+                unplaced -= tasks;
+            }
+            for (at, tasks) in shares {
+                let candidate = candidates[at];
+                if let Some(cost) = cost(request, candidate, tasks) {
+                    self.left[candidate.index].take(&cost, candidate, 1);
+                }
+                by_room.push((self.room_in_tasks(request, candidate), at));
+            }
+        }
+        most
+    }
+
+    /// The most tasks of one job that a machine can still take.
+    fn room_in_tasks(&self, request: &Request, candidate: Candidate) -> u64 {
+        let left = &self.left[candidate.index];
+        let (mut fitting, mut most) =
+            (0, request.tasks.min(request.max_tasks_per_machine.unwrap_or(u64::MAX)));
+        while fitting < most {
+            let tried = most - (most - fitting) / 2;
+            match cost(request, candidate, tried) {
+                Some(cost) if left.room_for(&cost, candidate) > 0 => fitting = tried,
+                _ => most = tried - 1,
+            }
+        }
+        fitting
+    }
+
+    fn candidates(&self, request: &Request) -> Vec<Candidate<'a>> {
+        let mut queues = self.cluster.queues_for(request);
+        queues.retain(|queue| {
+            is_within_limits(request, queue)
+                && (self.view == View::Installed || queue.state == QueueState::Up)
+        });
+        let is_ours = |machine: &Machine| {
+            machine.condition == Condition::Reserved
+                && (machine.reservation.is_none() || machine.reservation == request.reservation)
+        };
+        // A reservation that has not begun holds no machine yet.
+        let is_reserved = request.reservation.is_some() && self.cluster.machines.iter().any(is_ours);
+        let is_in_view = |machine: &Machine| match self.view {
+            View::Installed => true,
+            _ if is_reserved => is_ours(machine),
+            View::Live => machine.is_available(),
+            View::Free => machine.condition == Condition::Ready,
+        };
+        let candidate = |(index, machine): (usize, &'a Machine)| {
+            let queue = *queues.iter().find(|queue| machine.queues.contains(&queue.name))?;
+            let mut gres =
+                request.gres_per_machine.iter().chain(&request.gres_per_task).chain(&request.gres_per_job);
+            let suits = is_in_view(machine)
+                && (request.hosts.is_empty() || request.hosts.contains(&machine.name))
+                && !request.excluded_hosts.contains(&machine.name)
+                && request.constraint.matches(&machine.features)
+                && gres.all(|wanted| {
+                    wanted.count == 0 || machine.gres.iter().any(|gres| wanted.is_met_by(gres))
+                });
+            suits.then_some(Candidate { index, machine, queue })
+        };
+        self.cluster.machines.iter().enumerate().filter_map(candidate).collect()
+    }
+}
+
+impl Cluster {
+    /// With no default queue, the site routes jobs in a way of its own, so any queue may be the one.
+    fn queues_for(&self, request: &Request) -> Vec<&Queue> {
+        if !request.queues.is_empty() {
+            return request.queues.iter().filter_map(|name| self.queue(name)).collect();
+        }
+        let has_default = self.queues.iter().any(|queue| queue.is_default);
+        self.queues.iter().filter(|queue| queue.is_default || !has_default).collect()
+    }
+}
+
+fn is_within_limits(request: &Request, queue: &Queue) -> bool {
+    request.time.zip(queue.max_time).is_none_or(|(time, limit)| time <= limit)
+        && queue.max_machines.is_none_or(|limit| request.min_machines <= limit)
+}
+
+fn job_memory(machine: &Machine) -> u64 {
+    machine.memory_mb.saturating_sub(machine.system_memory_mb)
+}
+
+/// `None` if that is more than the machine has or the queue allows.
+fn cost<'a>(
+    request: &'a Request,
+    Candidate { machine, queue, .. }: Candidate,
+    tasks: u64,
+) -> Option<Cost<'a>> {
+    let gres: Vec<_> = (request.gres_per_machine.iter().map(|gres| (gres, gres.count)))
+        .chain(request.gres_per_task.iter().map(|gres| (gres, gres.count.saturating_mul(tasks))))
+        .chain(
+            request
+                .gres_per_job
+                .iter()
+                .map(|gres| (gres, gres.count.saturating_mul(tasks).div_ceil(request.tasks))),
+        )
+        .collect();
+    let gpus =
+        gres.iter().filter(|(gres, _)| gres.name == "gpu").fold(0, |sum, (_, n)| n.saturating_add(sum));
+    let asked = tasks.checked_mul(request.cpus_per_task)?.max(request.min_cpus_per_machine);
+    let grain = match if request.exclusive { Grain::Machine } else { queue.grain } {
+        Grain::Cpu => 1,
+        // A machine may be configured to count each core as one CPU, whatever its threads.
+        Grain::Core => {
+            machine.cpus / (u64::from(machine.sockets) * u64::from(machine.cores_per_socket)).max(1)
+        }
+        Grain::Socket => machine.cpus / u64::from(machine.sockets).max(1),
+        Grain::Machine => machine.cpus,
+    };
+    let mut cpus = asked.checked_next_multiple_of(grain.max(1))?.min(machine.cpus).max(asked);
+    let memory_mb = match request.memory.or(queue.default_memory) {
+        None | Some(Memory::PerMachine(0) | Memory::PerCpu(0)) => job_memory(machine),
+        Some(Memory::PerMachine(each)) => each,
+        Some(Memory::PerCpu(each)) => each.checked_mul(asked)?,
+        Some(Memory::PerGpu(each)) => each.checked_mul(gpus)?,
+    };
+    match queue.max_memory {
+        Some(Memory::PerMachine(limit)) if request.memory.is_some() && memory_mb > limit => return None,
+        // Slurm gives such a job as many CPUs as its memory calls for.
+        Some(Memory::PerCpu(limit @ 1..)) if request.memory.is_some() => {
+            cpus = cpus.max(memory_mb.div_ceil(limit))
+        }
+        _ => {}
+    }
+    let counted = if queue.counts_memory { memory_mb } else { 0 };
+    (memory_mb <= job_memory(machine)).then_some(Cost { cpus, memory_mb: counted, gres })
+}
+
+impl Left {
+    /// How many times the cost can be paid.
+    fn room_for(&self, cost: &Cost, Candidate { machine, queue, .. }: Candidate) -> u64 {
+        let cpus = self.cpus.min(queue.max_cpus_per_machine.unwrap_or(u64::MAX));
+        let gres = cost.gres.iter().map(|(wanted, count)| {
+            let matching = machine.gres.iter().zip(&self.gres).filter(|(gres, _)| wanted.is_met_by(gres));
+            (matching.map(|(_, left)| left).sum(), *count)
+        });
+        let pairs = [(cpus, cost.cpus), (self.memory_mb, cost.memory_mb)].into_iter().chain(gres);
+        pairs.filter_map(|(left, needed): (u64, u64)| left.checked_div(needed)).min().unwrap_or(0)
+    }
+
+    fn take(&mut self, cost: &Cost, candidate: Candidate, times: u64) {
+        self.cpus -= cost.cpus * times;
+        self.memory_mb -= cost.memory_mb * times;
+        for (wanted, count) in &cost.gres {
+            let mut owed = count * times;
+            for (gres, left) in candidate.machine.gres.iter().zip(&mut self.gres) {
+                let taken = if wanted.is_met_by(gres) { owed.min(*left) } else { 0 };
+                *left -= taken;
+                owed -= taken;
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;
