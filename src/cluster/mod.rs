@@ -2,11 +2,14 @@
 //!
 //! Memory is in megabytes and times are in seconds. A limit of `None` is no limit.
 
+pub mod accounting;
 mod capacity;
 mod constraint;
 mod gres;
 mod request;
 mod this_machine;
+
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
@@ -164,6 +167,14 @@ pub enum Phase {
     Suspended,
 }
 
+/// Each task of an array counts as a job.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct JobCounts {
+    pub running: u64,
+    pub waiting: u64,
+    pub suspended: u64,
+}
+
 /// CPUs or GPUs by what they are doing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Tally {
@@ -197,6 +208,21 @@ impl Cluster {
         self.machines.iter().filter(|machine| machine.queues.contains(&queue.name))
     }
 
+    /// The machines that are built alike, under names such as `x86_64-2s-64c-256000mb-4g`.
+    pub fn kinds(&self) -> BTreeMap<String, Vec<&Machine>> {
+        let mut kinds = BTreeMap::<_, Vec<_>>::new();
+        for machine in &self.machines {
+            let Machine { architecture, sockets, cpus, memory_mb, .. } = machine;
+            let (architecture, gpus) =
+                (architecture.as_deref().unwrap_or("unknown"), machine.gpu_tally().total());
+            kinds
+                .entry(format!("{architecture}-{sockets}s-{cpus}c-{memory_mb}mb-{gpus}g"))
+                .or_default()
+                .push(machine);
+        }
+        kinds
+    }
+
     pub fn jobs_of<'a>(&'a self, queue: &'a Queue) -> impl Iterator<Item = &'a Jobs> + Clone {
         self.jobs.iter().filter(|jobs| jobs.request.queues.contains(&queue.name))
     }
@@ -224,6 +250,17 @@ impl Machine {
     }
 }
 
+impl QueueState {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Up => "up",
+            Self::Down => "down",
+            Self::Drain => "drain",
+            Self::Inactive => "inactive",
+        }
+    }
+}
+
 impl Access {
     pub fn admits(&self, name: &str) -> bool {
         match self {
@@ -240,7 +277,20 @@ impl Phase {
     }
 }
 
-/// How many of the jobs are in a phase that `wanted` picks.
-pub fn count_jobs<'a>(jobs: impl Iterator<Item = &'a Jobs>, wanted: impl Fn(Phase) -> bool) -> u64 {
-    jobs.filter(|jobs| wanted(jobs.phase)).map(|jobs| jobs.count).sum()
+impl JobCounts {
+    pub fn of<'a>(jobs: impl IntoIterator<Item = &'a Jobs>) -> Self {
+        let mut counts = Self::default();
+        for jobs in jobs {
+            *match jobs.phase {
+                Phase::Running => &mut counts.running,
+                Phase::Queued | Phase::Blocked => &mut counts.waiting,
+                Phase::Suspended => &mut counts.suspended,
+            } += jobs.count;
+        }
+        counts
+    }
+
+    pub fn total(self) -> u64 {
+        self.running + self.waiting + self.suspended
+    }
 }

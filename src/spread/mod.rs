@@ -4,14 +4,16 @@ mod choose;
 mod plan;
 
 use std::collections::HashMap;
+use std::time::{Duration, Instant};
 
 pub use choose::Room;
 pub use plan::{Part, Plan};
 
-use crate::backend::options::Options;
 use crate::backend::{Backend, Submitted};
+use crate::cluster::{Cluster, Jobs, Phase};
 use crate::error::{Error, ErrorKind, Result, quoted};
 use crate::job::{Action, JobId, JobSpec};
+use crate::sys::sync::Mutex;
 
 /// What [`submit`] would do now. The category must already be part of `spec`.
 pub fn plan(backend: &dyn Backend, spec: &JobSpec) -> Result<Plan> {
@@ -21,6 +23,45 @@ pub fn plan(backend: &dyn Backend, spec: &JobSpec) -> Result<Plan> {
 /// Submits one array for each placement that gets tasks: all of them, or none.
 pub fn submit(backend: &dyn Backend, spec: &JobSpec) -> Result<Submitted> {
     carry_out(backend, spec, &plan(backend, spec)?)
+}
+
+/// Spreads a run of jobs on one backend, from one snapshot for as long as that is fresh.
+#[derive(Debug, Default)]
+pub struct Spreader {
+    /// When it was taken, and the snapshot with the jobs that were placed since.
+    recent: Mutex<Option<(Instant, Cluster)>>,
+}
+
+impl Spreader {
+    /// As [`submit`], from a snapshot that is at most `max_age` old.
+    pub fn submit(&self, backend: &dyn Backend, spec: &JobSpec, max_age: Duration) -> Result<Submitted> {
+        let mut recent = self.recent.lock();
+        let cluster = match &mut *recent {
+            Some((taken, cluster)) if taken.elapsed() < max_age => cluster,
+            _ => {
+                drop(recent);
+                let cluster = backend.cluster()?;
+                recent = self.recent.lock();
+                &mut recent.insert((Instant::now(), cluster)).1
+            }
+        };
+        let plan = Plan::new(cluster, spec)?;
+        for part in plan.parts.iter().filter(|part| !part.is_held) {
+            let count = part.tasks.len() as u64;
+            let is_alike = |jobs: &&mut Jobs| jobs.phase == Phase::Queued && jobs.request == part.request;
+            match cluster.jobs.iter_mut().find(is_alike) {
+                Some(jobs) => jobs.count += count,
+                None => cluster.jobs.push(Jobs {
+                    count,
+                    phase: Phase::Queued,
+                    group: None,
+                    request: part.request.clone(),
+                }),
+            }
+        }
+        drop(recent);
+        carry_out(backend, spec, &plan)
+    }
 }
 
 fn carry_out(backend: &dyn Backend, spec: &JobSpec, plan: &Plan) -> Result<Submitted> {
@@ -37,15 +78,15 @@ fn carry_out(backend: &dyn Backend, spec: &JobSpec, plan: &Plan) -> Result<Submi
 ///
 /// All parts but the last are held until that is accepted, so that no task has run if one is refused.
 fn submit_parts(backend: &dyn Backend, plan: &Plan, ids: &mut Vec<JobId>) -> Result<Submitted> {
-    let mut parts = plan.parts.iter().filter_map(|part| Some((&part.placement, part.spec()?))).peekable();
+    let mut parts = plan.parts.iter().filter_map(|part| Some((part, part.spec()?))).peekable();
     let mut held = Vec::new();
-    while let Some((placement, mut spec)) = parts.next() {
+    while let Some((part, mut spec)) = parts.next() {
         let is_last = parts.peek().is_none();
-        let holds_for_now = !is_last && !Options::of(&spec)?.has("hold");
+        let holds_for_now = !is_last && !part.is_held;
         spec.hold |= holds_for_now;
         let submitted = backend
             .submit(&spec)
-            .map_err(|error| error.within(format!("placement {}", quoted(placement))))?;
+            .map_err(|error| error.within(format!("placement {}", quoted(&part.placement))))?;
         ids.extend_from_slice(&submitted.ids);
         if holds_for_now {
             held.extend_from_slice(&submitted.ids);

@@ -10,8 +10,8 @@ use crate::error::{ErrorKind, Result, quoted};
 use crate::job::{Array, JobSpec};
 
 pub const MAX_PLACEMENTS: usize = 64;
-/// A larger array is dealt out in blocks of consecutive indices, as a scattered list would be too long for Slurm.
-const MAX_SCATTERED: usize = 1000;
+/// A larger array is dealt out in blocks of consecutive indices, as Slurm takes a list of only 4096 bytes.
+const MAX_SCATTERED: usize = 256;
 /// The options that say where a job runs. One that any placement sets is dropped from the job's own.
 const DIMENSIONS: [&str; 3] = ["partition", "constraint", "gres"];
 
@@ -35,6 +35,8 @@ pub struct Part {
     /// Its share of the array's limit on running tasks.
     pub max_parallel: Option<u32>,
     pub request: Request,
+    /// Whether the user asks for a hold.
+    pub is_held: bool,
     /// The job as it is submitted there, but for its array.
     job: JobSpec,
 }
@@ -107,6 +109,7 @@ fn parts(spec: &JobSpec) -> Result<Vec<Part>> {
             tasks: Vec::new(),
             max_parallel: None,
             request: Request::of(&options)?,
+            is_held: options.has("hold"),
             job,
         })
     };

@@ -182,6 +182,10 @@ impl<'a> Ledger<'a> {
             View::Free => machine.condition == Condition::Ready,
         };
         let candidate = |(index, machine): (usize, &'a Machine)| {
+            // On a cluster with a long queue, this spares the other checks for most machines.
+            if self.view == View::Free && self.left[index].cpus == 0 {
+                return None;
+            }
             let queue = *queues.iter().find(|queue| machine.queues.contains(&queue.name))?;
             let mut gres =
                 request.gres_per_machine.iter().chain(&request.gres_per_task).chain(&request.gres_per_job);

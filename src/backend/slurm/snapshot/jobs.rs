@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::backend::slurm::hostlist;
-use crate::cluster::{Constraint, GresRequest, Jobs, Memory, Phase, Request};
+use crate::cluster::{Constraint, GresRequest, Jobs, Memory, Phase, Queue, Request};
 
 /// The short form, because Slurm 22.05 has no long name for `%x`.
 pub const FORMAT: &str = "--format=%T\t%K\t%C\t%G\t%P\t%r\t%f\t%b\t%n\t%x";
@@ -12,7 +12,7 @@ pub const FORMAT: &str = "--format=%T\t%K\t%C\t%G\t%P\t%r\t%f\t%b\t%n\t%x";
 type Fields<'a> = [&'a str; 10];
 
 /// Jobs that are alike come as one entry. A line that can't be read is left out, as any user may have caused it.
-pub fn parse(text: &str) -> Vec<Jobs> {
+pub fn parse(text: &str, queues: &[Queue]) -> Vec<Jobs> {
     let mut counts = BTreeMap::new();
     for line in text.lines() {
         let fields =
@@ -25,10 +25,10 @@ pub fn parse(text: &str) -> Vec<Jobs> {
             Err(_) => log::warn!("squeue printed a line that is not a job: {line:?}"),
         }
     }
-    counts.into_iter().map(|(fields, count)| jobs(fields, count)).collect()
+    counts.into_iter().map(|(fields, count)| jobs(fields, count, queues)).collect()
 }
 
-fn jobs(fields: Fields, count: u64) -> Jobs {
+fn jobs(fields: Fields, count: u64, queues: &[Queue]) -> Jobs {
     let [state, _, cpus, group, partitions, reason, features, gres, hosts, excluded] = fields;
     let phase = match (state, reason) {
         ("PENDING", "None" | "Resources" | "Priority") => Phase::Queued,
@@ -37,8 +37,9 @@ fn jobs(fields: Fields, count: u64) -> Jobs {
         ("SUSPENDED" | "STOPPED", _) => Phase::Suspended,
         _ => Phase::Running,
     };
+    let is_one_name = queues.iter().any(|queue| queue.name == partitions);
     let mut request = Request {
-        queues: partitions.split(',').map(Into::into).collect(),
+        queues: partitions.split(|c| c == ',' && !is_one_name).map(Into::into).collect(),
         tasks: cpus.parse::<u32>().unwrap_or(1).max(1).into(),
         // squeue doesn't tell memory for each CPU from memory for each node, so none is counted.
         memory: Some(Memory::PerGpu(0)),

@@ -1,5 +1,6 @@
 //! Reads Slurm's nodes, partitions and jobs into a [`Cluster`], with four commands whatever its size.
 
+pub mod accounting;
 mod jobs;
 mod nodes;
 mod partitions;
@@ -26,12 +27,14 @@ pub fn take(commands: &Commands) -> Result<Cluster> {
 /// Reads what the commands of [`take`] printed, in time linear in its length.
 pub fn parse(settings: &Settings, partitions: &str, nodes: &str, jobs: &str) -> Result<Cluster> {
     let setting = |key| settings.get(key).map(String::as_str);
+    let mut machines = nodes::parse(nodes)?;
+    let queues = partitions::parse(partitions, settings, &mut machines)?;
     Ok(Cluster {
         name: setting("ClusterName").unwrap_or_default().into(),
         version: setting("SLURM_VERSION").map(Into::into),
-        machines: nodes::parse(nodes)?,
-        queues: partitions::parse(partitions, settings)?,
-        jobs: jobs::parse(jobs),
+        jobs: jobs::parse(jobs, &queues),
+        machines,
+        queues,
         virtual_memory_percent: setting("VSizeFactor")
             .and_then(|text| text.split(' ').next()?.parse().ok())
             .filter(|percent| *percent > 0),

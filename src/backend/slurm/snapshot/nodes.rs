@@ -7,6 +7,7 @@ use crate::error::Result;
 /// These take the rest of their line, and may hold spaces and `=`.
 const FREE_TEXT: [&str; 7] = ["OS", "Reason", "Comment", "Extra", "AvailableFeatures", "Gres", "GresUsed"];
 
+/// Leaves each machine's queues empty: its own list can't tell a comma in a name from one between names.
 pub fn parse(text: &str) -> Result<Vec<Machine>> {
     let mut records: Vec<Record> = Vec::new();
     let mut follows_blank = true;
@@ -39,7 +40,7 @@ fn machine(record: &Record) -> Result<Machine> {
         // Slurm adds ` [user@time]`.
         reason: record.text("Reason").map(|text| text.rsplit_once(" [").map_or(text, |(why, _)| why).into()),
         reservation: record.text("ReservationName").map(Into::into),
-        queues: record.list("Partitions"),
+        queues: Vec::new(),
         features: record.list("AvailableFeatures"),
         sockets: at_least_one("Sockets"),
         cores_per_socket: at_least_one("CoresPerSocket"),

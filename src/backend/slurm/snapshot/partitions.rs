@@ -1,15 +1,33 @@
 //! The output of `scontrol --oneliner show partitions`.
 
+use std::collections::HashMap;
+
 use super::{Record, Settings, pairs};
 use crate::backend::options::values;
-use crate::cluster::{Access, Grain, Memory, Queue, QueueState};
+use crate::backend::slurm::hostlist;
+use crate::cluster::{Access, Grain, Machine, Memory, Queue, QueueState};
 use crate::error::Result;
 
 /// What a partition leaves unset comes from the cluster's settings.
-pub fn parse(text: &str, settings: &Settings) -> Result<Vec<Queue>> {
+/// Each machine is told which queues it serves.
+pub fn parse(text: &str, settings: &Settings, machines: &mut [Machine]) -> Result<Vec<Queue>> {
+    let positions: HashMap<_, usize> = machines.iter().map(|machine| machine.name.clone()).zip(0..).collect();
     let cluster = Record(settings.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect());
-    let lines = text.lines().filter(|line| line.starts_with("PartitionName="));
-    lines.map(|line| queue(&Record(pairs(line).collect()), &cluster)).collect()
+    let mut queues = Vec::new();
+    for line in text.lines().filter_map(|line| line.strip_prefix("PartitionName=")) {
+        // A name may hold spaces.
+        let (name, rest) = line.split_at(line.rfind(" AllowGroups=").unwrap_or(line.len()));
+        let record = Record([("PartitionName", name)].into_iter().chain(pairs(rest)).collect());
+        let hosts = hostlist::expand(record.text("Nodes").unwrap_or_default());
+        for host in hosts.ok_or_else(|| record.unreadable("Nodes"))? {
+            // Nodes in state FUTURE are not listed.
+            if let Some(&position) = positions.get(&host) {
+                machines[position].queues.push(name.into());
+            }
+        }
+        queues.push(queue(&record, &cluster)?);
+    }
+    Ok(queues)
 }
 
 fn queue(record: &Record, cluster: &Record) -> Result<Queue> {

@@ -1,21 +1,26 @@
 //! On what three releases printed for the scene that `tests/cluster/record` sets.
 
 use super::*;
-use crate::cluster::{Access, Condition, Grain, Memory, Phase, Queue, QueueState, Tally, count_jobs};
+use crate::cluster::accounting::{Accounting, Limits};
+use crate::cluster::{Access, Condition, Grain, Memory, Phase, Queue, QueueState, Tally};
 
-pub const RELEASES: [&str; 3] = ["22.05", "24.11", "26.05"];
+const RELEASES: [&str; 3] = ["22.05", "24.11", "26.05"];
 
-pub fn recording(release: &str, name: &str) -> String {
+fn recording(release: &str, name: &str) -> String {
     let file = format!("{}/tests/cluster/recordings/{release}/{name}.txt", env!("CARGO_MANIFEST_DIR"));
     std::fs::read_to_string(file).unwrap()
 }
 
-pub fn recorded(release: &str) -> Cluster {
+fn recorded(release: &str) -> Cluster {
     let [config, partitions, nodes, jobs] =
         ["config", "partitions", "nodes", "jobs"].map(|name| recording(release, name));
     let settings = config.lines().filter_map(|line| line.split_once('='));
     let settings = settings.map(|(key, value)| (key.trim().into(), value.trim().into())).collect();
     parse(&settings, &partitions, &nodes, &jobs).unwrap()
+}
+
+fn recorded_accounting(release: &str) -> Accounting {
+    accounting::parse(&recording(release, "associations"), &recording(release, "qos")).unwrap()
 }
 
 #[test]
@@ -85,14 +90,44 @@ fn jobs() {
         let cluster = recorded(release);
         let counts = |queue| {
             let jobs = cluster.jobs_of(cluster.queue(queue).unwrap());
-            [Phase::Running, Phase::Queued, Phase::Blocked]
-                .map(|phase| count_jobs(jobs.clone(), |p| p == phase))
+            [Phase::Running, Phase::Queued, Phase::Blocked].map(|phase| {
+                jobs.clone().filter(|jobs| jobs.phase == phase).map(|jobs| jobs.count).sum::<u64>()
+            })
         };
         assert_eq!(["main", "short", "gpu"].map(counts), [[1, 1, 9], [0, 0, 9], [1, 0, 0]], "{release}");
         let queued = &cluster.jobs.iter().find(|jobs| jobs.phase == Phase::Queued).unwrap().request;
         assert!(queued.constraint.matches(&["new"]) && !queued.constraint.matches(&["old"]));
         assert!(queued.hosts.contains("n4") && queued.excluded_hosts.contains("n1"));
         assert_eq!((queued.gres_per_machine[0].name.as_str(), queued.gres_per_machine[0].count), ("gpu", 2));
+    }
+}
+
+#[test]
+fn limits_from_accounting() {
+    for release in RELEASES {
+        let (cluster, accounting) = (recorded(release), recorded_accounting(release));
+        let limits = |user: &str, queue| {
+            let mut found = accounting.limits_in(cluster.queue(queue).unwrap()).into_iter();
+            found.find_map(|(association, limits)| {
+                (association.user.as_deref() == Some(user)).then_some(limits)
+            })
+        };
+        let own = Limits {
+            fairshare: Some(12),
+            running_jobs: Some(5),
+            submitted_jobs: Some(20),
+            wall_time: Some(3600),
+            cpu_time: Some(36_000),
+            cpus: Some(4),
+            memory_mb: Some(2048),
+        };
+        assert_eq!(limits("daemon", "main"), Some(own));
+        // A quality of service beats the association, be it stricter or not.
+        let brief = |other| Limits { running_jobs: Some(3), wall_time: Some(1200), cpus: Some(6), ..other };
+        assert_eq!(limits("daemon", "capped"), Some(brief(own)));
+        let inherited = Limits { fairshare: Some(3), submitted_jobs: Some(70), ..Limits::default() };
+        assert_eq!((limits("bin", "short"), limits("bin", "main")), (Some(brief(inherited)), None));
+        assert_eq!(limits("root", "closed-with-a-name-of-some-length"), None);
     }
 }
 

@@ -1,0 +1,95 @@
+//! Associations and qualities of service, from `sacctmgr`.
+
+use crate::backend::options::values;
+use crate::backend::slurm::commands::Commands;
+use crate::cluster::accounting::{Accounting, Association, Limits, Quality, Rules};
+use crate::error::{Error, ErrorKind, Result, quoted};
+
+/// In both lists the name comes last, as it may hold the separator, after the eight fields that [`rules`] reads.
+const ASSOCIATIONS: &str = "format=ID,ParentID,User,Partition,Share,QOS,DefaultQOS,\
+    MaxJobs,MaxSubmitJobs,MaxWall,MaxTRESMins,MaxTRES,GrpJobs,GrpSubmitJobs,GrpTRES,Account";
+const QUALITIES: &str =
+    "format=Flags,MaxJobsPU,MaxSubmitJobsPU,MaxWall,MaxTRESMins,MaxTRES,GrpJobs,GrpSubmitJobs,GrpTRES,Name";
+
+impl Commands {
+    /// The limits that slurmdbd holds for a cluster.
+    pub fn accounting(&self, cluster: &str) -> Result<Accounting> {
+        let show =
+            |what: &[&str]| self.run("sacctmgr", ["--noheader", "--parsable2", "show"].iter().chain(what));
+        let associations = show(&["associations", &format!("cluster={cluster}"), ASSOCIATIONS])?;
+        parse(&associations, &show(&["qos", QUALITIES])?)
+    }
+}
+
+pub fn parse(associations: &str, qualities: &str) -> Result<Accounting> {
+    Ok(Accounting {
+        associations: rows(associations, 16, association)?,
+        qualities: rows(qualities, 10, quality)?,
+    })
+}
+
+fn rows<T, C: FromIterator<T>>(text: &str, fields: usize, read: fn(&[&str]) -> Option<T>) -> Result<C> {
+    let unreadable = |line| -> Error {
+        ErrorKind::Communication
+            .because(format!("sacctmgr printed a line that can't be read: {}", quoted(line)))
+    };
+    let row =
+        |line| read(&str::splitn(line, fields, '|').collect::<Vec<_>>()).ok_or_else(|| unreadable(line));
+    text.lines().filter(|line| !line.is_empty()).map(row).collect()
+}
+
+fn association(fields: &[&str]) -> Option<(u32, Association)> {
+    let [id, parent, user, queue, share, qualities, default_quality, limits @ .., account] = fields else {
+        return None;
+    };
+    let set = |text: &str| (!text.is_empty()).then(|| text.to_owned());
+    let only_quality = || set(qualities).filter(|list| !list.contains(','));
+    let mut rules = rules(limits)?;
+    // `parent` leaves it to be inherited.
+    rules.each.fairshare = share.parse().ok();
+    let association = Association {
+        parent: parent.parse().ok(),
+        account: account.to_string(),
+        user: set(user),
+        queue: set(queue),
+        quality: set(default_quality).or_else(only_quality).unwrap_or("normal".into()),
+        rules,
+    };
+    Some((id.parse().ok()?, association))
+}
+
+fn quality(fields: &[&str]) -> Option<(String, Quality)> {
+    let [flags, limits @ .., name] = fields else { return None };
+    let beats_queue = flags.split(',').any(|flag| flag == "OverPartQOS");
+    Some((name.to_string(), Quality { beats_queue, rules: rules(limits)? }))
+}
+
+fn rules(fields: &[&str]) -> Option<Rules> {
+    let [running, submitted, wall, minutes, per_job, all_running, all_submitted, in_all] = fields else {
+        return None;
+    };
+    let counts = |running: &str, submitted: &str, resources| Limits {
+        running_jobs: running.parse().ok(),
+        submitted_jobs: submitted.parse().ok(),
+        cpus: resource(resources, "cpu=").and_then(values::number),
+        memory_mb: resource(resources, "mem=").and_then(megabytes),
+        ..Limits::default()
+    };
+    let each = Limits {
+        wall_time: values::time_limit(wall).flatten(),
+        cpu_time: resource(minutes, "cpu=").and_then(|text| values::number::<u64>(text)?.checked_mul(60)),
+        ..counts(running, submitted, per_job)
+    };
+    Some(Rules { each, group: counts(all_running, all_submitted, in_all) })
+}
+
+fn resource<'a>(list: &'a str, prefix: &str) -> Option<&'a str> {
+    list.split(',').find_map(|item| item.strip_prefix(prefix))
+}
+
+/// Slurm prints sizes such as `1.50G`.
+fn megabytes(text: &str) -> Option<u64> {
+    let digits = text.trim_end_matches(char::is_alphabetic);
+    let unit = values::megabytes(&format!("1{}", &text[digits.len()..]))?;
+    Some((digits.parse::<f64>().ok()? * unit as f64) as u64)
+}
