@@ -9,7 +9,7 @@ fn main() -> ExitCode {
     drmaa::logging::init();
     let args: Vec<_> = std::env::args_os().collect();
     match args.get(1).and_then(|word| word.to_str()) {
-        Some(slurm::HELPER_ARGUMENT) => slurm::helper_main(),
+        Some(slurm::HELPER_ARGUMENT) => slurm::helper_main(&args[2..]),
         Some(pool::HELPER_ARGUMENT) => pool::helper_main(&args[2..]),
         _ => drmaa::cli::main(args),
     }

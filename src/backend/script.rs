@@ -38,10 +38,10 @@ pub fn body(launch: &Launch, index: &str, redirections: &[String]) -> String {
     let mut script = String::new();
     let mut line = |text: String| writeln!(script, "{text}").unwrap_or_default();
 
+    line(format!("builtin cd -- {} {or_abort}", word(&launch.working_dir)));
     for redirection in redirections {
         line(format!("exec {redirection} {or_abort}"));
     }
-    line(format!("builtin cd -- {} {or_abort}", word(&launch.working_dir)));
     for files in &launch.stage_in {
         line(format!("{} {or_abort}", copy(files)));
     }

@@ -87,8 +87,8 @@ impl Session {
         Ok(())
     }
 
-    /// Submits a job or an array, and gives one id for each task, in the order of the indices.
-    pub fn submit(&self, spec: &JobSpec) -> Result<Vec<JobId>> {
+    /// The job as the backend would get it: checked, and with its category's options.
+    pub fn resolve(&self, spec: &JobSpec) -> Result<JobSpec> {
         let mut spec = spec.clone();
         match self.config()?.category(spec.category.as_deref())? {
             Some(Category::Options(options)) => spec.native.insert(0, options.clone()),
@@ -98,6 +98,12 @@ impl Session {
             _ => {}
         }
         spec.check()?;
+        Ok(spec)
+    }
+
+    /// Submits a job or an array, and gives one id for each task, in the order of the indices.
+    pub fn submit(&self, spec: &JobSpec) -> Result<Vec<JobId>> {
+        let spec = self.resolve(spec)?;
         let submitted = if spec.placements.is_empty() {
             self.backend().submit(&spec)?
         } else {
@@ -168,6 +174,11 @@ impl Session {
         }
         jobs.iter().for_each(|id| set.mark_told(id));
         Ok(statuses)
+    }
+
+    /// The statuses as they stand, without asking the scheduler.
+    pub fn last_known(&self, jobs: &[JobId]) -> Result<Vec<Option<Arc<Status>>>> {
+        self.with_set(|set| jobs.iter().map(|id| set.get(id).map(|entry| entry.status.clone())).collect())
     }
 
     /// Whether the scheduler knows the job, or did when the session first met it.

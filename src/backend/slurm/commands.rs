@@ -125,6 +125,11 @@ impl Commands {
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     }
 
+    /// The release of the commands, such as `22.05.8`.
+    pub fn version(&self) -> Result<String> {
+        Ok(self.run("sbatch", ["--version"])?.split_whitespace().last().unwrap_or_default().into())
+    }
+
     /// The controller's settings, such as `MinJobAge`, as `scontrol show config` words them.
     pub fn settings(&self) -> Result<BTreeMap<String, String>> {
         let text = self.run("scontrol", ["show", "config"])?;
