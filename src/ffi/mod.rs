@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 mod boundary;
-mod drmaa1;
+pub mod drmaa1;
 mod drmaa2;
 #[cfg(feature = "gridengine")]
 mod java;
