@@ -1,0 +1,111 @@
+"""Following jobs that others submit or change, and what that costs the controller."""
+
+from pathlib import Path
+
+from harness import until
+from harness.drmaa1 import (
+    ALL,
+    ANY,
+    FAILED,
+    HELD,
+    QUEUED,
+    RELEASE,
+    RUNNING,
+    SYSTEM_HOLD,
+    SYSTEM_SUSPENDED,
+    TERMINATE,
+    USER_HOLD,
+    Code,
+    refusal,
+)
+from harness.users import in_child
+
+
+def sbatch(cluster, *options):
+    return cluster.run("sbatch", "--parsable", "-o", "/dev/null", *options).strip()
+
+
+def test_jobs_from_elsewhere(slurm, connect, contact):
+    job, held = sbatch(slurm, "--wrap=exit 7"), sbatch(slurm, "-H", "--wrap=true")
+    array = sbatch(slurm, "--array=1-3", "--wrap=exit $((SLURM_ARRAY_TASK_ID == 2))")
+    session = connect(contact)
+    assert session.state(held) == USER_HOLD
+    assert refusal(session.wait, ANY).code == Code.INVALID_JOB
+    session.control(held, RELEASE)
+    assert [session.wait(id).end for id in (job, held, f"{array}_3", f"{array}_2", array)] == [7, 0, 0, 1, 1]
+
+
+def test_another_users_job(slurm, connect, contact):
+    job = sbatch(slurm, "--begin=now+2days", "--wrap=true")
+
+    def as_another_user():
+        session = connect(contact)
+        assert session.state(job) == QUEUED
+        assert refusal(session.control, job, TERMINATE).code == Code.AUTH
+        assert session.state(job) == QUEUED
+
+    in_child(as_another_user, unprivileged=True)
+
+
+def test_what_an_administrator_does(slurm, connect, contact):
+    session = connect(contact, conf="cache_job_state: 0")
+    waiting, running = session.run("/bin/true", **HELD), session.run("/bin/sh", "-c", "touch started; exec sleep 600")
+    slurm.run("scontrol", "hold", waiting)
+    assert session.state(waiting) == SYSTEM_HOLD
+    until(Path("started").exists)
+    slurm.run("scontrol", "suspend", running)
+    assert session.state(running) == SYSTEM_SUSPENDED
+    slurm.run("scontrol", "resume", running)
+    assert session.state(running) == RUNNING
+    slurm.run("scontrol", "requeue", running)
+    until(lambda: session.state(running) != RUNNING)
+    assert session.state(running) == QUEUED
+    slurm.run("scancel", running)
+    assert session.wait(running).end != 0
+
+
+def test_a_task_cancelled_from_outside_is_no_success(slurm, connect, contact):
+    session = connect(contact)
+    tasks = session.bulk(session.template("/bin/true", **HELD), 1, 3)
+    slurm.run("scancel", tasks[1])
+    assert session.wait(tasks[1]).end == "aborted"
+    assert [session.state(task) for task in tasks] == [USER_HOLD, FAILED, USER_HOLD]
+
+
+def test_a_failed_node_fails_its_job(new_slurm, connect):
+    cluster = new_slurm()
+    session = connect()
+    job = session.run("/bin/sh", "-c", "touch started; exec sleep 600", native_specification="-w n2 --no-requeue")
+    until(Path("started").exists)
+    cluster.run("scontrol", "update", "nodename=n2", "state=down", "reason=test")
+    result = session.wait(job)
+    assert (result.end, result.usage["state"]) == ("SIGKILL", "NODE_FAIL")
+
+
+def test_a_timeout_is_no_success(new_slurm, connect):
+    cluster = new_slurm()
+    session = connect()
+    job = session.run("/bin/sh", "-c", "trap 'exit 0' TERM; touch started; while :; do sleep 1; done", wct_hlimit="600")
+    until(Path("started").exists)
+    cluster.run("scontrol", "update", f"job={job}", "EndTime=now+1")
+    result = session.wait(job)
+    assert result.end in ("SIGTERM", "SIGKILL")
+    assert result.usage["state"] == "TIMEOUT"
+
+
+def test_requests_do_not_grow_with_the_jobs(new_slurm, connect, contact):
+    cluster = new_slurm()
+    session = connect(contact)
+    jobs = [session.run("/bin/true", **HELD) for _ in range(60)] + session.bulk(
+        session.template("/bin/true", **HELD), 1, 2000
+    )
+    session.close()
+    # As a portal does after a restart.
+    session, before = connect(contact, conf="cache_job_state: 600, wait_thread: 0"), cluster.requests()
+    assert {session.state(job) for job in jobs} == {USER_HOLD}
+    assert cluster.requests() - before <= 4
+    cluster.cancel_all()
+    before = cluster.requests()
+    assert {session.wait(job).end for job in jobs} == {"aborted"}
+    assert cluster.requests() - before <= 4
+    session.control(ALL, TERMINATE)

@@ -1,0 +1,95 @@
+"""A controller that is down, stalled or full, and commands that misbehave."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from harness import until
+from harness.drmaa1 import ALL, HELD, RUNNING, TERMINATE, USER_HOLD, Code, refusal
+
+IMPATIENT = "MessageTimeout=2"
+
+
+def test_a_controller_restart(new_slurm, connect, contact):
+    cluster = new_slurm(IMPATIENT)
+    session = connect(contact, conf="cache_job_state: 0")
+    job = session.run("/bin/sh", "-c", "touch started; until test -e go; do sleep 0.1; done; exit 4")
+    until(lambda: Path("started").exists() and session.state(job) == RUNNING)
+    with ThreadPoolExecutor(1) as thread:
+        with cluster.controller_down():
+            waited = thread.submit(session.wait, job)
+            assert refusal(session.run, "/bin/true").code == Code.COMMUNICATION
+            assert {session.state(job) for _ in range(100)} == {RUNNING}
+            assert refusal(session.state, "9999999").code == Code.COMMUNICATION
+            assert refusal(session.control, job, TERMINATE).code == Code.COMMUNICATION
+            assert not waited.done()
+        Path("go").touch()
+        assert waited.result().end == 4
+    assert cluster.queue("-t", "all") == [job]
+
+
+def test_a_submission_that_timed_out_is_found(new_slurm, connect, contact, capfd, monkeypatch):
+    cluster = new_slurm(IMPATIENT)
+    monkeypatch.setenv("DRMAA_LOG_LEVEL", "WARNING")
+    session = connect(contact)
+    other = cluster.run("sbatch", "--parsable", "-H", "--wrap=true").strip()
+    with ThreadPoolExecutor(1) as thread:
+        with cluster.stalled():
+            submitted = thread.submit(session.run, "/bin/true", **HELD)
+            until(lambda: "got no answer" in capfd.readouterr().err)
+        job = submitted.result()
+    assert sorted(cluster.queue()) == [other, job]
+    session.control(ALL, TERMINATE)
+    assert cluster.queue() == [other]
+
+
+def test_a_job_that_appears_after_its_submission_failed_is_cancelled(new_slurm, connect, contact):
+    cluster = new_slurm(IMPATIENT)
+    session = connect(contact, conf="submit_patience: 0")
+    with cluster.stalled():
+        assert refusal(session.run, "/bin/true", **HELD).code == Code.COMMUNICATION
+    until(lambda: cluster.queue("-t", "cancelled"))
+    assert len(cluster.queue("-t", "all")) == 1
+
+
+def test_a_full_controller_means_try_later(new_slurm, connect, contact):
+    cluster = new_slurm("MaxJobCount=4\nMaxArraySize=2")
+    session = connect(contact)
+    jobs = [session.run("/bin/true", **HELD) for _ in range(3)]
+    assert refusal(session.run, "/bin/true").code == Code.TRY_LATER
+    assert sorted(cluster.queue()) == jobs
+
+
+def test_an_sbatch_that_dies_leaves_one_job(slurm, connect, stand_in):
+    session = connect("slurm:transport=commands")
+    stand_in("sbatch", '"$REAL" "$@" >/dev/null; kill -KILL $$')
+    jobs = [session.run("/bin/true", **HELD)]
+    stand_in("sbatch", 'mkdir tried 2>/dev/null && kill -KILL $$; exec "$REAL" "$@"')
+    jobs.append(session.run("/bin/true", **HELD))
+    assert sorted(slurm.queue()) == sorted(jobs)
+
+
+def test_a_broken_squeue_loses_no_job(slurm, connect, stand_in):
+    session = connect("slurm:transport=commands", conf="cache_job_state: 0")
+    job = session.run("/bin/true", **HELD)
+    for script in ("exit 1", "kill -KILL $$", "echo maintenance today", '"$REAL" "$@" | head -c 30'):
+        stand_in("squeue", script)
+        assert refusal(session.wait, job, 1).code == Code.TIMEOUT
+        assert session.state(job) == USER_HOLD
+    stand_in("squeue", 'exec "$REAL" "$@"')
+    slurm.run("scontrol", "release", job)
+    assert session.wait(job).end == 0
+
+
+def test_a_broken_slurm_is_an_error_not_a_reason_to_run_jobs_here(connect, monkeypatch):
+    Path("bad.conf").write_text("NoSuchKey=1\n")
+    monkeypatch.setenv("SLURM_CONF", "bad.conf")
+    assert refusal(connect, "slurm:transport=native").code == Code.INIT_FAILED
+    session = connect()
+    error = refusal(session.run, "/usr/bin/touch", "ran")
+    assert (error.code, "NoSuchKey" in error.text) == (Code.COMMUNICATION, True), error
+    session.close()
+    monkeypatch.setenv("SLURM_CONF", "missing.conf")
+    error = refusal(connect)
+    assert (error.code, "missing.conf" in error.text) == (Code.INIT_FAILED, True)
+    assert os.listdir() == ["bad.conf"]
