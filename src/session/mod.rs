@@ -17,6 +17,7 @@ use crate::backend::{Backend, Choice, Contact, Report};
 use crate::config::{Category, Config, MissingJobs};
 use crate::error::{ErrorKind, Result};
 use crate::job::{JobId, JobSpec, Status};
+use crate::spread::Spreader;
 use crate::sys::sync::Guard;
 use jobs::{JobSet, Origin};
 use monitor::{Board, Monitor};
@@ -37,6 +38,7 @@ pub struct Session {
     monitor: Arc<Monitor>,
     key: u64,
     choice: Choice,
+    spreader: Spreader,
 }
 
 impl Session {
@@ -54,7 +56,7 @@ impl Session {
                 "drmaa: no Slurm was found, so jobs run on this machine (DRMAA_CONTACT=local says so explicitly)",
             );
         }
-        Ok(Self { monitor, key, choice })
+        Ok(Self { monitor, key, choice, spreader: Spreader::default() })
     }
 
     /// Ends the session. Its jobs carry on, and calls that wait for them fail with [`ErrorKind::NoSession`].
@@ -107,7 +109,7 @@ impl Session {
         let submitted = if spec.placements.is_empty() {
             self.backend().submit(&spec)?
         } else {
-            crate::spread::submit(self.backend(), &spec)?
+            self.spreader.submit(self.backend(), &spec, self.config()?.cache_job_state)?
         };
         log::debug!("submitted {} job(s) from {}", submitted.ids.len(), submitted.ids[0]);
         let (mut board, now) = (self.monitor.lock(), Instant::now());

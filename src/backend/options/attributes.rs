@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use super::Options;
+use crate::backend::slurm::hostlist;
 use crate::job::JobSpec;
 
 pub fn lower(spec: &JobSpec) -> Options {
@@ -27,7 +28,7 @@ pub fn lower(spec: &JobSpec) -> Options {
         ("ntasks", spec.slots.map(|slots| slots.to_string())),
         ("mem", spec.memory_kb.map(|kb| format!("{}M", kb.div_ceil(1024).max(1)))),
         ("nice", spec.nice.map(|nice| nice.to_string())),
-        ("exclude", (!spec.excluded_hosts.is_empty()).then(|| spec.excluded_hosts.join(","))),
+        ("exclude", (!spec.excluded_hosts.is_empty()).then(|| hostlist::fold(&spec.excluded_hosts))),
     ];
     for (name, value) in valued {
         if let Some(value) = value {

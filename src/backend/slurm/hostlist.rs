@@ -1,5 +1,7 @@
 //! Slurm's short form for lists of hosts, such as `n[1-3,07],gpu[1-2]-ib`.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 /// The most hosts in one list.
 const MAX_HOSTS: usize = 1 << 20;
 
@@ -41,9 +43,39 @@ fn expand_item(mut item: &str, room: usize) -> Option<Vec<String>> {
         .then(|| names.into_iter().map(|name| name + item).collect())
 }
 
+/// The short form of a set of names, which keeps a large cluster's within one argument's length.
+pub fn fold(hosts: &[String]) -> String {
+    // Numbers by the text before them and their count of digits.
+    let mut numbered: BTreeMap<(&str, usize), BTreeSet<u32>> = BTreeMap::new();
+    let mut items = Vec::new();
+    for host in hosts {
+        let (prefix, digits) = host.split_at(host.trim_end_matches(|c: char| c.is_ascii_digit()).len());
+        match digits.parse() {
+            Ok(number) => _ = numbered.entry((prefix, digits.len())).or_default().insert(number),
+            Err(_) => items.push(host.clone()),
+        }
+    }
+    for ((prefix, width), numbers) in numbered {
+        let numbers: Vec<_> = numbers.into_iter().collect();
+        let range = |run: &[u32]| match run {
+            [first, .., last] => format!("{first:0width$}-{last:0width$}"),
+            _ => format!("{:0width$}", run[0]),
+        };
+        let ranges: Vec<_> = numbers.chunk_by(|a, b| a + 1 == *b).map(range).collect();
+        items.push(format!("{prefix}[{}]", ranges.join(",")));
+    }
+    items.join(",")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn folding() {
+        let hosts = expand("n[8-11],n07,login,r1c[3,5]").unwrap();
+        assert_eq!(fold(&hosts), "login,n[8-9],n[07,10-11],r1c[3,5]");
+    }
 
     #[test]
     fn lists() {

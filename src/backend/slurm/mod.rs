@@ -14,7 +14,7 @@ pub mod listing;
 mod native;
 pub mod record;
 mod reservation;
-mod snapshot;
+pub mod snapshot;
 pub mod squeue;
 mod submit;
 mod tasks;

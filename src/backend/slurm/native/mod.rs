@@ -169,7 +169,7 @@ impl Native {
             Ok(Reply::Failed(words)) => match errors::kind_of(&words) {
                 Some(kind) if errors::leaves_doubt(&words) => Some(Attempt::Unanswered(kind.because(words))),
                 Some(kind @ (ErrorKind::Communication | ErrorKind::TryLater)) => {
-                    Some(Attempt::Refused(kind.because(words)))
+                    Some(Attempt::Refused(kind.because(format!("Slurm did not take the job: {words}"))))
                 }
                 // There is no job, and sbatch explains a refusal better.
                 _ => None,
