@@ -112,7 +112,8 @@ impl Command {
             | Self::Release(args)
             | Self::Suspend(args)
             | Self::Resume(args) => args.json,
-            Self::Info(_) | Self::Tile { .. } | Self::Completions { .. } | Self::Manual => false,
+            Self::Info(args) => args.wants_json(),
+            Self::Tile { .. } | Self::Completions { .. } | Self::Manual => false,
         }
     }
 }

@@ -204,7 +204,8 @@ fn advice(error: &Error) -> &'static str {
             "Correct --contact, DRMAA_CONTACT or the configuration's contact, or remove it to get the default."
         }
         ErrorKind::Communication | ErrorKind::Timeout | ErrorKind::TryLater => {
-            "Check that the scheduler is up and that this machine can reach it: for Slurm, run scontrol ping."
+            "For Slurm, check with scontrol ping that the controller is up and that SLURM_CONF is right. \
+             To run jobs on this machine instead, set DRMAA_CONTACT=local."
         }
         ErrorKind::Permission => "Check that munged runs here, and that your account may use the cluster.",
         ErrorKind::OutOfResource => "Free some space, or set DRMAA_STATE_DIR to a folder that has some.",

@@ -38,6 +38,10 @@ pub fn exit_status(jobs: &[Job]) -> u8 {
 /// Why the job waits or failed. It is empty for one that runs or succeeded.
 pub fn why(status: &Status) -> String {
     let known = match status.state {
+        // The scheduler has nothing to add to how a process ended by itself.
+        State::Ended(outcome @ Outcome { cause: Cause::Finished, .. }) if !outcome.is_success() => {
+            return outcome.to_string();
+        }
         State::Ended(outcome) if !outcome.is_success() => Some(outcome.to_string()),
         State::Held(Actor::User) => Some("by its owner".into()),
         State::Held(Actor::System) | State::Suspended(Actor::System) => Some("by the system".into()),

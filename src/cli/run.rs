@@ -18,7 +18,7 @@ use crate::session::Session;
 pub fn run(session: Session, args: &Run) -> Result<ExitCode> {
     let mut spec = describe(args)?;
     if args.dry_run {
-        table::print(format!("{}\n", crate::spread::plan(session.backend(), &spec)?));
+        table::print(format!("{}\n", crate::spread::plan(session.backend(), &session.resolve(&spec)?)?));
         return Ok(ExitCode::SUCCESS);
     }
     if args.detach {
