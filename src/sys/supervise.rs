@@ -1,1 +1,285 @@
-//! System calls for supervising jobs in the helper processes.
+//! System calls for supervising jobs in the helper processes. These have one thread, and are ours to arrange.
+
+use std::ffi::{CStr, CString};
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsRawFd, FromRawFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::time::Duration;
+
+use super::{process, signal};
+
+/// Sleeps until one of the descriptors can be read, or written if its flag says so. Tells which can be read.
+pub fn wait_for(descriptors: &[(RawFd, bool)], timeout: Duration) -> Vec<bool> {
+    let watch = |&(fd, to_write): &(RawFd, bool)| libc::pollfd {
+        fd,
+        events: libc::POLLIN | if to_write { libc::POLLOUT } else { 0 },
+        revents: 0,
+    };
+    let mut watched: Vec<_> = descriptors.iter().map(watch).collect();
+    let milliseconds = timeout.as_micros().div_ceil(1000).min(60_000) as i32;
+    // SAFETY: the array has that many entries.
+    unsafe { libc::poll(watched.as_mut_ptr(), watched.len() as _, milliseconds) };
+    watched.iter().map(|each| each.revents & !libc::POLLOUT != 0).collect()
+}
+
+/// Signals that arrive as input instead of interrupting.
+pub struct Signals(File);
+
+impl Signals {
+    pub fn catch(signals: &[i32]) -> io::Result<Self> {
+        let set = signal::set_of(signals);
+        // SAFETY: the set is valid, and a descriptor that signalfd returns is ours to own.
+        unsafe {
+            libc::sigprocmask(libc::SIG_SETMASK, &set, std::ptr::null_mut());
+            libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+            match libc::signalfd(-1, &set, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) {
+                -1 => Err(io::Error::last_os_error()),
+                fd => Ok(Self(File::from_raw_fd(fd))),
+            }
+        }
+    }
+
+    pub fn fd(&self) -> RawFd {
+        self.0.as_raw_fd()
+    }
+
+    /// Those that have arrived since the last call.
+    pub fn take(&mut self) -> Vec<i32> {
+        const SIZE: usize = size_of::<libc::signalfd_siginfo>();
+        let mut records = [0; 16 * SIZE];
+        let length = self.0.read(&mut records).unwrap_or(0);
+        let number = |record: &[u8]| record.first_chunk().copied().map(i32::from_ne_bytes);
+        records[..length].chunks(SIZE).filter_map(number).collect()
+    }
+}
+
+/// Lifts the soft limits that the process inherited, and makes it the parent of its orphaned descendants.
+pub fn take_charge() {
+    for (_, resource) in RESOURCES {
+        if ![libc::RLIMIT_STACK as _, libc::RLIMIT_CORE as _].contains(&resource) {
+            set_soft_limit(resource, u64::MAX);
+        }
+    }
+    // SAFETY: neither call takes a pointer.
+    unsafe {
+        libc::umask(0o077);
+        libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1);
+    }
+}
+
+const RESOURCES: [(&str, i32); 10] = [
+    ("CPU", libc::RLIMIT_CPU as _),
+    ("FSIZE", libc::RLIMIT_FSIZE as _),
+    ("DATA", libc::RLIMIT_DATA as _),
+    ("STACK", libc::RLIMIT_STACK as _),
+    ("CORE", libc::RLIMIT_CORE as _),
+    ("RSS", libc::RLIMIT_RSS as _),
+    ("NPROC", libc::RLIMIT_NPROC as _),
+    ("NOFILE", libc::RLIMIT_NOFILE as _),
+    ("MEMLOCK", libc::RLIMIT_MEMLOCK as _),
+    ("AS", libc::RLIMIT_AS as _),
+];
+
+/// The number of a resource that `host::soft_limits` names.
+pub fn resource(name: &str) -> Option<i32> {
+    RESOURCES.iter().find(|(known, _)| *known == name).map(|(_, number)| *number)
+}
+
+/// Goes as near to `value` as the hard limit allows.
+fn set_soft_limit(resource: i32, value: u64) {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: `limit` is valid for both calls.
+    unsafe {
+        if libc::getrlimit(resource as _, &mut limit) == 0 {
+            limit.rlim_cur = value.min(limit.rlim_max);
+            libc::setrlimit(resource as _, &limit);
+        }
+    }
+}
+
+/// Signals one process.
+pub fn kill(pid: u32, signal: i32) {
+    if let Ok(pid @ 1..) = i32::try_from(pid) {
+        // SAFETY: it takes no pointers.
+        unsafe { libc::kill(pid, signal) };
+    }
+}
+
+/// Signals the process group that `leader` started.
+pub fn kill_group(leader: u32, signal: i32) {
+    if let Ok(leader @ 2..) = i32::try_from(leader) {
+        // SAFETY: it takes no pointers.
+        unsafe { libc::kill(-leader, signal) };
+    }
+}
+
+/// A child that has ended.
+pub struct Reaped {
+    pub pid: u32,
+    /// As `waitpid` gives it.
+    pub status: i32,
+    pub cpu_seconds: f64,
+    pub peak_bytes: u64,
+}
+
+/// Collects one ended child, without waiting.
+pub fn reap() -> Option<Reaped> {
+    let mut status = 0;
+    // SAFETY: zeroes are a valid `rusage`, and both pointers are valid for the call.
+    let (pid, usage) = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        (libc::wait4(-1, &mut status, libc::WNOHANG, &mut usage), usage)
+    };
+    let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
+    (pid > 0).then(|| Reaped {
+        pid: pid as u32,
+        status,
+        cpu_seconds: seconds(usage.ru_utime) + seconds(usage.ru_stime),
+        peak_bytes: usage.ru_maxrss as u64 * 1024,
+    })
+}
+
+/// The user at the other end of a socket.
+pub fn peer_uid(socket: &UnixStream) -> Option<u32> {
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let mut length = size_of::<libc::ucred>() as libc::socklen_t;
+    let (fd, place) = (socket.as_raw_fd(), (&raw mut peer).cast());
+    // SAFETY: `place` has room for `length` bytes.
+    let failure = unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, place, &mut length) };
+    (failure == 0).then_some(peer.uid)
+}
+
+/// Starts a child with no signal blocked. If `is_tied`, it gets SIGTERM when this process ends, however that ends.
+pub fn spawn_helper(command: &mut std::process::Command, is_tied: bool) -> io::Result<u32> {
+    let none = signal::set_of(&[]);
+    // SAFETY: the closure makes only system calls, which are safe after a fork.
+    unsafe {
+        command.pre_exec(move || {
+            libc::sigprocmask(libc::SIG_SETMASK, &none, std::ptr::null_mut());
+            libc::prctl(libc::PR_SET_PDEATHSIG, if is_tied { libc::SIGTERM } else { 0 });
+            Ok(())
+        })
+    };
+    Ok(command.spawn()?.id())
+}
+
+/// A job's first process. It leads a session of its own, and is killed if this process ends.
+pub struct Start<'a> {
+    pub program: &'a CStr,
+    pub argv: &'a [CString],
+    pub environment: &'a [&'a CStr],
+    pub directory: &'a CStr,
+    /// The paths of stdin, stdout and stderr. Without one, a stream is a copy of the one before it.
+    pub streams: [Option<&'a CStr>; 3],
+    pub append: bool,
+    pub umask: u32,
+    pub niceness: i32,
+    /// Soft limits, by [`resource`].
+    pub limits: &'a [(i32, u64)],
+    /// Opening a stream may wait, as for a named pipe. The caller then doesn't wait for the start, and a
+    /// failure shows as death by this signal.
+    pub failure_signal: Option<i32>,
+}
+
+/// Where a start went wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    Fork,
+    Directory,
+    Stream(usize),
+    Program,
+}
+
+/// What the child works from. It shares our memory until it starts the program, so it must not allocate.
+struct Errand<'a> {
+    start: &'a Start<'a>,
+    argv: Vec<*mut libc::c_char>,
+    environment: Vec<*const libc::c_char>,
+    failure: Option<(Step, i32)>,
+}
+
+impl Start<'_> {
+    /// Gives the process's id. `posix_spawn` can set neither limits nor a umask, and `fork` takes twice as long.
+    pub fn spawn(&self) -> Result<u32, (Step, io::Error)> {
+        let mut errand = Errand {
+            start: self,
+            argv: process::pointers(self.argv),
+            environment: self
+                .environment
+                .iter()
+                .map(|pair| pair.as_ptr())
+                .chain([std::ptr::null()])
+                .collect(),
+            failure: None,
+        };
+        let mut stack = std::mem::MaybeUninit::<[u128; 4096]>::uninit();
+        let sharing = if self.failure_signal.is_some() { 0 } else { libc::CLONE_VM | libc::CLONE_VFORK };
+        // SAFETY: a child that shares our memory runs on `stack` while this, our only thread, is stopped.
+        // No signal that it may get has a handler of ours.
+        let pid = unsafe {
+            libc::clone(
+                child,
+                stack.as_mut_ptr().add(1).cast(),
+                sharing | libc::SIGCHLD,
+                (&raw mut errand).cast(),
+            )
+        };
+        match errand.failure {
+            _ if pid < 0 => Err((Step::Fork, io::Error::last_os_error())),
+            Some((step, number)) => {
+                // SAFETY: a NULL status is allowed.
+                unsafe { libc::waitpid(pid, std::ptr::null_mut(), 0) };
+                Err((step, io::Error::from_raw_os_error(number)))
+            }
+            None => Ok(pid as u32),
+        }
+    }
+}
+
+extern "C" fn child(errand: *mut libc::c_void) -> i32 {
+    // SAFETY: `spawn` passes an `Errand` that nothing else is using.
+    let errand = unsafe { &mut *errand.cast::<Errand>() };
+    let step = errand.become_program();
+    errand.failure = Some((step, io::Error::last_os_error().raw_os_error().unwrap_or(0)));
+    if let Some(signal) = errand.start.failure_signal {
+        kill(std::process::id(), signal);
+    }
+    126
+}
+
+impl Errand<'_> {
+    /// Returns only on a failure, with the reason in `errno`.
+    fn become_program(&self) -> Step {
+        let start = self.start;
+        let writing =
+            libc::O_WRONLY | libc::O_CREAT | if start.append { libc::O_APPEND } else { libc::O_TRUNC };
+        // SAFETY: every string ends in NUL, and both vectors in NULL. Descriptors 0 to 2 are open, so a
+        // new one is above them.
+        unsafe {
+            libc::setsid();
+            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+            libc::signal(libc::SIGPIPE, libc::SIG_DFL);
+            libc::sigprocmask(libc::SIG_SETMASK, &signal::set_of(&[]), std::ptr::null_mut());
+            libc::umask(start.umask);
+            if libc::chdir(start.directory.as_ptr()) < 0 {
+                return Step::Directory;
+            }
+            for (target, path) in start.streams.iter().enumerate() {
+                let flags =
+                    libc::O_CLOEXEC | libc::O_NOCTTY | if target == 0 { libc::O_RDONLY } else { writing };
+                let fd = path.map_or(target as i32 - 1, |path| libc::open(path.as_ptr(), flags, 0o666));
+                if fd < 0 || libc::dup2(fd, target as i32) < 0 {
+                    return Step::Stream(target);
+                }
+            }
+            libc::setpriority(libc::PRIO_PROCESS, 0, start.niceness);
+            for &(resource, value) in start.limits {
+                set_soft_limit(resource, value);
+            }
+            libc::execve(start.program.as_ptr(), self.argv.as_ptr().cast(), self.environment.as_ptr());
+        }
+        Step::Program
+    }
+}

@@ -1,6 +1,13 @@
 """The backends that the behaviour suite runs on."""
 
+import contextlib
+import fcntl
+import os
+import signal
 from dataclasses import dataclass
+from pathlib import Path
+
+from . import until
 
 
 @dataclass(frozen=True)
@@ -18,8 +25,28 @@ BACKENDS = {
     "commands": Backend("slurm:transport=commands"),
     "native-user": Backend("slurm:transport=native", unprivileged=True),
     "commands-user": Backend("slurm:transport=commands", unprivileged=True),
+    "local": Backend("local:slots=4", needs_slurm=False),
+    "local-user": Backend("local:slots=4", needs_slurm=False, unprivileged=True),
 }
+
+
+def dispatcher(folder):
+    """The process id of the dispatcher that holds a pool's folder, if there is one."""
+    with contextlib.suppress(FileNotFoundError), open(folder / "lock") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return int(lock.read() or 0) or None
+    return None
 
 
 def stop_pools(state_dir):
     """Ends whatever a test's sessions left running for that DRMAA_STATE_DIR."""
+    for folder in Path(state_dir).glob("pool/*@*"):
+        # Once the folder has moved, a session that is still open can't start another dispatcher.
+        folder = folder.rename(folder.with_name(f"stopped-{os.urandom(4).hex()}"))
+        if pid := dispatcher(folder):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGTERM)
+                os.kill(pid, signal.SIGCONT)
+            until(lambda folder=folder: not dispatcher(folder))

@@ -1,0 +1,364 @@
+//! One worker, as the dispatcher sees it: a launcher process, a channel, and the jobs that it was given.
+
+use std::collections::{BTreeMap, HashSet};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use super::ledger::Ledger;
+use super::link::Link;
+use super::queue::Offer;
+use crate::backend::pool::HELPER_ARGUMENT;
+use crate::backend::pool::channel::{self, Decoder, FromWorker, Node, Run, ToWorker};
+use crate::backend::pool::protocol::VERSION;
+use crate::backend::pool::wishes::is_among;
+use crate::backend::pool::work::{Digest, Key, Lifetime, Needs, Order, Resources, Source};
+use crate::backend::pool::worker::environment::{DEVICE_LISTS, SETTINGS};
+use crate::backend::slurm::{commands, errors};
+use crate::job::{Cause, Outcome};
+use crate::sys::{executable, host, supervise};
+
+/// A remote worker gets a job only if it has been heard from this lately. One that died quietly thus gets none.
+const FRESH: Duration = Duration::from_millis(250);
+/// A worker remembers this many inheritances.
+const MAX_REMEMBERED: usize = 64;
+/// A pilot is ended this long before Slurm would end it, so that its jobs are not taken to have ended by themselves.
+pub const MARGIN_SECONDS: u64 = 10;
+/// For an allocated node to power up and start the worker.
+const MAX_START: Duration = Duration::from_secs(1800);
+/// For a worker to end its jobs, and Slurm to clear up after it.
+const MAX_GOODBYE: Duration = Duration::from_secs(15);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// Slurm has queued the request.
+    Pending,
+    Starting,
+    Working,
+    /// It gets no more jobs, and is dismissed when it has none.
+    Draining,
+    /// It has been told to quit.
+    Leaving,
+}
+
+pub struct Hand {
+    pub digest: Digest,
+    pub source: Rc<Source>,
+    pub order: Order,
+    /// The jobs that it was ordered for.
+    pub purpose: Rc<Needs>,
+    pub phase: Phase,
+    /// When it entered its phase, or last had a job.
+    pub since: Instant,
+    pub node: Option<Node>,
+    pub allocation: Option<String>,
+    pub total: Resources,
+    pub free: Resources,
+    pub jobs: BTreeMap<Key, Resources>,
+    /// The launcher, until it is reaped.
+    pub pid: Option<u32>,
+    pub link: Link,
+    pub stderr: Link,
+    /// The last lines on its stderr.
+    complaints: Vec<String>,
+    decoder: Decoder,
+    remembered: HashSet<Digest>,
+    ends: Option<Instant>,
+    heard: Instant,
+    pinged: Option<Instant>,
+    /// The dispatcher chose to end it, for this reason.
+    pub dismissal: Option<(Cause, &'static str)>,
+    /// It said that it had been signalled.
+    was_signalled: bool,
+}
+
+/// A command that what the dispatcher inherited from its first client can't steer.
+fn command(program: impl AsRef<std::ffi::OsStr>) -> Command {
+    let mut command = Command::new(program);
+    for (name, _) in std::env::vars_os() {
+        let is_slurms =
+            ["SLURM", "SRUN_", "SALLOC_"].iter().any(|prefix| name.as_bytes().starts_with(prefix.as_bytes()));
+        let is_in = |names| name.to_str().is_some_and(|name| is_among(name, names));
+        if is_slurms && !is_in(SETTINGS) || is_in(DEVICE_LISTS) || commands::steers_commands(&name) {
+            command.env_remove(name);
+        }
+    }
+    command.process_group(0);
+    command
+}
+
+impl Hand {
+    pub fn launch(digest: Digest, source: Rc<Source>, order: Order, purpose: Rc<Needs>) -> io::Result<Self> {
+        let worker =
+            [executable::drmaa().map_err(io::Error::other)?.into(), HELPER_ARGUMENT.into(), "worker".into()];
+        let argv: Vec<_> = source.launcher.iter().chain(&order.arguments).chain(&worker).collect();
+        let ((ours, theirs), (our_stderr, their_stderr)) = (UnixStream::pair()?, UnixStream::pair()?);
+        let (link, stderr) = (Link::new(ours)?, Link::new(our_stderr)?);
+        let mut command = command(argv[0]);
+        command.args(&argv[1..]).stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs));
+        let pid = supervise::spawn_helper(command.stderr(OwnedFd::from(their_stderr)), true)
+            .map_err(|error| io::Error::other(format!("can't start {}: {error}", argv[0].display())))?;
+        let (now, setup) =
+            (Instant::now(), ToWorker::Setup { version: VERSION, remote: source.remote.clone() });
+        let mut hand = Self {
+            digest,
+            source,
+            order,
+            purpose,
+            phase: Phase::Starting,
+            since: now,
+            node: None,
+            allocation: None,
+            total: Resources::default(),
+            free: Resources::default(),
+            jobs: BTreeMap::new(),
+            pid: Some(pid),
+            link,
+            stderr,
+            complaints: Vec::new(),
+            decoder: Decoder::default(),
+            remembered: HashSet::new(),
+            ends: None,
+            heard: now,
+            pinged: None,
+            dismissal: None,
+            was_signalled: false,
+        };
+        hand.send(&setup);
+        Ok(hand)
+    }
+
+    pub fn send(&mut self, message: &ToWorker) {
+        channel::encode(message, &mut self.link.outbox);
+    }
+
+    fn enter(&mut self, phase: Phase) {
+        (self.phase, self.since) = (phase, Instant::now());
+    }
+
+    pub fn is_coming(&self) -> bool {
+        matches!(self.phase, Phase::Pending | Phase::Starting)
+    }
+
+    /// What it can take, if it takes jobs.
+    pub fn offer(&self, now: Instant) -> Option<Offer<'_>> {
+        let node = self.node.as_ref().filter(|_| self.phase == Phase::Working)?;
+        let seconds_left = self.ends.map_or(u64::MAX, |ends| ends.saturating_duration_since(now).as_secs());
+        Some(Offer {
+            source: self.digest,
+            capabilities: &node.capabilities,
+            total: self.total,
+            free: if self.is_fresh(now) { self.free } else { Resources::default() },
+            seconds_left,
+            takes_unlimited: !matches!(self.source.lifetime, Lifetime::Seconds(whole) if seconds_left < whole / 2),
+        })
+    }
+
+    fn is_fresh(&self, now: Instant) -> bool {
+        self.source.remote.is_none() || now < self.heard + FRESH
+    }
+
+    /// It has room, which it may be offering again in a moment.
+    pub fn is_being_asked(&self, now: Instant) -> bool {
+        self.free.cpus > 0 && self.pinged.is_some_and(|pinged| now < pinged + 4 * FRESH)
+    }
+
+    /// Sends a job that the ledger has as started.
+    pub fn give(&mut self, job: Key, ledger: &Ledger) {
+        let Some((batch, task)) = ledger.get(job) else { return };
+        if let Some(context) =
+            ledger.contexts.get(&batch.context).filter(|_| !self.remembered.contains(&batch.context))
+        {
+            if self.remembered.len() == MAX_REMEMBERED {
+                self.remembered.clear();
+                self.send(&ToWorker::ForgetAll);
+            }
+            self.remembered.insert(batch.context);
+            self.send(&ToWorker::Remember(batch.context, Rc::new(context.inheritance.clone())));
+        }
+        let to_deadline = batch.terms.deadline.map(|deadline| (deadline - host::now()).max(0) as u64);
+        let resources = batch.needs.resources;
+        self.send(&ToWorker::Run(Run {
+            job,
+            inheritance: batch.context,
+            program: batch.program.clone(),
+            resources,
+            seconds: batch.needs.seconds.into_iter().chain(to_deadline).min(),
+            restarts: task.progress.restarts,
+        }));
+        self.free = self.free.without(resources, 1);
+        self.jobs.insert(job, resources);
+    }
+
+    fn release(&mut self, job: Key) -> bool {
+        let Some(resources) = self.jobs.remove(&job) else { return false };
+        self.free = self.free.with(resources);
+        self.since = if self.phase == Phase::Leaving { self.since } else { Instant::now() };
+        true
+    }
+
+    /// Acts on what the worker has sent. Tells whether it has just arrived.
+    pub fn listen(&mut self, ledger: &mut Ledger) -> bool {
+        self.link.fill();
+        let messages = self.decoder.feed(&self.link.inbox).unwrap_or_else(|error| {
+            self.complaints.push(error.to_string());
+            self.link.is_closed = true;
+            Vec::new()
+        });
+        self.link.inbox.clear();
+        let was_coming = self.is_coming();
+        for message in messages {
+            (self.heard, self.pinged) = (Instant::now(), None);
+            match message {
+                FromWorker::Ready(node) if self.is_coming() => self.welcome(node),
+                FromWorker::Ended { job, outcome, usage, reason } if self.release(job) => {
+                    ledger.end(job, outcome, usage, reason)
+                }
+                FromWorker::Returned(job) if self.release(job) => ledger.take_back(job),
+                FromWorker::Leaving => {
+                    self.was_signalled = true;
+                    self.say_goodbye();
+                }
+                _ => {}
+            }
+        }
+        was_coming && self.node.is_some()
+    }
+
+    fn welcome(&mut self, mut node: Node) {
+        node.capabilities.extend(self.source.tags.iter().cloned());
+        let seconds_left = match self.source.lifetime {
+            Lifetime::Endless => None,
+            Lifetime::Seconds(seconds) => Some(node.seconds_left.unwrap_or(seconds)),
+            Lifetime::Until(end) => Some((end - host::now()).max(0) as u64),
+        };
+        self.ends = seconds_left
+            .map(|seconds| Instant::now() + Duration::from_secs(seconds.saturating_sub(MARGIN_SECONDS)));
+        self.total = node.room.unwrap_or(self.order.room);
+        (self.free, self.allocation, self.node) = (self.total, node.allocation.clone(), Some(node));
+        self.enter(Phase::Working);
+    }
+
+    /// Reads what `srun` and the worker say on stderr.
+    pub fn overhear(&mut self) {
+        self.stderr.fill();
+        let is_whole = self.stderr.is_closed || self.stderr.inbox.len() > 4096;
+        let end = if is_whole {
+            self.stderr.inbox.len()
+        } else {
+            self.stderr.inbox.iter().rposition(|&byte| byte == b'\n').unwrap_or(0)
+        };
+        let text = String::from_utf8_lossy(self.stderr.inbox.drain(..end).as_slice()).into_owned();
+        for line in text.lines().filter(|line| !line.is_empty()) {
+            match line.strip_prefix("srun: job ").and_then(|rest| rest.split_once(' ')) {
+                Some((id, "queued and waiting for resources")) if self.is_coming() => {
+                    self.allocation = Some(id.into());
+                    self.enter(Phase::Pending);
+                }
+                Some((_, "has been allocated resources")) if self.is_coming() => self.enter(Phase::Starting),
+                _ => self.complaints.push(line.chars().take(300).collect()),
+            }
+        }
+        self.complaints.drain(..self.complaints.len().saturating_sub(6));
+    }
+
+    pub fn complaint(&self) -> String {
+        errors::tidy(&self.complaints.join("\n"))
+    }
+
+    fn say_goodbye(&mut self) {
+        if self.phase != Phase::Leaving {
+            self.send(&ToWorker::Quit);
+            self.enter(Phase::Leaving);
+        }
+    }
+
+    /// Ends the worker, and any jobs that it has. `why` completes "the worker ...".
+    pub fn dismiss(&mut self, cause: Cause, why: &'static str) {
+        if self.phase != Phase::Leaving {
+            self.dismissal = Some((cause, why));
+            if let Some(pid) = self.pid.filter(|_| self.phase == Phase::Pending) {
+                supervise::kill(pid, libc::SIGTERM);
+            }
+            self.say_goodbye();
+        }
+    }
+
+    /// Looks at the clock. `is_wanted` says that jobs are waiting. Tells whether the worker is to be given up.
+    pub fn check(&mut self, now: Instant, is_wanted: bool) -> bool {
+        if self.ends.is_some_and(|ends| ends <= now) {
+            self.dismiss(Cause::TimedOut, "reached its time limit");
+        }
+        if self.phase == Phase::Draining && self.jobs.is_empty() {
+            self.dismiss(Cause::Cancelled, "was released");
+        }
+        let patience =
+            self.source.remote.as_ref().map(|remote| Duration::from_secs(remote.patience_seconds.into()));
+        match (self.phase, patience) {
+            (Phase::Starting, _) => now > self.since + MAX_START,
+            (Phase::Leaving, _) => now > self.since + MAX_GOODBYE,
+            (Phase::Working | Phase::Draining, Some(patience)) => {
+                let is_due =
+                    now > self.heard + patience / 4 || is_wanted && self.free.cpus > 0 && !self.is_fresh(now);
+                if is_due && self.pinged.is_none() {
+                    self.pinged = Some(now);
+                    self.send(&ToWorker::Ping);
+                }
+                self.pinged.is_some_and(|pinged| now > pinged + patience)
+            }
+            _ => false,
+        }
+    }
+
+    /// How it is called in messages.
+    pub fn title(&self) -> String {
+        match (&self.allocation, &self.node) {
+            (Some(id), Some(node)) => format!("pilot {id} on {}", node.host),
+            (Some(id), None) => format!("pilot {id}"),
+            (None, _) => if self.source.remote.is_some() { "the pilot" } else { "the worker" }.into(),
+        }
+    }
+
+    /// Clears up after a worker that has gone or been given up, and settles its jobs.
+    pub fn bury(&mut self, ledger: &mut Ledger) {
+        self.overhear();
+        let is_silent = !self.link.is_closed;
+        if let Some(pid) = self.pid.filter(|_| is_silent || self.phase != Phase::Leaving) {
+            supervise::kill(pid, libc::SIGKILL);
+        }
+        let scancel = self.source.remote.as_ref().and_then(|remote| remote.scancel.as_ref());
+        if let Some((scancel, id)) =
+            scancel.zip(self.allocation.as_ref()).filter(|_| is_silent || self.phase != Phase::Leaving)
+        {
+            let mut command = command(scancel);
+            let _ = supervise::spawn_helper(command.arg(id).stdin(Stdio::null()), false);
+        }
+        let said = |words: &str| self.complaints.iter().any(|line| line.to_uppercase().contains(words));
+        let (cause, why) = match self.dismissal {
+            Some(dismissal) => dismissal,
+            None if self.source.remote.is_none() => (Cause::Lost, "was killed"),
+            None if said("TIME LIMIT") => (Cause::TimedOut, "reached its time limit"),
+            None if said("PREEMPTION") => (Cause::Preempted, "was preempted"),
+            None if said("NODE FAILURE") => (Cause::NodeFailure, "lost its node"),
+            None if said("OOM") || said("OUT OF MEMORY") => (Cause::OutOfMemory, "ran out of memory"),
+            None if said("CANCELLED") || said("FORCE TERMINATED") || self.was_signalled => {
+                (Cause::Cancelled, "was cancelled")
+            }
+            None => (Cause::NodeFailure, if is_silent { "went silent" } else { "died" }),
+        };
+        let outcome = if self.was_signalled {
+            Outcome::signalled(libc::SIGTERM, cause)
+        } else {
+            Outcome::aborted(cause)
+        };
+        let reason = format!("{} {why} while the job ran", self.title());
+        for job in std::mem::take(&mut self.jobs).into_keys() {
+            ledger.interrupt(job, outcome, &reason);
+        }
+    }
+}

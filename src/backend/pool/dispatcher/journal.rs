@@ -1,0 +1,135 @@
+//! The file that lets jobs outlive a dispatcher: a header line, then records in `wire`'s frames.
+//!
+//! A submission is written before it is acknowledged, and a start before it happens. Records are not forced to
+//! the disk, so they survive the end of the process but perhaps not a crash of the machine.
+
+use std::borrow::Cow;
+use std::fs::File;
+use std::io::{self, BufRead, BufWriter, Write};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::ledger::Progress;
+use crate::backend::pool::work::{Context, Digest, Key, Submission};
+use crate::wire;
+
+const HEADER: &str = "drmaa pool journal 1\n";
+/// It is rewritten when it has doubled, and grown by at least this many bytes.
+const SLACK: u64 = 16 << 20;
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub enum Record<'a> {
+    /// A dispatcher began, during the machine's run of this id.
+    Opened {
+        boot: String,
+    },
+    /// Everything before it is on the disk.
+    Closed,
+    /// The job numbers that are left to give out.
+    Numbers(Range<u64>),
+    Context(Digest, Cow<'a, Context>),
+    Submitted {
+        number: u64,
+        time: i64,
+        submission: Cow<'a, Submission>,
+    },
+    Changed(Key, Cow<'a, Progress>),
+}
+
+/// How a journal's bytes end.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Tail {
+    /// After the last record, or part of the way through one whose writer was killed.
+    Sound,
+    Damaged,
+}
+
+/// Hands each record to `take`. A record is at most `wire::MAX_MESSAGE` long.
+pub fn read(mut from: impl BufRead, mut take: impl FnMut(Record<'static>)) -> io::Result<Tail> {
+    let mut header = [0; HEADER.len()];
+    if from.read_exact(&mut header).is_err() || !header.starts_with(b"drmaa pool journal ") {
+        return Ok(Tail::Damaged);
+    }
+    if header != HEADER.as_bytes() {
+        return Err(io::Error::other("it was written by a later release"));
+    }
+    loop {
+        match wire::receive(&mut from) {
+            Ok(record) => take(record),
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(Tail::Sound),
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => return Ok(Tail::Damaged),
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+pub struct Journal {
+    path: PathBuf,
+    /// `None` until the first rewrite.
+    file: Option<File>,
+    length: u64,
+    rewrite_at: u64,
+    unwritten: Vec<u8>,
+    /// Why the last write failed, if it did.
+    pub trouble: Option<String>,
+}
+
+impl Journal {
+    pub fn new(path: PathBuf) -> Self {
+        Self { path, file: None, length: 0, rewrite_at: 0, unwritten: Vec::new(), trouble: None }
+    }
+
+    /// Adds a record at the next flush that succeeds.
+    pub fn note(&mut self, record: &Record) {
+        wire::send(&mut self.unwritten, record)
+            .expect("a record is no larger than the request that caused it");
+    }
+
+    /// Adds a record now, or never.
+    pub fn commit(&mut self, record: &Record) -> io::Result<()> {
+        let before = self.unwritten.len();
+        self.note(record);
+        self.flush().inspect_err(|_| self.unwritten.truncate(before))
+    }
+
+    pub fn flush(&mut self) -> io::Result<()> {
+        let Some(file) = &self.file else { return Err(io::ErrorKind::NotFound.into()) };
+        if let Err(error) = file.write_all_at(&self.unwritten, self.length) {
+            let _ = file.set_len(self.length);
+            self.trouble = Some(format!("can't write {}: {error}", self.path.display()));
+            return Err(error);
+        }
+        self.length += self.unwritten.len() as u64;
+        self.unwritten.clear();
+        self.trouble = None;
+        Ok(())
+    }
+
+    pub fn is_bloated(&self) -> bool {
+        self.length > self.rewrite_at
+    }
+
+    /// Replaces the journal by these records: wholly and on the disk, or not at all.
+    pub fn rewrite<'a>(&mut self, records: impl Iterator<Item = Record<'a>>) -> io::Result<()> {
+        self.rewrite_at = self.length + SLACK;
+        let draft = self.path.with_extension("new");
+        let write = || {
+            let mut writer = BufWriter::with_capacity(1 << 16, File::create(&draft)?);
+            writer.write_all(HEADER.as_bytes())?;
+            records.into_iter().try_for_each(|record| wire::send(&mut writer, &record))?;
+            let file = writer.into_inner()?;
+            file.sync_all()?;
+            let length = file.metadata()?.len();
+            std::fs::rename(&draft, &self.path)?;
+            io::Result::Ok((file, length))
+        };
+        let (file, length) = write().inspect_err(|_| drop(std::fs::remove_file(&draft)))?;
+        let _ = self.path.parent().map(|folder| File::open(folder)?.sync_all());
+        (self.file, self.length, self.rewrite_at) = (Some(file), length, 2 * length + SLACK);
+        self.unwritten.clear();
+        Ok(())
+    }
+}

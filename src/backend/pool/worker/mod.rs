@@ -1,0 +1,191 @@
+//! A worker: runs the jobs that arrive on stdin, and reports their ends on stdout.
+
+pub mod environment;
+mod jobs;
+mod node;
+mod start;
+mod streams;
+pub mod tree;
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, AsRawFd};
+use std::time::{Duration, Instant};
+
+use super::channel::{self, Decoder, FromWorker, Node, ToWorker};
+use super::protocol::VERSION;
+use super::work::{Digest, Remote};
+use crate::job::{Cause, Ending};
+use crate::sys::supervise::{self, Signals};
+use environment::Base;
+pub use jobs::GRACE;
+use jobs::Jobs;
+
+/// Slurm ends an allocation by signalling all its processes, so a job may end just before the worker hears
+/// of it. A report that could be due to that is held back for this long.
+const SUSPICION: Duration = Duration::from_millis(300);
+
+struct Worker {
+    remote: Option<Remote>,
+    node: Node,
+    bases: HashMap<Digest, Base>,
+    jobs: Jobs,
+    output: Vec<u8>,
+    /// Reports that are held back, each with the moment from which it can be trusted.
+    held: Vec<(Instant, FromWorker)>,
+    /// Slurm sends SIGCONT just before it cancels.
+    wary_until: Instant,
+    heard: Instant,
+    /// It takes no more jobs and reports no more ends, and waits for `Quit` until then.
+    leaving: Option<Instant>,
+    was_dismissed: bool,
+}
+
+pub fn main() -> io::Result<()> {
+    let mut input = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let mut output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    supervise::take_charge();
+    let mut signals =
+        Signals::catch(&[libc::SIGCHLD, libc::SIGCONT, libc::SIGTERM, libc::SIGINT, libc::SIGHUP])?;
+    let now = Instant::now();
+    let mut worker = Worker {
+        remote: None,
+        node: Node::default(),
+        bases: HashMap::new(),
+        jobs: Jobs::default(),
+        output: Vec::new(),
+        held: Vec::new(),
+        wary_until: now,
+        heard: now,
+        leaving: None,
+        was_dismissed: false,
+    };
+    let (mut decoder, mut buffer, mut is_connected) = (Decoder::default(), vec![0; 64 << 10], true);
+    while !worker.is_done() {
+        let watched = [(signals.fd(), false), (if is_connected { input.as_raw_fd() } else { -1 }, false)];
+        let ready = supervise::wait_for(&watched, worker.time_to_sleep());
+        if ready[0] {
+            // In this order, a signal that came before a job's end is known when the end is judged.
+            let early = signals.take();
+            worker.jobs.reap();
+            let late = signals.take();
+            if late.contains(&libc::SIGCHLD) {
+                worker.jobs.reap();
+            }
+            early.into_iter().chain(late).for_each(|signal| worker.signalled(signal));
+        }
+        if ready[1] {
+            let length = input.read(&mut buffer).unwrap_or(0);
+            is_connected = length > 0;
+            worker.heard = Instant::now();
+            for message in decoder.feed(&buffer[..length])? {
+                worker.obey(message)?;
+            }
+        }
+        worker.advance();
+        is_connected &= output.write_all(&worker.output).is_ok() && !worker.is_forsaken();
+        worker.output.clear();
+        if !is_connected {
+            worker.leave(Duration::ZERO);
+        }
+    }
+    worker.release_allocation()
+}
+
+impl Worker {
+    fn say(&mut self, message: &FromWorker) {
+        channel::encode(message, &mut self.output);
+    }
+
+    fn obey(&mut self, message: ToWorker) -> io::Result<()> {
+        match message {
+            ToWorker::Setup { version: VERSION, remote } => {
+                (self.node, self.remote) = (node::survey(remote.as_ref())?, remote);
+                self.heard = Instant::now();
+                self.say(&FromWorker::Ready(self.node.clone()));
+            }
+            ToWorker::Setup { .. } => {
+                return Err(io::Error::other("the worker and the dispatcher are of different releases"));
+            }
+            ToWorker::Remember(digest, inheritance) => {
+                self.bases.insert(digest, Base::new(&inheritance, self.remote.is_some()));
+            }
+            ToWorker::ForgetAll => self.bases.clear(),
+            ToWorker::Run(run) => match self.bases.get(&run.inheritance).filter(|_| self.leaving.is_none()) {
+                Some(base) => {
+                    self.jobs.start(&run, base, &self.node).iter().for_each(|report| self.say(report))
+                }
+                None => self.say(&FromWorker::Returned(run.job)),
+            },
+            ToWorker::Stop(job, cause) => self.jobs.stop(job, cause),
+            ToWorker::Suspend(job) => self.jobs.suspend(job),
+            ToWorker::Resume(job) => self.jobs.resume(job),
+            ToWorker::Ping => self.say(&FromWorker::Pong),
+            ToWorker::Quit => {
+                self.was_dismissed = true;
+                self.leave(Duration::ZERO);
+            }
+        }
+        Ok(())
+    }
+
+    fn signalled(&mut self, signal: i32) {
+        match signal {
+            libc::SIGCHLD => {}
+            libc::SIGCONT => self.wary_until = Instant::now() + SUSPICION,
+            _ => self.leave(GRACE),
+        }
+    }
+
+    fn leave(&mut self, patience: Duration) {
+        let until = Instant::now() + patience;
+        if self.leaving.is_none() {
+            self.say(&FromWorker::Leaving);
+            self.jobs.stop_all();
+            self.held.clear();
+        }
+        self.leaving = Some(self.leaving.map_or(until, |earlier| earlier.min(until)));
+    }
+
+    fn advance(&mut self) {
+        let now = Instant::now();
+        for report in self.jobs.advance(now).into_iter().filter(|_| self.leaving.is_none()) {
+            let was_signalled = matches!(&report, FromWorker::Ended { outcome, .. } if outcome.cause == Cause::Finished
+                && matches!(outcome.ending, Ending::Signalled { signal: libc::SIGTERM | libc::SIGKILL, .. }));
+            let is_suspect = self.remote.is_some() && (was_signalled || now < self.wary_until);
+            self.held.push((if is_suspect { now + SUSPICION } else { now }, report));
+        }
+        for (_, report) in self.held.extract_if(.., |(due, _)| *due <= now) {
+            channel::encode(&report, &mut self.output);
+        }
+    }
+
+    /// Whether the dispatcher has been silent for so long that it has given up on this worker, or is gone.
+    fn is_forsaken(&self) -> bool {
+        self.remote
+            .as_ref()
+            .is_some_and(|remote| self.heard.elapsed().as_secs() > 2 * u64::from(remote.patience_seconds))
+    }
+
+    fn is_done(&self) -> bool {
+        self.jobs.is_empty() && self.leaving.is_some_and(|until| until <= Instant::now())
+    }
+
+    fn time_to_sleep(&self) -> Duration {
+        let now = Instant::now();
+        let moments = self.held.iter().map(|(due, _)| *due).chain(self.leaving.filter(|until| *until > now));
+        let next = moments.chain(self.jobs.next_event(now)).min();
+        next.map_or(Duration::MAX, |next| next.saturating_duration_since(now)).min(Duration::from_secs(5))
+    }
+
+    /// Where the dispatcher's machine is gone, nothing else would end the allocation before its time limit.
+    fn release_allocation(&self) -> io::Result<()> {
+        let scancel =
+            self.remote.as_ref().and_then(|remote| remote.scancel.as_ref()).filter(|_| !self.was_dismissed);
+        if let Some((scancel, allocation)) = scancel.zip(self.node.allocation.as_ref()) {
+            node::run("scancel", scancel, &[allocation])?;
+        }
+        Ok(())
+    }
+}
