@@ -1,0 +1,342 @@
+//! A named, stored set of jobs.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::capability::Capability;
+use super::catalog::Catalog;
+use super::info::{Job, JobInfo};
+use super::ledger::Ledger;
+use super::open_jobs::OpenJobs;
+use super::template::{JobTemplate, invalid};
+use super::{rows, scheduler};
+use crate::error::{Error, ErrorKind, Result};
+use crate::job::{Action, Array, JobId, JobSpec, State};
+use crate::session::Stage;
+use crate::sys::sync::Mutex;
+
+/// How often a wait looks whether the session was closed, or changed by another process.
+const SLICE: Duration = Duration::from_secs(1);
+/// The most jobs in one question to accounting.
+const USAGE_BATCH: usize = 2000;
+
+/// One opening of a job session. Any number of threads and processes can use a session at once.
+pub struct JobSession(Mutex<Option<Arc<OpenJobs>>>);
+
+impl JobSession {
+    /// With no name it gets a unique one, and with no contact the default.
+    pub fn create(name: Option<&str>, contact: Option<&str>) -> Result<Self> {
+        let session = scheduler::connect(contact)?;
+        Self::open(&scheduler::create(Catalog::Jobs, name, contact, &session, rows::TABLES)?)
+    }
+
+    pub fn open(name: &str) -> Result<Self> {
+        Ok(Self(Mutex::new(Some(OpenJobs::open(name)?))))
+    }
+
+    /// A cheap [`Self::open`] for a single call on a job, which may have outlived its session's handle.
+    pub fn of_job(name: &str) -> Result<Self> {
+        Ok(Self(Mutex::new(Some(OpenJobs::borrow(name)?))))
+    }
+
+    pub fn names() -> Result<Vec<String>> {
+        Catalog::Jobs.names()
+    }
+
+    /// Deletes what is stored. The jobs carry on.
+    pub fn destroy(name: &str) -> Result<()> {
+        OpenJobs::destroy(name)
+    }
+
+    /// If the state can't be stored, the session stays open for another try.
+    pub fn close(&self) -> Result<()> {
+        self.jobs()?.save()?;
+        let closed = self.0.lock().take();
+        drop(closed);
+        Ok(())
+    }
+
+    pub fn name(&self) -> Result<String> {
+        Ok(self.synced()?.name.clone())
+    }
+
+    pub fn contact(&self) -> Result<String> {
+        Ok(self.synced()?.contact.clone())
+    }
+
+    pub fn categories(&self) -> Result<Vec<String>> {
+        Ok(self.synced()?.session.config()?.categories.keys().cloned().collect())
+    }
+
+    /// The job is on the disk when this returns.
+    pub fn run(&self, template: &JobTemplate) -> Result<Job> {
+        Ok(self.submit(template, None)?.remove(0))
+    }
+
+    /// Gives the array's id and its tasks.
+    pub fn run_array(&self, template: &JobTemplate, array: Array) -> Result<(String, Vec<Job>)> {
+        let tasks = self.submit(template, Some(array))?;
+        Ok((array_id(&tasks[0].id), tasks))
+    }
+
+    fn submit(&self, template: &JobTemplate, array: Option<Array>) -> Result<Vec<Job>> {
+        let open = self.synced()?;
+        let spec = JobSpec { array, ..spec_for(&open, template)? };
+        let ids = open.session.submit(&spec)?;
+        let array_id = spec.array.map(|_| array_id(&ids[0]));
+        let stored = open.session.last_known(&ids).and_then(|statuses| {
+            let jobs: Vec<_> = ids
+                .iter()
+                .cloned()
+                .zip(statuses)
+                .map(|(id, status)| Job::new(id, status.unwrap_or_default()))
+                .collect();
+            open.with_ledger(|ledger| ledger.add(template, array_id.as_deref(), &jobs)).map(|()| jobs)
+        });
+        stored.map_err(|error| withdraw(&open, &ids, error))
+    }
+
+    /// The jobs that `filter` selects, in order of id. An empty filter asks no scheduler, and then the
+    /// statuses are the last known ones.
+    pub fn find(&self, filter: &JobInfo) -> Result<Vec<Job>> {
+        let open = self.synced()?;
+        let all = |ledger: &mut Ledger| Ok(ledger.jobs().cloned().collect::<Vec<_>>());
+        let mut jobs = open.with_ledger(all)?;
+        if !filter.is_empty() {
+            jobs = refresh(&open, jobs)?;
+            if filter.asks_for_usage() {
+                jobs = jobs.into_iter().map(|job| measure(&open, job)).collect::<Result<_>>()?;
+            }
+            jobs.retain(|job| filter.selects(&job.info()));
+        }
+        Ok(jobs)
+    }
+
+    /// The job as it is now. An outcome is stored before it is told.
+    pub fn job(&self, id: &JobId) -> Result<Job> {
+        let (open, job) = self.member(id)?;
+        Ok(refresh(&open, vec![job])?.remove(0))
+    }
+
+    /// Asks no scheduler.
+    pub fn last_known(&self, id: &JobId) -> Result<Job> {
+        Ok(self.member(id)?.1)
+    }
+
+    /// Unlike [`Job::info`], it asks accounting what an ended job used.
+    pub fn info(&self, id: &JobId) -> Result<JobInfo> {
+        Ok(measure(&*self.jobs()?, self.job(id)?)?.info())
+    }
+
+    pub fn template(&self, id: &JobId) -> Result<JobTemplate> {
+        self.member(id)?.0.with_ledger(|ledger| ledger.template(ledger.submission_of(id)?))
+    }
+
+    /// An array's tasks that are not reaped, as last known, in the order of their indices.
+    pub fn tasks(&self, array_id: &str) -> Result<Vec<Job>> {
+        self.synced()?.with_ledger(|ledger| ledger.array(array_id).map(|array| ledger.tasks(array)))
+    }
+
+    /// Every task of the job's array, or the job alone if it is in none.
+    pub fn siblings(&self, id: &JobId) -> Result<Vec<JobId>> {
+        let tasks = self.member(id)?.0.with_ledger(|ledger| Ok(ledger.tasks(ledger.submission_of(id)?)))?;
+        Ok(if tasks.is_empty() { vec![id.clone()] } else { tasks.into_iter().map(|job| job.id).collect() })
+    }
+
+    pub fn array_template(&self, array_id: &str) -> Result<JobTemplate> {
+        self.jobs()?.with_ledger(|ledger| ledger.array(array_id).and_then(|array| ledger.template(array)))
+    }
+
+    /// Acts on those of the jobs whose state allows it. It fails if there is none, or for any other refusal.
+    pub fn control(&self, ids: &[JobId], action: Action) -> Result<()> {
+        let open = self.synced()?;
+        let mut jobs: Vec<_> =
+            open.with_ledger(|ledger| ids.iter().map(|id| ledger.get(id).cloned()).collect())?;
+        if action == Action::Hold {
+            jobs = refresh(&open, jobs)?;
+        }
+        control(&open.session, &jobs, action)
+    }
+
+    /// Drops those of the jobs that have ended, and tells how many they were.
+    pub fn reap(&self, ids: &[JobId]) -> Result<usize> {
+        let open = self.synced()?;
+        let jobs = open.with_ledger(|ledger| ids.iter().map(|id| ledger.get(id).cloned()).collect())?;
+        let ended = refresh(&open, jobs)?.into_iter().filter(|job| job.status.has_ended());
+        let ended: Vec<_> = ended.map(|job| job.id).collect();
+        if !ended.is_empty() {
+            open.with_ledger(|ledger| ledger.reap(&ended))?;
+        }
+        Ok(ended.len())
+    }
+
+    /// Waits until one of the jobs has reached the stage, and gives its position. `ids` is read only as
+    /// far as the first job that is known to have ended, so that draining a long list stays cheap.
+    pub fn wait_any(
+        &self,
+        ids: impl IntoIterator<Item = Result<JobId>>,
+        stage: Stage,
+        timeout: Option<Duration>,
+    ) -> Result<usize> {
+        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        let (mut positions, mut waiting, mut is_empty) = (Vec::new(), Vec::new(), true);
+        for (position, id) in ids.into_iter().enumerate() {
+            let (open, job) = self.member(&id?)?;
+            is_empty = false;
+            if job.status.has_ended() && !job.undetermined {
+                return refresh(&open, vec![job]).map(|_| position);
+            } else if !job.undetermined {
+                positions.push(position);
+                waiting.push(job.id);
+            }
+        }
+        if is_empty {
+            return Err(ErrorKind::InvalidArgument.because("there is no job to wait for"));
+        }
+        while !waiting.is_empty() {
+            let left =
+                deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
+            match self.jobs()?.session.wait_any(&waiting, stage, Some(left.min(SLICE))) {
+                Ok(found) if !self.job(&waiting[found])?.undetermined => return Ok(positions[found]),
+                Ok(lost) => drop((positions.remove(lost), waiting.remove(lost))),
+                Err(error) if error.kind == ErrorKind::Timeout && left > SLICE => drop(self.synced()?),
+                Err(error) => return Err(error),
+            }
+        }
+        Err(ErrorKind::InvalidState.because("the wait can't end: the scheduler has lost every job in it"))
+    }
+
+    /// Waits until all of the jobs have reached the stage.
+    pub fn wait_all(&self, ids: &[JobId], stage: Stage, timeout: Option<Duration>) -> Result<Vec<Job>> {
+        let began = Instant::now();
+        ids.iter().try_for_each(|id| self.member(id).map(drop))?;
+        let wait = |id: &JobId| {
+            self.wait_any(
+                [Ok(id.clone())],
+                stage,
+                timeout.map(|timeout| timeout.saturating_sub(began.elapsed())),
+            )?;
+            self.last_known(id)
+        };
+        ids.iter().map(wait).collect()
+    }
+
+    fn jobs(&self) -> Result<Arc<OpenJobs>> {
+        self.0.lock().clone().ok_or_else(|| ErrorKind::NoSession.because("the session has been closed"))
+    }
+
+    fn synced(&self) -> Result<Arc<OpenJobs>> {
+        let open = self.jobs()?;
+        open.with_ledger(|ledger| ledger.sync(Duration::ZERO)).map(|()| open)
+    }
+
+    /// A job as last known. What other processes did to it may be as old as the scheduler's news of it:
+    /// a look at the database for each job of a long list would be slow on NFS.
+    fn member(&self, id: &JobId) -> Result<(Arc<OpenJobs>, Job)> {
+        let open = self.jobs()?;
+        let max_age = open.max_age;
+        let job = open.with_ledger(|ledger| {
+            ledger.sync(if ledger.has(id) { max_age } else { Duration::ZERO })?;
+            ledger.get(id).cloned()
+        })?;
+        Ok((open, job))
+    }
+}
+
+fn array_id(first_task: &JobId) -> String {
+    first_task.with_task(None).to_string()
+}
+
+fn spec_for(open: &OpenJobs, template: &JobTemplate) -> Result<JobSpec> {
+    let (mut spec, contact) = (template.spec()?, &open.session.choice().contact);
+    if template.wants_email() {
+        Capability::Email.require(contact, "email, emailOnStarted or emailOnTerminated")?;
+    }
+    if spec.account.is_some() {
+        Capability::AccountingId.require(contact, "accountingId")?;
+    }
+    if spec.reservation.is_some() && !Capability::AdvanceReservation.is_offered_by(contact) {
+        return Err(invalid("reservationId", format!("the {} backend has no reservations", contact.name())));
+    }
+    open.cluster.place(&open.session, &template.needs, &mut spec)?;
+    Ok(spec)
+}
+
+/// A job that can't be stored would run with nobody knowing of it.
+fn withdraw(open: &OpenJobs, ids: &[JobId], error: Error) -> Error {
+    let cancelled = open.session.backend().control(ids, Action::Terminate);
+    let _ = open.session.forget(ids);
+    let fate = match cancelled {
+        Ok(refused) if refused.is_empty() => "was cancelled",
+        _ => "may have run, or still be running",
+    };
+    error.within(format!("job {} could not be stored and {fate}", array_id(&ids[0])))
+}
+
+/// Brings jobs up to date with at most one query, and stores their outcomes.
+fn refresh(open: &OpenJobs, mut jobs: Vec<Job>) -> Result<Vec<Job>> {
+    let unfinished = jobs.iter().filter(|job| !job.status.has_ended());
+    let ids: Vec<_> = unfinished.map(|job| job.id.clone()).collect();
+    let statuses = open.session.statuses(&ids)?;
+    jobs.iter_mut()
+        .filter(|job| !job.status.has_ended())
+        .zip(statuses)
+        .for_each(|(job, status)| job.status = status);
+    open.with_ledger(|ledger| {
+        let ended = || jobs.iter().filter(|job| job.status.has_ended());
+        for job in ended() {
+            if ledger.has(&job.id) {
+                ledger.note(&job.id, job.status.clone());
+            }
+        }
+        if ended().any(|job| !ledger.is_saved(&job.id)) {
+            match ledger.save() {
+                // The outcome is true all the same. It stays unsaved, and closing the session says so.
+                Err(error) if error.kind == ErrorKind::OutOfResource => log::warn!("{error}"),
+                saved => saved?,
+            }
+        }
+        let latest = |job: &Job| ledger.get(&job.id).ok().filter(|stored| stored.status.has_ended()).cloned();
+        Ok(jobs.iter().map(|job| latest(job).unwrap_or_else(|| job.clone())).collect())
+    })
+}
+
+/// Adds what an ended job used. The one query covers the session's other ended jobs too.
+fn measure(open: &OpenJobs, job: Job) -> Result<Job> {
+    if !job.status.has_ended() {
+        return Ok(job);
+    }
+    let batch = open.with_ledger(|ledger| Ok(ledger.unmeasured(&job.id, USAGE_BATCH)))?;
+    let usage = if batch.is_empty() { Vec::new() } else { open.session.backend().usage(&batch) };
+    open.with_ledger(|ledger| {
+        // An empty answer means that there is no such query, or that it is failing: don't repeat it per job.
+        let settled = if usage.is_empty() { &batch[..] } else { &batch[..1] };
+        settled.iter().for_each(|id| ledger.set_usage(id, None));
+        usage.iter().for_each(|(id, usage)| ledger.set_usage(id, Some(*usage)));
+        Ok(ledger.get(&job.id).unwrap_or(&job).clone())
+    })
+    .and_then(|job| Ok(refresh(open, vec![job])?.remove(0)))
+}
+
+/// See [`JobSession::control`]. For a hold, the jobs' states must be current.
+pub(super) fn control(session: &crate::Session, jobs: &[Job], action: Action) -> Result<()> {
+    // To DRMAA 2, unlike the core, a second hold is an error.
+    let is_ruled_out = |job: &Job| {
+        job.status.has_ended() || action == Action::Hold && matches!(job.status.state, State::Held(_))
+    };
+    let ids: Vec<_> = jobs.iter().filter(|job| !is_ruled_out(job)).map(|job| job.id.clone()).collect();
+    let controlled = session.control_many(&ids, action)?;
+    let refusals = controlled.refused.into_iter().map(|(_, error)| error);
+    let (wrong_state, other): (Vec<_>, Vec<_>) =
+        refusals.partition(|error| matches!(error.kind, ErrorKind::InvalidState | ErrorKind::InvalidJob));
+    match (other.into_iter().next(), jobs) {
+        (Some(error), _) => Err(error),
+        _ if controlled.accepted > 0 => Ok(()),
+        (None, [job]) => Err(ErrorKind::InvalidState.because(wrong_state.into_iter().next().map_or_else(
+            || format!("can't {action} job {}: it is {}", job.id, job.status.state),
+            |error| error.message,
+        ))),
+        _ => Err(ErrorKind::InvalidState
+            .because(format!("can't {action} the array: no task is in a state for it"))),
+    }
+}

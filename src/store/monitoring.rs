@@ -1,0 +1,115 @@
+//! A view of a whole scheduler: its machines, queues, jobs and reservations, whoever made them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::info::{Job, JobInfo};
+use super::machines::RecentCluster;
+use super::open_jobs::OpenJobs;
+use super::{job_session, scheduler};
+use crate::cluster::Cluster;
+use crate::error::{ErrorKind, Result};
+use crate::job::{Action, JobId, Status};
+use crate::reservation::Reservations;
+use crate::session::{Session, Stage};
+use crate::sys::sync::Mutex;
+
+type Listing = BTreeMap<JobId, Arc<Status>>;
+
+pub struct Monitoring {
+    session: Session,
+    cluster: RecentCluster,
+    /// Every job, and when it was listed. Asking about each of them in turn then costs no request each.
+    listing: Mutex<Option<(Instant, Arc<Listing>)>>,
+}
+
+impl Monitoring {
+    pub fn open(contact: Option<&str>) -> Result<Self> {
+        let session = scheduler::connect(contact)?;
+        Ok(Self { session, cluster: RecentCluster::default(), listing: Mutex::new(None) })
+    }
+
+    pub fn session(&self) -> &Session {
+        &self.session
+    }
+
+    /// At most `cache_job_state` old.
+    pub fn cluster(&self) -> Result<Arc<Cluster>> {
+        self.cluster.get(&self.session, self.session.config()?.cache_job_state)
+    }
+
+    pub fn reservations(&self) -> Result<&dyn Reservations> {
+        self.session.backend().reservations()
+    }
+
+    /// The jobs that the scheduler shows and `filter` selects, each with the name of its job session if
+    /// this process has that open.
+    pub fn find(&self, filter: &JobInfo) -> Result<Vec<(Job, Option<String>)>> {
+        let listing = self.listing(Duration::ZERO)?;
+        let jobs = listing.iter().map(|(id, status)| Job::new(id.clone(), status.clone()));
+        let selected = jobs.filter(|job| filter.is_empty() || filter.selects(&job.info()));
+        let mut jobs: Vec<_> = selected.map(|job| (job, None)).collect();
+        for open in OpenJobs::all() {
+            if std::ptr::addr_eq(open.session.backend(), self.session.backend()) {
+                // A session that has just been destroyed has no jobs.
+                let _ = open.with_ledger(|ledger| {
+                    let members = jobs.iter_mut().filter(|(job, _)| ledger.has(&job.id));
+                    members.for_each(|(_, name)| *name = Some(open.name.clone()));
+                    Ok(())
+                });
+            }
+        }
+        Ok(jobs)
+    }
+
+    pub fn job(&self, id: &JobId) -> Result<Job> {
+        let listed = self.listing(self.session.config()?.cache_job_state)?.get(id).cloned();
+        let status = match listed {
+            Some(status) => status,
+            None => self.known(id).and_then(|()| self.session.status(id))?,
+        };
+        Ok(Job::new(id.clone(), status))
+    }
+
+    /// Every listed task with the job's number, or the job alone if there is none.
+    pub fn siblings(&self, id: &JobId) -> Result<Vec<JobId>> {
+        let (listing, array) = (self.listing(Duration::ZERO)?, id.with_task(None));
+        let tasks: Vec<_> = listing.keys().filter(|other| other.with_task(None) == array).cloned().collect();
+        Ok(if tasks.is_empty() { vec![id.clone()] } else { tasks })
+    }
+
+    pub fn control(&self, ids: &[JobId], action: Action) -> Result<()> {
+        let jobs: Vec<_> = ids.iter().map(|id| self.job(id)).collect::<Result<_>>()?;
+        let controlled = job_session::control(&self.session, &jobs, action);
+        *self.listing.lock() = None;
+        controlled
+    }
+
+    pub fn wait(&self, id: &JobId, stage: Stage, timeout: Option<Duration>) -> Result<()> {
+        self.known(id)?;
+        self.session.wait_all(std::slice::from_ref(id), stage, timeout)?;
+        // The listing must not show an earlier state than the wait has seen.
+        let status = self.session.status(id)?;
+        if let Some((_, listing)) = &mut *self.listing.lock() {
+            Arc::make_mut(listing).insert(id.clone(), status);
+        }
+        Ok(())
+    }
+
+    fn known(&self, id: &JobId) -> Result<()> {
+        let unknown = || ErrorKind::InvalidJob.because(format!("the scheduler has no record of a job {id}"));
+        self.session.exists(id)?.then_some(()).ok_or_else(unknown)
+    }
+
+    fn listing(&self, max_age: Duration) -> Result<Arc<Listing>> {
+        if let Some((_, listing)) =
+            self.listing.lock().as_ref().filter(|(taken, _)| taken.elapsed() < max_age)
+        {
+            return Ok(listing.clone());
+        }
+        let listing: Arc<Listing> = Arc::new(self.session.backend().jobs(true)?.into_iter().collect());
+        *self.listing.lock() = Some((Instant::now(), listing.clone()));
+        Ok(listing)
+    }
+}

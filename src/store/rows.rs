@@ -1,0 +1,187 @@
+//! A job session's tables, and how a [`Job`] is written in them.
+
+use std::sync::Arc;
+
+use rusqlite::types::Type;
+use rusqlite::{Connection, Error, Result, Row, params};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::info::{CAUSES, Job, cause_word};
+use crate::job::{Actor, Ending, Outcome, State, Status, Usage};
+
+pub const TABLES: &str = "
+    CREATE TABLE submissions (
+        number INTEGER PRIMARY KEY,  -- the revision that added it
+        array_id TEXT,               -- NULL for a single job
+        template TEXT NOT NULL       -- JSON
+    ) STRICT;
+    CREATE INDEX arrays ON submissions (array_id) WHERE array_id IS NOT NULL;
+    CREATE TABLE jobs (
+        id TEXT PRIMARY KEY,
+        submission INTEGER NOT NULL,
+        revision INTEGER NOT NULL,   -- of its last change
+        state TEXT NOT NULL,
+        code INTEGER,                -- the exit status or the signal
+        cause TEXT,
+        native_state TEXT, reason TEXT, name TEXT, owner TEXT, queue TEXT, submit_host TEXT,
+        hosts TEXT NOT NULL,         -- separated by spaces
+        cpus INTEGER,
+        submitted INTEGER, dispatched INTEGER, started INTEGER, ended INTEGER,
+        restarts INTEGER NOT NULL,
+        cpu_seconds REAL, memory INTEGER, virtual_memory INTEGER
+    ) STRICT, WITHOUT ROWID;
+    CREATE INDEX changes ON jobs (revision);
+    CREATE TABLE reaped (revision INTEGER, id TEXT, PRIMARY KEY (revision, id)) STRICT, WITHOUT ROWID;";
+
+const UNFINISHED: [(State, &str); 7] = [
+    (State::Queued, "queued"),
+    (State::Held(Actor::User), "held"),
+    (State::Held(Actor::System), "system_held"),
+    (State::Running, "running"),
+    (State::Suspended(Actor::User), "suspended"),
+    (State::Suspended(Actor::System), "system_suspended"),
+    (State::Completing, "completing"),
+];
+
+pub fn put(sql: &Connection, job: &Job, submission: i64, revision: i64) -> Result<()> {
+    let status = &job.status;
+    let (state, code) = match status.outcome().map(|outcome| outcome.ending) {
+        None => (UNFINISHED.iter().find(|(state, _)| *state == status.state).map(|(_, word)| *word), None),
+        Some(_) if job.undetermined => (Some("undetermined"), None),
+        Some(Ending::Aborted) => (Some("aborted"), None),
+        Some(Ending::Exited(status)) => (Some("exited"), Some(status.into())),
+        Some(Ending::Signalled { signal, core_dumped: false }) => (Some("signalled"), Some(signal)),
+        Some(Ending::Signalled { signal, core_dumped: true }) => (Some("dumped_core"), Some(signal)),
+    };
+    let size = |bytes: Option<u64>| bytes.and_then(|bytes| i64::try_from(bytes).ok());
+    let statement = "INSERT OR REPLACE INTO jobs VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)";
+    sql.prepare_cached(statement)?.execute(params![
+        job.id.to_string(),
+        submission,
+        revision,
+        state,
+        code,
+        status.outcome().and_then(|outcome| cause_word(outcome.cause)),
+        status.native_state,
+        status.reason,
+        status.name,
+        status.owner,
+        status.queue,
+        status.submit_host,
+        status.hosts.join(" "),
+        status.cpus,
+        status.submitted,
+        job.dispatched,
+        status.started,
+        status.ended,
+        status.restarts,
+        status.usage.cpu_seconds,
+        size(status.usage.memory),
+        size(status.usage.virtual_memory),
+    ])?;
+    Ok(())
+}
+
+/// The jobs that changed after a revision, each with its submission.
+pub fn changed_after(sql: &Connection, revision: i64) -> Result<Vec<(Job, i64)>> {
+    let mut statement = sql.prepare_cached("SELECT * FROM jobs WHERE revision > ?")?;
+    statement.query_map([revision], |row| Ok((job(row)?, row.get(1)?)))?.collect()
+}
+
+/// Columns go by position: looking up their names takes longer than all the rest.
+fn job(row: &Row) -> Result<Job> {
+    let size = |column| Ok::<_, Error>(row.get::<_, Option<i64>>(column)?.map(i64::unsigned_abs));
+    let word = row.get_ref(3)?.as_str()?;
+    let status = Status {
+        state: match UNFINISHED.iter().find(|(_, known)| *known == word) {
+            Some((state, _)) => *state,
+            None => State::Ended(outcome(word, row)?),
+        },
+        native_state: row.get(6)?,
+        reason: row.get(7)?,
+        name: row.get(8)?,
+        owner: row.get(9)?,
+        queue: row.get(10)?,
+        submit_host: row.get(11)?,
+        hosts: row.get_ref(12)?.as_str()?.split_whitespace().map(Into::into).collect(),
+        cpus: row.get(13)?,
+        submitted: row.get(14)?,
+        started: row.get(16)?,
+        ended: row.get(17)?,
+        restarts: row.get(18)?,
+        usage: Usage { cpu_seconds: row.get(19)?, memory: size(20)?, virtual_memory: size(21)? },
+    };
+    Ok(Job {
+        id: row.get_ref(0)?.as_str()?.parse().map_err(unreadable)?,
+        status: Arc::new(status),
+        dispatched: row.get(15)?,
+        undetermined: word == "undetermined",
+    })
+}
+
+fn outcome(state: &str, row: &Row) -> Result<Outcome> {
+    let ending = match state {
+        "aborted" | "undetermined" => Ending::Aborted,
+        "exited" => Ending::Exited(row.get(4)?),
+        "signalled" => Ending::Signalled { signal: row.get(4)?, core_dumped: false },
+        "dumped_core" => Ending::Signalled { signal: row.get(4)?, core_dumped: true },
+        _ => return Err(unreadable(format!("{state:?} is not a state"))),
+    };
+    let word = row.get_ref(5)?.as_str()?;
+    let known = CAUSES.iter().find(|(_, known)| *known == word);
+    Ok(Outcome { ending, cause: known.ok_or_else(|| unreadable(format!("{word:?} is not a cause")))?.0 })
+}
+
+pub fn to_json(template: &impl Serialize) -> Result<String> {
+    serde_json::to_string(template).map_err(|error| Error::ToSqlConversionFailure(error.into()))
+}
+
+/// Reads the template in a row's first column.
+pub fn from_json<T: DeserializeOwned>(row: &Row) -> Result<T> {
+    serde_json::from_str(row.get_ref(0)?.as_str()?).map_err(unreadable)
+}
+
+pub fn unreadable(why: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Error {
+    Error::FromSqlConversionFailure(0, Type::Text, why.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::job::JobId;
+
+    #[test]
+    fn every_state_and_field_reads_back() {
+        let sql = Connection::open_in_memory().unwrap();
+        sql.execute_batch(TABLES).unwrap();
+        let endings = [Ending::Aborted, Ending::Exited(255)]
+            .into_iter()
+            .chain([false, true].map(|core_dumped| Ending::Signalled { signal: 11, core_dumped }));
+        let ended =
+            endings.flat_map(|ending| CAUSES.map(|(cause, _)| State::Ended(Outcome { ending, cause })));
+        for (revision, state) in (1..).zip(UNFINISHED.map(|(state, _)| state).into_iter().chain(ended)) {
+            let text = |text: &str| Some(text.into());
+            let status = Status {
+                state,
+                native_state: text("a"),
+                reason: text("b"),
+                name: text("c"),
+                owner: text("d"),
+                queue: text("e"),
+                submit_host: text("f"),
+                hosts: vec!["g".into(), "h".into()],
+                cpus: Some(1),
+                submitted: Some(2),
+                started: Some(4),
+                ended: Some(5),
+                restarts: 6,
+                usage: Usage { cpu_seconds: Some(7.5), memory: Some(8), virtual_memory: Some(9) },
+            };
+            let job =
+                Job { dispatched: Some(3), ..Job::new(JobId::new(1).with_task(Some(2)), Arc::new(status)) };
+            put(&sql, &job, 10, revision).unwrap();
+            assert_eq!(changed_after(&sql, revision - 1).unwrap(), [(job, 10)]);
+        }
+    }
+}

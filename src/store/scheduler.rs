@@ -1,0 +1,63 @@
+//! Reaching the scheduler that a stored session belongs to.
+
+use std::path::Path;
+
+use super::catalog::{self, Catalog};
+use super::database::{Database, Heading};
+use crate::error::{ErrorKind, Result, quoted};
+use crate::session::Session;
+use crate::sys::host;
+use crate::sys::sync::Mutex;
+
+/// A dummy scheduler lives only as long as its sessions. These keep each one for a session that is reopened.
+static DUMMIES: Mutex<Vec<Session>> = Mutex::new(Vec::new());
+
+pub fn connect(contact: Option<&str>) -> Result<Session> {
+    let session = Session::open(contact)?;
+    if session.choice().contact.name() == "dummy" {
+        let keeper = Session::open_with(contact, (*session.config()?).clone())?;
+        let mut dummies = DUMMIES.lock();
+        if !dummies.iter().any(|kept| std::ptr::addr_eq(kept.backend(), keeper.backend())) {
+            dummies.push(keeper);
+        }
+    }
+    Ok(session)
+}
+
+/// Stores a new session on the scheduler of `session`, and gives its name.
+pub fn create(
+    catalog: Catalog,
+    name: Option<&str>,
+    contact: Option<&str>,
+    session: &Session,
+    tables: &str,
+) -> Result<String> {
+    let name = name.map_or_else(catalog::unique_name, Into::into);
+    let given = contact.filter(|contact| !contact.trim().is_empty());
+    let contact = given.map_or_else(|| session.choice().contact.to_string(), Into::into);
+    let heading = Heading { contact, site: site(session) };
+    catalog.create(&name, |path: &Path| Database::create(path, &heading, tables))?;
+    Ok(name)
+}
+
+/// Home directories are often shared, and a job's id names another job, or none, at another site.
+pub fn reconnect(name: &str, heading: &Heading) -> Result<Session> {
+    let session = connect(Some(&heading.contact))?;
+    match (&heading.site, site(&session)) {
+        (Some(then), Some(now)) if *then != now => Err(ErrorKind::InvalidArgument
+            .because(format!("the session {} belongs to the {then}, and this is the {now}", quoted(name)))),
+        _ => Ok(session),
+    }
+}
+
+/// Where the backend's ids have their meaning, if that is known.
+fn site(session: &Session) -> Option<String> {
+    match session.choice().contact.name() {
+        "dummy" => None,
+        "slurm" => {
+            let cluster = session.backend().about().facts.into_iter().find(|(topic, _)| topic == "cluster");
+            cluster.map(|(_, name)| format!("cluster {name}"))
+        }
+        _ => Some(format!("machine {}", host::hostname())),
+    }
+}
