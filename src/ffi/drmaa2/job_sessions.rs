@@ -1,0 +1,192 @@
+//! Job sessions: managing them, submitting, and waiting for any of several jobs.
+
+use std::ffi::{c_char, c_longlong};
+use std::mem::ManuallyDrop;
+
+use libc::time_t;
+
+use super::constants::{count_in, drmaa2_error, patience};
+use super::error::{Fault, code, value};
+use super::handles::{drmaa2_j, drmaa2_jarray, drmaa2_jsession};
+use super::infos::drmaa2_jinfo;
+use super::list::{drmaa2_j_list, drmaa2_list, drmaa2_string_list};
+use super::memory::{drmaa2_string, optional, required};
+use super::templates::drmaa2_jtemplate;
+use crate::error::{ErrorKind, Result, quoted};
+use crate::job::Array;
+use crate::session::Stage;
+use crate::store::JobSession;
+
+/// Creates and opens a stored session. A NULL name generates one, and a NULL contact is the default.
+/// INVALID_ARGUMENT: the name is taken, or the contact is bad.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn drmaa2_create_jsession(
+    session_name: *const c_char,
+    contact: *const c_char,
+) -> drmaa2_jsession {
+    value(|| {
+        crate::logging::init();
+        // SAFETY: the caller passes NULL or C strings.
+        let (name, contact) =
+            unsafe { (optional(session_name, "the name")?, optional(contact, "the contact")?) };
+        Ok(drmaa2_jsession::of(JobSession::create(name, contact)?)?)
+    })
+}
+
+/// Opens a stored session, which other processes may have open too. INVALID_ARGUMENT: there is none of
+/// that name on this cluster. INTERNAL: its file is damaged.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn drmaa2_open_jsession(session_name: *const c_char) -> drmaa2_jsession {
+    value(|| {
+        crate::logging::init();
+        // SAFETY: the caller passes NULL or a C string.
+        Ok(drmaa2_jsession::of(JobSession::open(unsafe { required(session_name, "the name") }?)?)?)
+    })
+}
+
+/// Saves and closes a session. Its jobs carry on, and their handles stay usable.
+/// OUT_OF_RESOURCE: there is no room to save, and the session is still open.
+#[unsafe(no_mangle)]
+pub extern "C" fn drmaa2_close_jsession(js: ManuallyDrop<drmaa2_jsession>) -> drmaa2_error {
+    code(|| Ok(js.session()?.close()?))
+}
+
+/// Deletes a stored session. Its jobs carry on, and all its handles give INVALID_SESSION.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn drmaa2_destroy_jsession(session_name: *const c_char) -> drmaa2_error {
+    // SAFETY: the caller passes NULL or a C string.
+    code(|| Ok(JobSession::destroy(unsafe { required(session_name, "the name") }?)?))
+}
+
+/// The names of the user's stored job sessions.
+#[unsafe(no_mangle)]
+pub extern "C" fn drmaa2_get_jsession_names() -> drmaa2_string_list {
+    value(|| Ok(drmaa2_list::of_strings(JobSession::names()?)))
+}
+
+/// The contact that the session was created with, or the default that it got.
+#[unsafe(no_mangle)]
+pub extern "C" fn drmaa2_jsession_get_contact(js: ManuallyDrop<drmaa2_jsession>) -> drmaa2_string {
+    value(|| Ok(drmaa2_string::of(js.session()?.contact()?)))
+}
+
+/// The session's name.
+#[unsafe(no_mangle)]
+pub extern "C" fn drmaa2_jsession_get_session_name(js: ManuallyDrop<drmaa2_jsession>) -> drmaa2_string {
+    value(|| Ok(drmaa2_string::of(js.session()?.name()?)))
+}
+
+/// The names of the configured job categories.
+#[unsafe(no_mangle)]
+pub extern "C" fn drmaa2_jsession_get_job_categories(
+    js: ManuallyDrop<drmaa2_jsession>,
+) -> drmaa2_string_list {
+    value(|| Ok(drmaa2_list::of_strings(js.session()?.categories()?)))
+}
+
+/// The session's jobs that match every set field of `filter`, which may be NULL.
+#[unsafe(no_mangle)]
+pub extern "C" fn drmaa2_jsession_get_jobs(
+    js: ManuallyDrop<drmaa2_jsession>,
+    filter: ManuallyDrop<drmaa2_jinfo>,
+) -> drmaa2_j_list {
+    value(|| Ok(drmaa2_j::list(&js.session()?.find(&filter.filter()?)?, js.name()?)))
+}
+
+/// One of the session's arrays. INVALID_ARGUMENT: it has none with that id.
+#[unsafe(no_mangle)]
+pub extern "C" fn drmaa2_jsession_get_job_array(
+    js: ManuallyDrop<drmaa2_jsession>,
+    jobarrayId: ManuallyDrop<drmaa2_string>,
+) -> drmaa2_jarray {
+    value(|| {
+        let id = jobarrayId.required("the array's id")?;
+        Ok(drmaa2_jarray::of(id, &js.session()?.tasks(id)?, js.name()?))
+    })
+}
+
+/// Submits a job, which is stored by the time this returns. INVALID_ARGUMENT: the template is bad or the
+/// scheduler refuses it. UNSUPPORTED_ATTRIBUTE: the backend lacks one of its fields.
+#[unsafe(no_mangle)]
+pub extern "C" fn drmaa2_jsession_run_job(
+    js: ManuallyDrop<drmaa2_jsession>,
+    jt: ManuallyDrop<drmaa2_jtemplate>,
+) -> drmaa2_j {
+    value(|| {
+        let job = js.session()?.run(&jt.read()?).map_err(Fault::of_template)?;
+        Ok(drmaa2_j::of(&job, Some(js.name()?), None))
+    })
+}
+
+/// Submits an array, whole or not at all. Indices start at 1 or above. At most `max_parallel` tasks run at
+/// once, unless it is DRMAA2_UNSET_NUM. It fails as drmaa2_jsession_run_job does.
+#[unsafe(no_mangle)]
+pub extern "C" fn drmaa2_jsession_run_bulk_jobs(
+    js: ManuallyDrop<drmaa2_jsession>,
+    jt: ManuallyDrop<drmaa2_jtemplate>,
+    begin_index: c_longlong,
+    end_index: c_longlong,
+    step: c_longlong,
+    max_parallel: c_longlong,
+) -> drmaa2_jarray {
+    value(|| {
+        let (session, max_parallel) = (js.session()?, count_in(max_parallel));
+        if begin_index < 1 || max_parallel.is_some_and(|most| most < 1) {
+            return Err(ErrorKind::InvalidArgument
+                .because("begin_index and max_parallel must be at least 1")
+                .into());
+        }
+        let mut array = Array::range(begin_index, end_index, step)?;
+        array.max_parallel =
+            max_parallel.filter(|most| *most < array.indices.len() as i64).map(|most| most as u32);
+        let (id, tasks) = session.run_array(&jt.read()?, array).map_err(Fault::of_template)?;
+        Ok(drmaa2_jarray::of(&id, &tasks, js.name()?))
+    })
+}
+
+/// The jobs in a list. Ids are unique only within a session, so one of another session is refused here.
+pub fn listed_jobs(js: &drmaa2_jsession, list: &drmaa2_j_list) -> Result<Vec<ManuallyDrop<drmaa2_j>>> {
+    let (name, jobs) = (js.name()?, list.entries::<drmaa2_j>());
+    for job in &jobs {
+        if job.get()?.session_name.as_bytes().is_some_and(|other| other != name.as_bytes()) {
+            let why = format!("job {} is not in the session {}", job.id()?, quoted(name));
+            return Err(ErrorKind::InvalidJob.because(why));
+        }
+    }
+    Ok(jobs)
+}
+
+fn wait_any(
+    js: &drmaa2_jsession,
+    list: &drmaa2_j_list,
+    stage: Stage,
+    timeout: time_t,
+) -> ManuallyDrop<drmaa2_j> {
+    value(|| {
+        let (session, mut jobs) = (js.session()?, listed_jobs(js, list)?);
+        let found = session.wait_any(jobs.iter().map(|job| job.id()), stage, patience(timeout)?)?;
+        Ok(jobs.swap_remove(found))
+    })
+}
+
+/// Like drmaa2_jsession_wait_any_terminated, for a job that has started or ended.
+#[unsafe(no_mangle)]
+pub extern "C" fn drmaa2_jsession_wait_any_started(
+    js: ManuallyDrop<drmaa2_jsession>,
+    l: ManuallyDrop<drmaa2_j_list>,
+    timeout: time_t,
+) -> ManuallyDrop<drmaa2_j> {
+    wait_any(&js, &l, Stage::Started, timeout)
+}
+
+/// Waits up to `timeout` seconds for one of the listed jobs to end. The result is the list's own pointer:
+/// don't free it, and delete it from the list before the next wait. TIMEOUT. INVALID_ARGUMENT: the list is
+/// empty or has a job from elsewhere. INVALID_STATE: all its jobs are DRMAA2_UNDETERMINED.
+#[unsafe(no_mangle)]
+pub extern "C" fn drmaa2_jsession_wait_any_terminated(
+    js: ManuallyDrop<drmaa2_jsession>,
+    l: ManuallyDrop<drmaa2_j_list>,
+    timeout: time_t,
+) -> ManuallyDrop<drmaa2_j> {
+    wait_any(&js, &l, Stage::Ended, timeout)
+}

@@ -1,0 +1,246 @@
+//! Lists. They hold the caller's pointers, and copy nothing.
+
+use std::collections::VecDeque;
+use std::ffi::{c_long, c_void};
+use std::mem::{ManuallyDrop, MaybeUninit};
+
+use super::constants::{chosen, drmaa2_error, drmaa2_listtype};
+use super::error::{code, value, value_or};
+use super::handles::{drmaa2_j, drmaa2_r};
+use super::infos::{drmaa2_machineinfo, drmaa2_queueinfo, drmaa2_slotinfo};
+use super::memory::{Pointer, drmaa2_string, pointer, release, release_entry};
+use crate::error::{Error, ErrorKind, Result};
+use crate::ffi::boundary::is_null;
+use crate::sys::sync::Mutex;
+
+/// Frees an entry. It is given the address of the stored pointer.
+pub type drmaa2_list_entryfree = Option<unsafe extern "C" fn(value: *mut *mut c_void)>;
+
+/// A list of pointers.
+#[repr(transparent)]
+pub struct drmaa2_list(*mut drmaa2_list_s);
+pointer!(drmaa2_list, drmaa2_list_s, "the list");
+
+pub type drmaa2_string_list = drmaa2_list;
+pub type drmaa2_j_list = drmaa2_list;
+pub type drmaa2_queueinfo_list = drmaa2_list;
+pub type drmaa2_machineinfo_list = drmaa2_list;
+pub type drmaa2_slotinfo_list = drmaa2_list;
+pub type drmaa2_r_list = drmaa2_list;
+
+pub struct drmaa2_list_s {
+    /// For the entries that the caller adds.
+    callback: drmaa2_list_entryfree,
+    /// uge-drmaa2 frees the names in a filter before it passes the filter.
+    copies_strings: bool,
+    /// An entry is dropped outside the lock, as its callback may call us.
+    entries: Mutex<VecDeque<Entry>>,
+}
+
+/// Each has its own callback, so that we never free what a caller adds to a list of ours.
+struct Entry {
+    value: *mut c_void,
+    callback: drmaa2_list_entryfree,
+    copy: drmaa2_string,
+}
+
+impl Drop for Entry {
+    fn drop(&mut self) {
+        if let Some(callback) = self.callback {
+            // SAFETY: the callback was given for this value.
+            unsafe { callback(&mut self.value) }
+        }
+    }
+}
+
+impl<P: Pointer> FromIterator<P> for drmaa2_list {
+    fn from_iter<I: IntoIterator<Item = P>>(items: I) -> Self {
+        let entry = |item: P| Entry {
+            value: item.leak(),
+            callback: Some(release_entry::<P>),
+            copy: Default::default(),
+        };
+        let entries = Mutex::new(items.into_iter().map(entry).collect());
+        Self::new(drmaa2_list_s { callback: None, copies_strings: false, entries })
+    }
+}
+
+impl drmaa2_list {
+    pub fn of_strings(strings: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
+        strings.into_iter().map(drmaa2_string::of).collect()
+    }
+
+    /// For a template, where an empty list is unset.
+    pub fn unless_empty(strings: &[impl AsRef<[u8]>]) -> Self {
+        if strings.is_empty() { Self::default() } else { Self::of_strings(strings) }
+    }
+
+    /// The entries, of the type that the standard gives this list. NULL has none.
+    pub fn entries<P: Pointer>(&self) -> Vec<ManuallyDrop<P>> {
+        const { assert!(size_of::<P>() == size_of::<*mut c_void>()) };
+        // SAFETY: `P` is a transparent pointer, and the caller of the export vouches for the entries.
+        let lend = |entry: &Entry| unsafe { std::mem::transmute_copy(&entry.value) };
+        self.target().map_or(Vec::new(), |list| list.entries.lock().iter().map(lend).collect())
+    }
+
+    /// Reads each string of the list, which `what` names.
+    pub fn strings<T>(
+        &self,
+        what: &str,
+        read: impl Fn(&drmaa2_string) -> Result<Option<T>>,
+    ) -> Result<Vec<T>> {
+        let read =
+            |entry: &ManuallyDrop<_>| read(entry)?.ok_or_else(|| is_null(&format!("an entry of {what}")));
+        self.entries().iter().map(read).collect()
+    }
+
+    pub fn texts(&self, what: &str) -> Result<Vec<String>> {
+        self.strings(what, |string| string.text(what))
+    }
+
+    /// The names in a filter. NULL, which selects everything, is `None`.
+    pub fn filter_names(&self) -> Result<Option<Vec<String>>> {
+        match self.target() {
+            None => Ok(None),
+            Some(list) if list.copies_strings => {
+                Ok(Some(list.entries.lock().iter().filter_map(|entry| entry.copy.lossy()).collect()))
+            }
+            Some(_) => self.texts("names").map(Some),
+        }
+    }
+}
+
+impl drmaa2_list_s {
+    /// # Safety
+    /// `value` suits the list's type and callback.
+    unsafe fn entry(&self, value: *const c_void) -> Entry {
+        // SAFETY: the caller's promise.
+        let string = || unsafe { crate::ffi::boundary::bytes(value.cast(), "the entry") }.ok();
+        let copy = if self.copies_strings { string().into() } else { drmaa2_string::default() };
+        Entry { value: value.cast_mut(), callback: self.callback, copy }
+    }
+
+    /// # Safety
+    /// As for [`Self::entry`].
+    #[cfg(feature = "gridengine")]
+    pub unsafe fn replace(&self, position: c_long, value: *const c_void) -> Result<()> {
+        let mut entries = self.entries.lock();
+        let old = usize::try_from(position).ok().and_then(|position| entries.get_mut(position));
+        let old = old.ok_or_else(|| no_entry(position))?;
+        if old.value.cast_const() != value {
+            // SAFETY: the caller's promise.
+            let old = std::mem::replace(old, unsafe { self.entry(value) });
+            drop(entries);
+            drop(old);
+        }
+        Ok(())
+    }
+
+    #[cfg(feature = "gridengine")]
+    pub fn disown_entries(&self) {
+        self.entries.lock().iter_mut().for_each(|entry| entry.callback = None);
+    }
+}
+
+fn no_entry(position: c_long) -> Error {
+    ErrorKind::InvalidArgument.because(format!("the list has no entry at position {position}"))
+}
+
+/// A new, empty list. `callback`, unless NULL, frees each entry when it is deleted or the list is freed.
+#[unsafe(no_mangle)]
+pub extern "C" fn drmaa2_list_create(
+    t: MaybeUninit<drmaa2_listtype>,
+    callback: drmaa2_list_entryfree,
+) -> drmaa2_list {
+    value(|| {
+        let kind = chosen(t, drmaa2_listtype::DRMAA2_RESERVATIONLIST, "the list's type")?;
+        let copies_strings =
+            cfg!(feature = "gridengine") && kind == Some(drmaa2_listtype::DRMAA2_STRINGLIST as i32);
+        Ok(drmaa2_list::new(drmaa2_list_s { callback, copies_strings, entries: Mutex::default() }))
+    })
+}
+
+/// Frees a list. One from the library frees the entries that the library put in it, and no others.
+#[unsafe(no_mangle)]
+pub extern "C" fn drmaa2_list_free(l: Option<&mut drmaa2_list>) {
+    release(l)
+}
+
+/// The entry at `pos`, counted from 0. It stays the list's.
+#[unsafe(no_mangle)]
+pub extern "C" fn drmaa2_list_get(l: ManuallyDrop<drmaa2_list>, pos: c_long) -> *const c_void {
+    value_or(std::ptr::null(), || {
+        let entries = l.get()?.entries.lock();
+        let entry = usize::try_from(pos).ok().and_then(|position| entries.get(position));
+        Ok(entry.ok_or_else(|| no_entry(pos))?.value.cast_const())
+    })
+}
+
+/// Appends the pointer itself, not a copy of its target.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn drmaa2_list_add(l: ManuallyDrop<drmaa2_list>, value: *const c_void) -> drmaa2_error {
+    code(|| {
+        let list = l.get()?;
+        // SAFETY: the caller vouches for the value.
+        list.entries.lock().push_back(unsafe { list.entry(value) });
+        Ok(())
+    })
+}
+
+/// Removes the entry at `pos`, and frees it as drmaa2_list_free would.
+#[unsafe(no_mangle)]
+pub extern "C" fn drmaa2_list_del(l: ManuallyDrop<drmaa2_list>, pos: c_long) -> drmaa2_error {
+    code(|| {
+        let list = l.get()?;
+        let removed = usize::try_from(pos).ok().and_then(|position| list.entries.lock().remove(position));
+        Ok(removed.map(drop).ok_or_else(|| no_entry(pos))?)
+    })
+}
+
+/// The number of entries, or -1 for NULL.
+#[unsafe(no_mangle)]
+pub extern "C" fn drmaa2_list_size(l: ManuallyDrop<drmaa2_list>) -> c_long {
+    value_or(-1, || Ok(l.get()?.entries.lock().len() as c_long))
+}
+
+/// The callback for a list that owns its strings.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn drmaa2_string_list_default_callback(value: *mut *mut c_void) {
+    // SAFETY: the caller vouches for the entry's type.
+    unsafe { release_entry::<drmaa2_string>(value) }
+}
+
+/// The callback for a list that owns its jobs.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn drmaa2_j_list_default_callback(value: *mut *mut c_void) {
+    // SAFETY: the caller vouches for the entry's type.
+    unsafe { release_entry::<drmaa2_j>(value) }
+}
+
+/// The callback for a list that owns its queues.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn drmaa2_queueinfo_list_default_callback(value: *mut *mut c_void) {
+    // SAFETY: the caller vouches for the entry's type.
+    unsafe { release_entry::<drmaa2_queueinfo>(value) }
+}
+
+/// The callback for a list that owns its machines.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn drmaa2_machineinfo_list_default_callback(value: *mut *mut c_void) {
+    // SAFETY: the caller vouches for the entry's type.
+    unsafe { release_entry::<drmaa2_machineinfo>(value) }
+}
+
+/// The callback for a list that owns its slots.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn drmaa2_slotinfo_list_default_callback(value: *mut *mut c_void) {
+    // SAFETY: the caller vouches for the entry's type.
+    unsafe { release_entry::<drmaa2_slotinfo>(value) }
+}
+
+/// The callback for a list that owns its reservations.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn drmaa2_r_list_default_callback(value: *mut *mut c_void) {
+    // SAFETY: the caller vouches for the entry's type.
+    unsafe { release_entry::<drmaa2_r>(value) }
+}
