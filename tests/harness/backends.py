@@ -27,6 +27,7 @@ BACKENDS = {
     "commands-user": Backend("slurm:transport=commands", unprivileged=True),
     "local": Backend("local:slots=4", needs_slurm=False),
     "local-user": Backend("local:slots=4", needs_slurm=False, unprivileged=True),
+    "pilot": Backend("pilot"),
 }
 
 

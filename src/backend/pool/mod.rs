@@ -13,6 +13,7 @@ mod client;
 pub mod dispatcher;
 mod home;
 mod local;
+mod pilot;
 mod protocol;
 pub mod wishes;
 mod work;
@@ -41,6 +42,9 @@ pub fn helper_main(args: &[OsString]) -> ExitCode {
     ExitCode::from(u8::from(done.is_err()))
 }
 
-pub fn open(contact: &Contact, _config: &Config, cue: Cue) -> Result<Arc<dyn Backend>> {
-    Ok(Arc::new(local::Local::open(contact, cue)?))
+pub fn open(contact: &Contact, config: &Config, cue: Cue) -> Result<Arc<dyn Backend>> {
+    match contact.name() {
+        "local" => Ok(Arc::new(local::Local::open(contact, cue)?)),
+        _ => Ok(Arc::new(pilot::Pilot::open(contact, config, cue)?)),
+    }
 }

@@ -1,0 +1,285 @@
+//! The `pilot` backend: a pool whose workers Slurm starts. Jobs that no worker could run go to Slurm itself.
+
+mod here;
+mod placement;
+mod pools;
+
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::client::Client;
+use super::home::PILOT_BASE;
+use super::wishes::{self, Size};
+use super::work::{Digest, Source};
+use crate::backend::options::Options;
+use crate::backend::slurm::Slurm;
+use crate::backend::slurm::commands::Commands;
+use crate::backend::{About, Backend, Contact, Cue, Pace, Query, Report, Submitted};
+use crate::cluster::Cluster;
+use crate::config::Config;
+use crate::error::{Error, ErrorKind, Result};
+use crate::job::{Action, JobId, JobSpec, Status, Usage};
+use crate::reservation::Reservations;
+use crate::sys::sync::Mutex;
+use here::{Allocation, Here};
+use placement::{Objection, PILOT_NAME, Placement, Plan, Wish};
+use pools::Pool;
+
+/// How long what is known of the cluster's nodes and partitions is trusted.
+const SURVEY_LIFE: Duration = Duration::from_secs(600);
+/// Placements are remembered for this many kinds of job.
+const MAX_REMEMBERED: usize = 64;
+/// The time that one request takes out of the controller's budget.
+const PER_REQUEST: Duration = Duration::from_millis(500);
+
+pub struct Pilot {
+    client: Client,
+    slurm: Slurm,
+    commands: Commands,
+    /// The configured ones.
+    pools: Vec<Pool>,
+    allocation: Option<Allocation>,
+    survey: Mutex<Option<(Instant, Arc<Survey>)>>,
+    /// When the jobs that went to Slurm may next be polled. `None` while none is unfinished.
+    slurm_poll: Mutex<Option<Instant>>,
+}
+
+/// The pools, as they apply to the cluster.
+struct Survey {
+    cluster: Cluster,
+    plans: Vec<Plan>,
+    here: Option<Here>,
+    sources: Vec<(Digest, Source)>,
+    placed: Mutex<Vec<(Wish, Result<Placement, Objection>)>>,
+}
+
+fn is_pooled(id: &JobId) -> bool {
+    id.number > PILOT_BASE
+}
+
+/// The pool's jobs, and Slurm's.
+fn split(jobs: &[JobId]) -> (Vec<JobId>, Vec<JobId>) {
+    jobs.iter().cloned().partition(is_pooled)
+}
+
+/// Skips a request that would be about nothing.
+fn unless_empty<T>(jobs: &[JobId], ask: impl FnOnce(&[JobId]) -> Result<Vec<T>>) -> Result<Vec<T>> {
+    if jobs.is_empty() { Ok(Vec::new()) } else { ask(jobs) }
+}
+
+impl Pilot {
+    pub fn open(contact: &Contact, config: &Config, cue: Cue) -> Result<Self> {
+        let (mut allocation, mut for_slurm) = (None, String::from("slurm:"));
+        for (key, value) in contact.settings() {
+            match (key, value) {
+                ("here", "") => allocation = Some(Allocation::from_environment()?),
+                ("transport", _) => for_slurm += &format!("{key}={value},"),
+                _ => return Err(contact.refuse(key, value, "here, and transport= as slurm does")),
+            }
+        }
+        let (pools, commands) = (Pool::all(config)?, Commands::find()?);
+        // Each cluster has a dispatcher of its own, named by a hash that no release of Rust can change.
+        let hash =
+            |bytes: &[u8]| bytes.iter().fold(5381u32, |hash, &byte| hash.wrapping_mul(33) ^ u32::from(byte));
+        let cluster =
+            commands.configuration_file().map(|file| format!("-{:08x}", hash(file.as_os_str().as_bytes())));
+        let here = allocation.as_ref().map(|allocation| format!("-in-{}", allocation.id));
+        let kind = format!("pilot{}{}", cluster.unwrap_or_default(), here.unwrap_or_default());
+        Ok(Self {
+            slurm: Slurm::open(&for_slurm.parse()?, config, cue.clone())?,
+            client: Client::open(&kind, cue)?,
+            commands,
+            pools,
+            allocation,
+            survey: Mutex::default(),
+            slurm_poll: Mutex::default(),
+        })
+    }
+
+    /// In an outage the last one serves, so that running pilots keep getting jobs.
+    fn survey(&self) -> Result<Arc<Survey>> {
+        let known = self.survey.lock().clone();
+        let survey = match known {
+            Some((taken, survey)) if taken.elapsed() < SURVEY_LIFE => return Ok(survey),
+            _ => self.take_survey().map(Arc::new).or_else(|error| Ok(known.ok_or(error)?.1))?,
+        };
+        *self.survey.lock() = Some((Instant::now(), survey.clone()));
+        Ok(survey)
+    }
+
+    fn take_survey(&self) -> Result<Survey> {
+        let cluster = Cluster { jobs: Vec::new(), ..self.slurm.cluster()? };
+        let plan = |pool: &Pool| Plan::new(pool, &cluster, &self.commands);
+        let (for_here, others): (Vec<_>, Vec<_>) =
+            self.pools.iter().partition(|pool| pool.name == here::POOL_NAME);
+        let (plans, here) = match &self.allocation {
+            Some(allocation) => {
+                let pool = for_here.first().copied().cloned().unwrap_or(Pool::with_defaults(here::POOL_NAME));
+                (Vec::new(), Some(Here::new(allocation, &pool, &cluster, &self.commands)?))
+            }
+            None if others.is_empty() => {
+                let default =
+                    plan(&Pool::with_defaults("default")).inspect_err(|error| log::warn!("{error}"));
+                (default.into_iter().collect(), None)
+            }
+            None => (others.into_iter().map(plan).collect::<Result<_>>()?, None),
+        };
+        let sources = plans
+            .iter()
+            .map(|plan| &plan.source)
+            .chain(here.iter().map(|here| &here.source))
+            .cloned()
+            .collect();
+        Ok(Survey { cluster, plans, here, sources, placed: Mutex::default() })
+    }
+
+    fn pass_on(&self, spec: &JobSpec, why: &str) -> Result<Submitted> {
+        log::info!("submitting to Slurm a job that no pilot can run: {why}");
+        self.slurm
+            .submit(spec)
+            .map_err(|error| error.kind.because(format!("{error} (no pilot can run it either: {why})")))
+    }
+
+    /// The reports on the jobs that went to Slurm, as often as its budget allows.
+    fn poll_slurm(&self, query: &dyn Query) -> Vec<(JobId, Report)> {
+        let mut due = self.slurm_poll.lock();
+        *due = due.or(query.touched().iter().any(|id| !is_pooled(id)).then(Instant::now));
+        if due.take_if(|due| *due <= Instant::now()).is_none() {
+            return Vec::new();
+        }
+        drop(due);
+        let (began, jobs) = (Instant::now(), split(&query.unfinished()).1);
+        if jobs.is_empty() {
+            return Vec::new();
+        }
+        let reports = self.slurm.look_up(&jobs, Duration::ZERO);
+        // While Slurm is slow to answer, most polls must still be free for the pool's jobs.
+        let pause = (PER_REQUEST * self.slurm.pace().requests).max(4 * began.elapsed());
+        self.slurm_poll.lock().get_or_insert(Instant::now() + pause);
+        reports
+            .inspect_err(|error| log::warn!("can't refresh the states of Slurm's jobs: {error}"))
+            .unwrap_or_default()
+    }
+}
+
+impl Survey {
+    fn place(&self, wish: Wish) -> Result<Placement, Objection> {
+        if let Some(here) = &self.here {
+            return here.place(&wish);
+        }
+        if let Some((_, placed)) = self.placed.lock().iter().rfind(|(other, _)| *other == wish) {
+            return placed.clone();
+        }
+        let placed = placement::place(&wish, &self.plans, &self.cluster);
+        let mut remembered = self.placed.lock();
+        if remembered.len() == MAX_REMEMBERED {
+            remembered.drain(..MAX_REMEMBERED / 2);
+        }
+        remembered.push((wish, placed.clone()));
+        placed
+    }
+}
+
+impl Backend for Pilot {
+    fn about(&self) -> About {
+        let mut about = self.slurm.about();
+        about.facts.push(("state".into(), self.client.home().folder().display().to_string()));
+        let topic =
+            |allocation: Option<String>| allocation.map_or("pilot".into(), |id| format!("pilot {id}"));
+        about
+            .facts
+            .extend(self.client.workers().into_iter().map(|worker| (topic(worker.allocation), worker.text)));
+        about
+    }
+
+    fn submit(&self, spec: &JobSpec) -> Result<Submitted> {
+        let options = Options::of(spec)?;
+        // Slurm may know a form that we don't.
+        let (size, terms) = match Size::of(&options).and_then(|size| Ok((size, wishes::terms(&options, "")?)))
+        {
+            Ok(read) => read,
+            Err(error) => return self.pass_on(spec, &error.message),
+        };
+        let awaited: Vec<_> =
+            terms.dependency.conditions.iter().filter_map(|each| Some(each.target()?.id())).collect();
+        let (in_pool, in_slurm) = split(&awaited);
+        let wish = match in_slurm.first() {
+            Some(job) => Err(format!("it depends on Slurm's job {job}")),
+            None => Wish::of(&options, &size),
+        };
+        let why = match wish {
+            Err(why) => why,
+            Ok(wish) => {
+                let survey = self.survey()?;
+                match survey.place(wish) {
+                    Ok(Placement { needs, partition }) => {
+                        return self.client.submit(spec, &options, &size, needs, &partition, &survey.sources);
+                    }
+                    Err(why) => why,
+                }
+            }
+        };
+        match in_pool.first() {
+            None => self.pass_on(spec, &why),
+            Some(job) => Err(ErrorKind::Denied.because(format!(
+                "Slurm can't wait for job {job}, which runs in a pilot, and no pilot can run this one: {why}"
+            ))),
+        }
+    }
+
+    fn look_up(&self, jobs: &[JobId], max_age: Duration) -> Result<Vec<(JobId, Report)>> {
+        let (pooled, others) = split(jobs);
+        let mut reports = unless_empty(&pooled, |jobs| self.client.look_up(jobs))?;
+        reports.extend(unless_empty(&others, |jobs| self.slurm.look_up(jobs, max_age))?);
+        Ok(reports)
+    }
+
+    fn poll(&self, query: &dyn Query) -> Result<Vec<(JobId, Report)>> {
+        let mut reports = self.client.poll(&split(query.touched()).0, || split(&query.unfinished()).0)?;
+        reports.extend(self.poll_slurm(query));
+        Ok(reports)
+    }
+
+    fn control(&self, jobs: &[JobId], action: Action) -> Result<Vec<(JobId, Error)>> {
+        let (pooled, others) = split(jobs);
+        let mut refused = unless_empty(&pooled, |jobs| self.client.control(jobs, action))?;
+        if !others.is_empty() {
+            let all_failed = |error: Error| others.iter().map(|id| (id.clone(), error.clone())).collect();
+            refused.extend(self.slurm.control(&others, action).unwrap_or_else(all_failed));
+            *self.slurm_poll.lock() = Some(Instant::now());
+        }
+        Ok(refused)
+    }
+
+    fn jobs(&self, all_users: bool) -> Result<Vec<(JobId, Arc<Status>)>> {
+        let mut jobs = self.slurm.jobs(all_users)?;
+        jobs.retain(|(_, status)| status.name.as_deref() != Some(PILOT_NAME));
+        jobs.extend(self.client.jobs()?);
+        Ok(jobs)
+    }
+
+    fn cluster(&self) -> Result<Cluster> {
+        self.slurm.cluster()
+    }
+
+    fn usage(&self, jobs: &[JobId]) -> Vec<(JobId, Usage)> {
+        // A pool's job has its usage already. Passing over it must not count as Slurm having none to give.
+        let (pooled, others) = split(jobs);
+        let own =
+            |(id, report)| if let Report::Known(status) = report { Some((id, status.usage)) } else { None };
+        match jobs.first() {
+            Some(first) if !is_pooled(first) => self.slurm.usage(&others),
+            _ if others.is_empty() => Vec::new(),
+            _ => self.client.look_up(&pooled).unwrap_or_default().into_iter().filter_map(own).collect(),
+        }
+    }
+
+    fn reservations(&self) -> Result<&dyn Reservations> {
+        self.slurm.reservations()
+    }
+
+    fn pace(&self) -> Pace {
+        Pace { requests: 0, ..self.slurm.pace() }
+    }
+}
