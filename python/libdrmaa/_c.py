@@ -1,0 +1,113 @@
+"""Calling the library: errors become exceptions, and what it allocates is freed.
+
+ctypes releases the GIL for each call.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+from typing import Any
+
+from . import _abi
+from ._errors import BY_CODE, Error, InvalidArgument
+from ._files import library_path
+
+
+@functools.cache
+def _functions() -> dict[str, Any]:
+    path = library_path()
+    try:
+        library = ctypes.CDLL(str(path))
+        functions = {name: library[f"drmaa2_{name}"] for name in _abi.FUNCTIONS}
+    except (OSError, AttributeError) as error:
+        raise Error(f"{path} can't be used as libdrmaa: {error}") from None
+    for name, (result, *parameters) in _abi.FUNCTIONS.items():
+        functions[name].restype, functions[name].argtypes = result, parameters
+    return functions
+
+
+def function(name: str) -> Any:
+    """A function whose result the caller checks."""
+    return _functions()[name]
+
+
+def last_error() -> Error:
+    code = function("lasterror")()
+    return BY_CODE.get(code, Error)(take_string(function("lasterror_text")()))
+
+
+def call(name: str, *args: object) -> None:
+    """Calls a function that gives an error code."""
+    if function(name)(*args):
+        raise last_error()
+
+
+def pointer(name: str, *args: object) -> int:
+    """Calls a function that gives NULL on failure."""
+    address: int | None = function(name)(*args)
+    if not address:
+        raise last_error()
+    return address
+
+
+def encode(text: str | bytes | os.PathLike[str]) -> bytes:
+    encoded = os.fsencode(text)
+    if b"\0" in encoded:
+        raise InvalidArgument(f"{text!r} holds a NUL byte")
+    return encoded
+
+
+def decode(text: bytes | None) -> str | None:
+    return None if text is None else os.fsdecode(text)
+
+
+def take_string(address: int | None) -> str:
+    """Reads a string and frees it. NULL is empty."""
+    if not address:
+        return ""
+    text = os.fsdecode(ctypes.string_at(address))
+    function("string_free")(ctypes.byref(ctypes.c_void_p(address)))
+    return text
+
+
+def items(address: int | None) -> list[int]:
+    """A list's elements, which stay the list's."""
+    get = function("list_get")
+    return [get(address, index) for index in range(function("list_size")(address) if address else 0)]
+
+
+def strings(name: str, *args: object) -> list[str]:
+    """Calls a function that gives a list of strings."""
+    texts = Owned("list", name, *args)
+    return [os.fsdecode(ctypes.string_at(text)) for text in items(texts.address)]
+
+
+class Owned:
+    """What a function allocated. It is freed with its last reference, so never under a call that uses it."""
+
+    address = 0
+
+    def __init__(self, kind: str, maker: str, *args: object) -> None:
+        self._free = function(f"{kind}_free")
+        self._slot = ctypes.pointer(ctypes.c_void_p())
+        self._slot[0] = self.address = pointer(maker, *args)
+        self._as_parameter_ = self._slot.contents
+
+    def __del__(self) -> None:
+        if self.address:
+            self._free(self._slot)
+
+
+class Element:
+    """One element of a list, which it keeps alive."""
+
+    def __init__(self, owner: Owned, address: int) -> None:
+        self._owner, self.address, self._as_parameter_ = owner, address, ctypes.c_void_p(address)
+
+
+def elements(name: str, *args: object) -> list[Element]:
+    """Calls a function that gives a list."""
+    owner = Owned("list", name, *args)
+    return [Element(owner, address) for address in items(owner.address)]

@@ -1,0 +1,84 @@
+"""An exception for each kind of error."""
+
+from __future__ import annotations
+
+import concurrent.futures
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ._records import JobInfo
+
+
+class Error(Exception):
+    """The base of this package's exceptions."""
+
+
+class Denied(Error):
+    """The scheduler refused, and would again."""
+
+
+class CommunicationError(Error):
+    """The scheduler can't be reached."""
+
+
+class TryLater(Error):
+    """The scheduler refused for now."""
+
+
+class Timeout(Error, concurrent.futures.TimeoutError):
+    """A wait ran out. The job carries on."""
+
+
+class InternalError(Error):
+    """A fault in the library or in a system call."""
+
+
+class InvalidArgument(Error, ValueError):
+    """A bad option, name or id, or a job that could never run."""
+
+
+class InvalidSession(Error):
+    """The session has been closed or destroyed."""
+
+
+class InvalidState(Error):
+    """The job's state forbids the action."""
+
+
+class OutOfResource(Error):
+    """Out of disk space, descriptors or the like."""
+
+
+class UnsupportedAttribute(Error):
+    """The backend lacks one of the job's options."""
+
+
+class UnsupportedOperation(Error):
+    """The backend lacks the feature."""
+
+
+class JobFailed(Error):
+    """Raised by `JobInfo.check`."""
+
+    def __init__(self, info: JobInfo) -> None:
+        super().__init__(info)
+        self.info = info
+
+    def __str__(self) -> str:
+        return str(self.info)
+
+
+# By drmaa2_error. Other codes are a plain Error.
+BY_CODE: dict[int, type[Error]] = {
+    1: Denied,
+    2: CommunicationError,
+    3: TryLater,
+    5: Timeout,
+    6: InternalError,
+    7: InvalidArgument,
+    8: InvalidSession,
+    9: InvalidState,
+    10: OutOfResource,
+    11: UnsupportedAttribute,
+    12: UnsupportedOperation,
+}

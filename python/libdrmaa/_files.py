@@ -1,0 +1,32 @@
+"""Where the shared library and the command are."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+from ._errors import Error
+
+PACKAGE = Path(__file__).resolve().parent
+
+
+def library_path() -> Path:
+    """The shared library that this package loads.
+
+    A wheel has its own. In a checkout it is the one that DRMAA_LIBRARY_PATH names, else the release build.
+    """
+    bundled = PACKAGE / "lib/libdrmaa.so.1"
+    if bundled.exists():
+        return bundled
+    path = Path(os.environ.get("DRMAA_LIBRARY_PATH") or PACKAGE.parents[1] / "target/release/libdrmaa.so")
+    if not path.exists():
+        raise Error(f"{path} does not exist; run `cargo build --release`, or set DRMAA_LIBRARY_PATH")
+    return path.absolute()
+
+
+def run_command() -> None:
+    """Becomes the `drmaa` command, under the name that this script was started by."""
+    # Python ignores these, and jobs would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    os.execv(library_path().with_name("drmaa"), sys.argv)

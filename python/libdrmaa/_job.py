@@ -1,0 +1,188 @@
+"""Jobs, which are futures, and arrays of them."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import contextlib
+import math
+import time
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, overload
+
+from . import _abi, _c
+from ._errors import InvalidState, Timeout
+from ._options import Duration, seconds
+from ._records import JobInfo, State, job_info
+
+if TYPE_CHECKING:
+    from ._tracker import Tracker
+
+
+def _limit(timeout: Duration | None) -> float | None:
+    return None if timeout is None or seconds(timeout) == math.inf else seconds(timeout)
+
+
+class _Controls:
+    """The actions. On an array each is for the tasks that it suits, and raises InvalidState if it suits none."""
+
+    _kind: str
+    _handle: _c.Owned | _c.Element
+
+    def _act(self, action: str) -> None:
+        _c.call(f"{self._kind}_{action}", self._handle)
+
+    def hold(self) -> None:
+        self._act("hold")
+
+    def release(self) -> None:
+        self._act("release")
+
+    def suspend(self) -> None:
+        self._act("suspend")
+
+    def resume(self) -> None:
+        self._act("resume")
+
+    def terminate(self) -> None:
+        """Ends it. Its result then has the cause `cancelled`."""
+        self._act("terminate")
+
+
+class Job(_Controls, concurrent.futures.Future[JobInfo]):
+    """A submitted job. Its result is a JobInfo, whether it succeeded or not. It can be awaited."""
+
+    _kind = "j"
+
+    def __init__(self, tracker: Tracker, handle: _c.Owned | _c.Element, job_id: str) -> None:
+        super().__init__()
+        self._tracker, self._handle = tracker, handle
+        self.id = job_id
+
+    def __repr__(self) -> str:
+        return f"<libdrmaa.Job {self.id}>"
+
+    def __await__(self) -> Generator[Any, None, JobInfo]:
+        import asyncio  # It is slow to import, and loaded already if anything awaits.
+
+        self._tracker.staff()
+        return asyncio.wrap_future(self).__await__()
+
+    @property
+    def index(self) -> int | None:
+        """A task's index in its array."""
+        task = self.id.partition(".")[0].partition("_")[2]
+        return int(task) if task else None
+
+    def _has_result(self) -> bool:
+        return self.done() and not self.cancelled() and self.exception() is None
+
+    def state(self) -> State:
+        if self._has_result():
+            return self.result().state
+        state = _c.function("j_get_state")(self._handle, None)
+        if state == _abi.UNSET_JSTATE:
+            raise _c.last_error()
+        return State(state)
+
+    def info(self) -> JobInfo:
+        """The job as it is now."""
+        return self.result() if self._has_result() else job_info(self._handle)
+
+    def running(self) -> bool:
+        return not self.done() and self.state() is State.RUNNING
+
+    def result(self, timeout: Duration | None = None) -> JobInfo:
+        """Waits for the job's end."""
+        self._tracker.staff()
+        try:
+            return super().result(_limit(timeout))
+        except concurrent.futures.TimeoutError:
+            raise Timeout(f"job {self.id} has not ended") from None
+
+    def wait_started(self, timeout: Duration | None = None) -> None:
+        """Waits until the job has started, or has ended without starting."""
+        limit = _limit(timeout)
+        deadline = math.inf if limit is None else time.monotonic() + limit
+        # Python handles Ctrl-C only between calls, and the shortest wait in C is a second.
+        while not self._has_result() and not self._tracker.has_started(self._handle, deadline - time.monotonic() >= 1):
+            left = deadline - time.monotonic()
+            if left <= 0:
+                raise Timeout(f"job {self.id} has not started")
+            time.sleep(min(left, 0.05))
+
+    def cancel(self) -> bool:
+        """Terminates the job and, as with any future, gives up its result. False if it has ended already."""
+        if self.done():
+            return self.cancelled()
+        with self._tracker.settling:
+            try:
+                self.terminate()
+            except InvalidState:
+                return self.cancelled()
+            is_mine = self._tracker.claim(self.id) is self
+        if is_mine:
+            super().cancel()
+            self.set_running_or_notify_cancel()
+        return self.cancelled()
+
+    def reap(self) -> None:
+        """Removes an ended job from its session. This object keeps the result."""
+        if not self.done() and self.state().is_final:
+            self.result()
+        self._act("reap")
+
+
+class JobArray(_Controls, Sequence[Job]):
+    """An array's tasks, in the order of their indices. Awaiting it gives their results."""
+
+    _kind = "jarray"
+
+    def __init__(self, handle: _c.Owned, tasks: Sequence[Job]) -> None:
+        self._handle, self._tasks = handle, tuple(tasks)
+        self.id = _c.take_string(_c.pointer("jarray_get_id", handle))
+
+    def __repr__(self) -> str:
+        return f"<libdrmaa.JobArray {self.id} of {len(self)} tasks>"
+
+    def __len__(self) -> int:
+        return len(self._tasks)
+
+    @overload
+    def __getitem__(self, position: int) -> Job: ...
+    @overload
+    def __getitem__(self, position: slice) -> Sequence[Job]: ...
+    def __getitem__(self, position: int | slice) -> Job | Sequence[Job]:
+        return self._tasks[position]
+
+    def __await__(self) -> Generator[Any, None, list[JobInfo]]:
+        import asyncio
+
+        async def gather() -> list[JobInfo]:
+            try:
+                return list(await asyncio.shield(asyncio.gather(*map(asyncio.wrap_future, self._tasks))))
+            except asyncio.CancelledError:
+                # One request to the scheduler, instead of one for each task.
+                with contextlib.suppress(InvalidState):
+                    self.terminate()
+                raise
+
+        return gather().__await__()
+
+    def results(self, timeout: Duration | None = None) -> list[JobInfo]:
+        """Waits for every task."""
+        for _ in as_completed(self, timeout):
+            pass
+        return [task.result() for task in self]
+
+
+def as_completed(jobs: Iterable[Job], timeout: Duration | None = None) -> Iterator[Job]:
+    """Gives each job as it ends. The jobs may be from several sessions, and the timeout is for them all."""
+    jobs = list(jobs)
+    for tracker in {job._tracker for job in jobs}:
+        tracker.staff()
+    try:
+        for job in concurrent.futures.as_completed(jobs, _limit(timeout)):
+            assert isinstance(job, Job)
+            yield job
+    except concurrent.futures.TimeoutError:
+        raise Timeout(f"{sum(not job.done() for job in jobs)} of {len(jobs)} jobs have not ended") from None

@@ -1,0 +1,143 @@
+"""Sessions: where jobs are submitted, and found again."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from . import _abi, _c, _records
+from ._errors import InvalidArgument, InvalidSession
+from ._job import Job, JobArray
+from ._options import Options, Template, Word, positive
+from ._records import JobInfo, Machine
+from ._tracker import Tracker
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
+
+
+def session_names() -> list[str]:
+    """The names of the stored sessions."""
+    return _c.strings("get_jsession_names")
+
+
+def destroy_session(name: str) -> None:
+    """Deletes what is stored of a session. Its jobs carry on."""
+    _c.call("destroy_jsession", _c.encode(name))
+
+
+def _open(name: str | None, contact: str | None) -> _c.Owned:
+    c_name, c_contact = (None if text is None else _c.encode(text) for text in (name, contact))
+    try:
+        return _c.Owned("jsession", "create_jsession", c_name, c_contact)
+    except InvalidArgument:
+        if name is None or name not in session_names():
+            raise
+    return _c.Owned("jsession", "open_jsession", c_name)
+
+
+class Session:
+    """A set of jobs on one backend. Any number of threads can share it.
+
+    A session with a name is stored, and the same name opens it again, from any process. One without is deleted
+    when it is closed. `contact` picks the backend, such as `slurm`, `local` or `pilot`; the default is
+    DRMAA_CONTACT, else the configured one, else Slurm if it is there.
+    """
+
+    def __init__(self, name: str | None = None, *, contact: str | None = None) -> None:
+        self._handle = _open(name, contact)
+        self.name = _c.take_string(_c.pointer("jsession_get_session_name", self._handle))
+        self.contact = _c.take_string(_c.pointer("jsession_get_contact", self._handle))
+        if contact and contact != self.contact:
+            _c.call("close_jsession", self._handle)
+            raise InvalidArgument(f"the session {name!r} exists with the contact {self.contact!r}, not {contact!r}")
+        self._is_temporary, self._owner, self._is_closed = name is None, os.getpid(), False
+        self._tracker = Tracker(self._handle, self.name)
+        atexit.register(self.close)
+
+    def __repr__(self) -> str:
+        return f"<libdrmaa.Session {self.name} on {self.contact}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Jobs carry on. For those that have not ended, `result` raises InvalidSession."""
+        if self._is_closed:
+            return
+        self._tracker.close()
+        # Somebody may have destroyed it.
+        with contextlib.suppress(InvalidSession, InvalidArgument):
+            _c.call("close_jsession", self._handle)
+            # A forked child leaves it to its parent.
+            if self._is_temporary and self._owner == os.getpid():
+                destroy_session(self.name)
+        self._is_closed = True
+        atexit.unregister(self.close)
+
+    def submit(self, program: Word, /, *args: Word | float, **options: Unpack[Options]) -> Job:
+        """Submits a program with its arguments, which no shell reads. See Options for the keywords."""
+        job = _c.Owned("j", "jsession_run_job", self._handle, Template(program, args, options))
+        return self._tracker.follow([job])[0]
+
+    def submit_array(
+        self,
+        indices: range | int,
+        program: Word,
+        /,
+        *args: Word | float,
+        max_parallel: int | None = None,
+        **options: Unpack[Options],
+    ) -> JobArray:
+        """Submits one task for each index, or for 1 to a number. INDEX in a path or an argument is the task's."""
+        indices = range(1, indices + 1) if isinstance(indices, int) else indices
+        if not isinstance(indices, range) or not indices or indices.start < 1 or indices.step < 1:
+            raise InvalidArgument(f"the indices must be a rising range from 1 or more, not {indices!r}")
+        span = (indices.start, positive("the last index", indices[-1]), positive("the step", indices.step))
+        most = _abi.UNSET_NUM if max_parallel is None else positive("max_parallel", max_parallel)
+        template = Template(program, args, options)
+        array = _c.Owned("jarray", "jsession_run_bulk_jobs", self._handle, template, *span, most)
+        return JobArray(array, self._tracker.follow(_c.elements("jarray_get_jobs", array)))
+
+    def jobs(self) -> list[Job]:
+        """The session's jobs that are not reaped, whichever process submitted them."""
+        return self._tracker.follow(_c.elements("jsession_get_jobs", self._handle, None))
+
+    def job(self, job_id: str) -> Job:
+        """One of the session's jobs."""
+        for handle in _c.elements("jsession_get_jobs", self._handle, None):
+            if _c.take_string(_c.pointer("j_get_id", handle)) == job_id:
+                return self._tracker.follow([handle])[0]
+        raise InvalidArgument(f"the session {self.name!r} has no job {job_id!r}")
+
+    def categories(self) -> list[str]:
+        """The configured values for `category`."""
+        return _c.strings("jsession_get_job_categories", self._handle)
+
+    def queues(self) -> list[str]:
+        with self._monitor() as monitor:
+            queues = _c.elements("msession_get_all_queues", monitor, None)
+            return [_abi.QueueInfo.from_address(queue.address).name.decode() for queue in queues]
+
+    def machines(self) -> list[Machine]:
+        with self._monitor() as monitor:
+            return [_records.machine(each) for each in _c.elements("msession_get_all_machines", monitor, None)]
+
+    def all_jobs(self) -> list[JobInfo]:
+        """Every job that the scheduler shows, whoever submitted it."""
+        with self._monitor() as monitor:
+            return [_records.job_info(job) for job in _c.elements("msession_get_all_jobs", monitor, None)]
+
+    @contextlib.contextmanager
+    def _monitor(self) -> Iterator[_c.Owned]:
+        monitor = _c.Owned("msession", "open_msession", _c.encode(self.contact))
+        try:
+            yield monitor
+        finally:
+            _c.call("close_msession", monitor)
