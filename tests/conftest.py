@@ -109,8 +109,12 @@ def backend(request):
 def pytest_generate_tests(metafunc):
     if "backend" in metafunc.fixturenames:
         needs_processes = metafunc.definition.get_closest_marker("processes")
-        chosen = {name: each for name, each in BACKENDS.items() if each.runs_processes or not needs_processes}
-        metafunc.parametrize("backend", chosen.values(), ids=list(chosen), indirect=True)
+        chosen = [
+            pytest.param(each, id=name, marks=[pytest.mark.native] if "transport=native" in each.contact else [])
+            for name, each in BACKENDS.items()
+            if each.runs_processes or not needs_processes
+        ]
+        metafunc.parametrize("backend", chosen, indirect=True)
 
 
 @pytest.hookimpl(tryfirst=True)

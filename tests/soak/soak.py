@@ -1,0 +1,229 @@
+"""Runs jobs with known outcomes from several threads while the cluster breaks around them.
+
+    PYTHONPATH=tests python3 tests/soak/soak.py --jobs 5000 --seed 1
+
+The seed fixes the jobs and the order of the faults. It fails on a false or wrong outcome, on a job that
+is lost, duplicated or unknown to the session, on a hang, and on growth in threads, descriptors or memory.
+"""
+
+import argparse
+import contextlib
+import ctypes
+import os
+import random
+import shutil
+import signal
+import subprocess
+import tempfile
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from harness import BUILD, drmaa1, until
+from harness.cluster import Cluster
+from harness.drmaa1 import Code
+from harness.users import ORDINARY
+
+THREADS, BATCH = 4, 12
+# Fewer than the threads keep in flight, so that the controller is often full.
+SLURM_CONF = "MinJobAge=2\nMaxJobCount=70\nMaxArraySize=20\nMessageTimeout=3\nJobRequeue=1\n"
+ENDS: list[tuple[int | str, str]] = [
+    (0, "exit 0"),
+    (0, "exit 0"),
+    (1, "exit 1"),
+    (42, "exit 42"),
+    ("SIGSEGV", "kill -SEGV $$"),
+]
+# The longest that one wait may take, in seconds.
+HANG = 400
+
+
+class Faults:
+    """Breaks the cluster, one way after another, until told to stop."""
+
+    def __init__(self, cluster: Cluster, seed: int) -> None:
+        self.cluster, self.random = cluster, random.Random(seed)
+        self.done: Counter[str] = Counter()
+        self.stop = threading.Event()
+        self.kinds: list[Callable[[], None]] = [
+            self.restart,
+            self.stall,
+            self.no_accounting,
+            self.node_failure,
+            self.requeue,
+            self.cancel,
+            self.kill_helper,
+        ]
+
+    def run(self) -> None:
+        while not self.stop.is_set():
+            for fault in self.random.sample(self.kinds, len(self.kinds)):
+                if not self.stop.wait(self.random.uniform(1, 3)):
+                    fault()
+                    self.done[fault.__name__] += 1
+
+    def slurm(self, *command: str) -> str:
+        return subprocess.run(command, env=self.cluster.env, capture_output=True, text=True).stdout
+
+    def victim(self, states: str) -> list[str]:
+        return self.slurm("squeue", "-h", "-r", "-o", "%i", "-t", states).split()[:1]
+
+    def restart(self) -> None:
+        with self.cluster.controller_down():
+            time.sleep(self.random.uniform(0, 5))
+
+    def stall(self) -> None:
+        with self.cluster.stalled():
+            time.sleep(self.random.uniform(2, 6))
+
+    def no_accounting(self) -> None:
+        with self.cluster.accounting_down():
+            time.sleep(self.random.uniform(1, 5))
+
+    def node_failure(self) -> None:
+        node = f"nodename=n{self.random.randint(1, 4)}"
+        self.slurm("scontrol", "update", node, "state=down", "reason=soak")
+        self.slurm("scontrol", "update", node, "state=resume")
+
+    def requeue(self) -> None:
+        for job in self.victim("running"):
+            self.slurm("scontrol", "requeue", job)
+
+    def cancel(self) -> None:
+        for job in self.victim("running,pending"):
+            self.slurm("scancel", job)
+
+    def kill_helper(self) -> None:
+        """Ours is the helper whose environment names this cluster."""
+        for process in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                is_helper = b"--slurm-helper" in (process / "cmdline").read_bytes()
+                if is_helper and f"SLURM_CONF={self.cluster.conf}\0".encode() in (process / "environ").read_bytes():
+                    os.kill(int(process.name), signal.SIGKILL)
+
+    def hurry_requeued_jobs(self) -> None:
+        """Slurm would have each of them wait two minutes."""
+        while not self.stop.wait(3):
+            for line in self.slurm("squeue", "-h", "-r", "-t", "pending", "-o", "%i %r").splitlines():
+                if line.endswith(" BeginTime"):
+                    self.slurm("scontrol", "update", f"job={line.split()[0]}", "StartTime=now")
+
+
+def footprint() -> tuple[int, int, int]:
+    """Threads, descriptors and allocated kilobytes."""
+    mallinfo = ctypes.CDLL(None).mallinfo2
+    mallinfo.restype = type("Info", (ctypes.Structure,), {"_fields_": [("figures", ctypes.c_size_t * 10)]})
+    figures = mallinfo().figures
+    threads = sum((task / "comm").read_text() != "drmaa-stray\n" for task in Path("/proc/self/task").iterdir())
+    return threads, len(os.listdir("/proc/self/fd")), (figures[4] + figures[7]) // 1024
+
+
+def client(library: Path, jobs: int, seed: int, enough_faults: Path) -> None:
+    """The DRMAA program. Each job notes its name and its id in `runs` as it starts, and in `ends` as it ends."""
+    session = drmaa1.Session(library, "slurm")
+    counts: Counter[str] = Counter()
+    submitted: dict[str, tuple[str, int | str]] = {}
+    results: dict[str, drmaa1.Result] = {}
+    footprints = []
+
+    def submit(name: str, chance: random.Random) -> list[str]:
+        (end, last), tasks = chance.choice(ENDS), chance.choice([0, 0, 0, 3])
+        note = f'echo "{name} ${{SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}}${{SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}}"'
+        script = f"{note} >>runs; sleep {chance.choice([0, 0, 0.2, 1])}; {note} >>ends; {last}"
+        template = session.template("/bin/sh", "-c", script, job_name=name)
+        while True:
+            try:
+                ids = session.bulk(template, 1, tasks) if tasks else [session.submit(template)]
+                submitted.update(dict.fromkeys(ids, (name, end)))
+                session.call("delete_job_template", template)
+                return ids
+            except drmaa1.Error as error:
+                assert error.code in (Code.TRY_LATER, Code.COMMUNICATION), error
+                counts[f"submission refused: {error.code.name}"] += 1
+                time.sleep(0.5)
+
+    def work(thread: int) -> None:
+        chance, waiting, made = random.Random(seed * 100 + thread), [], 0
+        while waiting or len(submitted) < jobs or not enough_faults.exists():
+            while len(waiting) < BATCH and (len(submitted) < jobs or not enough_faults.exists()):
+                waiting += submit(f"t{thread}-{(made := made + 1)}", chance)
+            if waiting:
+                state = session.state(job := waiting.pop(0))
+                results[job] = session.wait(job, HANG)
+                assert state != drmaa1.DONE or results[job].end == 0
+                with contextlib.suppress(OSError):
+                    footprints.append(footprint())
+
+    with ThreadPoolExecutor(THREADS) as threads:
+        list(threads.map(work, range(THREADS)))
+    ran, ended = ({tuple(line.split()) for line in Path(name).read_text().splitlines()} for name in ("runs", "ends"))
+    strays = {(name, job) for name, job in ran if submitted.get(job, [None])[0] != name}
+    assert not strays, f"jobs ran that the session never gave an id for: {strays}"
+    for job, (name, end) in submitted.items():
+        result = results[job]
+        if result.end == end:
+            assert (name, job) in ended, f"false outcome: {result}"
+            counts["ended as intended"] += 1
+        elif result.usage["outcome"] == "lost":
+            # Slurm keeps no trace of an array's task that is cancelled while it waits.
+            assert "_" in job and (name, job) not in ran, f"lost: {result}"
+            counts["waiting task cancelled from outside"] += 1
+        else:
+            assert result.end != 0 and result.usage["state"] in ("CANCELLED", "NODE_FAIL"), f"wanted {end}: {result}"
+            counts[result.usage["state"]] += 1
+    quarter = len(footprints) // 4
+    early, late = (
+        [min(column) for column in zip(*part, strict=True)]
+        for part in (footprints[quarter : 2 * quarter], footprints[-quarter:])
+    )
+    print(f"{len(submitted)} jobs: {dict(counts)}\nthreads, descriptors, kB: {early} early and {late} late", flush=True)
+    # The helper may have been down throughout the early part. This program's own records take some memory too.
+    assert late[0] <= early[0] + 1 and late[1] <= early[1] + 8 and late[2] <= early[2] + 500 + len(submitted) // 4
+
+
+def soak(jobs: int, seed: int) -> None:
+    with contextlib.closing(Cluster(SLURM_CONF, accounting=True)) as cluster, tempfile.TemporaryDirectory() as folder:
+        if not cluster.run("sbatch", "--version").split()[1].startswith("22."):
+            with cluster.controller_down(), cluster.conf.open("a") as conf:
+                conf.write("SlurmctldParameters=rl_enable,rl_refill_rate=10\n")
+                conf.flush()
+        os.chmod(folder, 0o777)
+        for name in ("libdrmaa.so", "drmaa"):
+            shutil.copy(BUILD / name, folder)
+        enough_faults = Path(folder, "enough-faults")
+        # The rate limit spares root, so the client is an ordinary user.
+        if (pid := os.fork()) == 0:
+            try:
+                os.chdir(folder)
+                os.environ.update(SLURM_CONF=str(cluster.conf), HOME=folder)
+                os.setgid(ORDINARY.pw_gid)
+                os.setuid(ORDINARY.pw_uid)
+                client(Path(folder, "libdrmaa.so"), jobs, seed, enough_faults)
+            except BaseException as failure:
+                print(repr(failure), flush=True)
+                os._exit(1)
+            os._exit(0)
+        faults = Faults(cluster, seed)
+        with ThreadPoolExecutor(2) as threads:
+            running = [threads.submit(faults.run), threads.submit(faults.hurry_requeued_jobs)]
+            try:
+                until(lambda: len(faults.done) == len(faults.kinds) or running[0].done(), 600)
+            finally:
+                enough_faults.touch()
+                status = os.waitpid(pid, 0)[1]
+                faults.stop.set()
+        for thread in running:
+            thread.result()
+        print(f"faults: {dict(faults.done)}")
+        assert status == 0, "the client failed"
+        until(lambda: not cluster.queue())
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--jobs", type=int, default=5000)
+    parser.add_argument("--seed", type=int, default=1)
+    soak(**vars(parser.parse_args()))
