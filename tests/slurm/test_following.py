@@ -109,3 +109,12 @@ def test_requests_do_not_grow_with_the_jobs(new_slurm, connect, contact):
     assert {session.wait(job).end for job in jobs} == {"aborted"}
     assert cluster.requests() - before <= 4
     session.control(ALL, TERMINATE)
+
+
+def test_an_array_that_is_terminated_whole_stays_on_record(slurm, connect, contact):
+    session = connect(contact)
+    tasks = session.bulk(session.template("/bin/true", **HELD), 1, 5)
+    session.control(ALL, TERMINATE)
+    session.close()
+    session = connect(contact)
+    assert {session.wait(task).usage["outcome"] for task in tasks} == {"cancelled"}

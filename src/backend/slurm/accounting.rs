@@ -10,13 +10,12 @@ use crate::backend::options::values;
 use crate::error::{ErrorKind, Result};
 use crate::job::Usage;
 
-const FIELDS: [&str; 17] = [
+const FIELDS: [&str; 16] = [
     "JobID",
     "JobIDRaw",
     "Cluster",
     "State",
     "ExitCode",
-    "Reason",
     "Submit",
     "Start",
     "End",
@@ -69,7 +68,6 @@ pub fn parse(text: &str, separator: &str) -> Result<Vec<Account>> {
             cluster,
             state,
             code,
-            reason,
             submitted,
             started,
             ended,
@@ -101,7 +99,7 @@ pub fn parse(text: &str, separator: &str) -> Result<Vec<Account>> {
             // As in "CANCELLED by 1000".
             state: state.split(' ').next().unwrap_or_default().into(),
             wait_status: wait_status(code),
-            reason: reason.into(),
+
             submitted: submitted.parse().ok(),
             started: started.parse().ok(),
             ended,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::time::Duration;
 
 use super::commands::cluster_argument;
 use super::follow::by_cluster;
@@ -16,8 +17,8 @@ const CHUNK: usize = 200;
 /// Slurm's refusal for some jobs, named as in `12`, `12_3` or `12_[3-5]`.
 pub type Complaint = (String, String);
 
-/// One word for each job, and for each array's tasks.
-fn targets(jobs: &[&JobId]) -> Vec<String> {
+/// One word for each job, and for each array's tasks. `is_whole` tells whether these are all of an array's.
+fn targets(jobs: &[&JobId], is_whole: impl Fn(u64, &[u32]) -> bool) -> Vec<String> {
     let mut words = Vec::new();
     let mut arrays: BTreeMap<u64, Vec<u32>> = BTreeMap::new();
     for id in jobs {
@@ -28,6 +29,10 @@ fn targets(jobs: &[&JobId]) -> Vec<String> {
     }
     for (number, mut indices) in arrays {
         indices.sort_unstable();
+        if is_whole(number, &indices) {
+            words.push(number.to_string());
+            continue;
+        }
         words.extend(tasks::runs(&indices, false).chunks(CHUNK).map(|runs| match &indices[..] {
             [task] => format!("{number}_{task}"),
             _ => format!("{number}_[{}]", runs.join(",")),
@@ -75,7 +80,14 @@ impl Slurm {
     pub(super) fn control_jobs(&self, jobs: &[JobId], action: Action) -> Result<Vec<(JobId, Error)>> {
         let mut failures = Vec::new();
         for (cluster, jobs) in by_cluster(jobs) {
-            let targets = targets(&jobs);
+            // Waiting tasks that are cancelled by index vanish, whereas a whole array stays on record as cancelled.
+            let listing = std::cell::LazyCell::new(|| self.own_jobs(&cluster, Duration::from_secs(1)));
+            let targets = targets(&jobs, |number, tasks| {
+                let array = JobId { cluster: cluster.clone(), number, task: None };
+                action == Action::Terminate
+                    && tasks.len() > 1
+                    && listing.as_ref().is_ok_and(|listing| listing.has_only(&array, tasks))
+            });
             let native = self.native.as_ref().filter(|_| cluster.is_none() && action == Action::Terminate);
             let complaints = match native.and_then(|native| native.terminate(&targets)) {
                 Some(complaints) => complaints,
@@ -144,7 +156,7 @@ mod tests {
     fn complaints_are_traced_to_their_jobs() {
         let ids = ["5", "6", "7_1", "7_2", "7_4", "8_3", "9"].map(|id| id.parse::<JobId>().unwrap());
         let jobs: Vec<_> = ids.iter().collect();
-        assert_eq!(targets(&jobs), ["5", "6", "9", "7_[1-2,4]", "8_3"]);
+        assert_eq!(targets(&jobs, |_, _| false), ["5", "6", "9", "7_[1-2,4]", "8_3"]);
         let stderr = "scancel: Terminating job 9\n\
                       scancel: error: Kill job error on job id 5: Job/step already completing or completed\n\
                       Access/permission denied for job 6\n7_1,4: No error\n7_2: Job has already finished\n";

@@ -75,6 +75,18 @@ impl Listing {
         range.map(|(_, status)| status).chain(folded)
     }
 
+    /// Whether the array is listed, and has no unfinished task but these, which are in rising order.
+    pub fn has_only(&self, array: &JobId, tasks: &[u32]) -> bool {
+        let is_named = |task| tasks.binary_search(&task).is_ok();
+        let mut single = self.single.range(array.clone()..=array.with_task(Some(u32::MAX)));
+        let mut folds = self.folded.get(array).into_iter().flatten();
+        self.parts(array).next().is_some()
+            && single.all(|(id, status)| status.has_ended() || id.task.is_some_and(is_named))
+            && folds.all(|(fold, status)| {
+                status.has_ended() || fold.as_ref().is_some_and(|fold| fold.iter().all(is_named))
+            })
+    }
+
     /// Every job and task, in order of id.
     pub fn jobs(&self) -> Vec<(JobId, Arc<Status>)> {
         let mut jobs: Vec<_> = self.single.iter().map(|(id, status)| (id.clone(), status.clone())).collect();

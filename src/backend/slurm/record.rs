@@ -88,8 +88,10 @@ impl Record {
         let has_started = !self.nodes.is_empty() && !matches!(state, State::Queued | State::Held(_));
         Status {
             state,
+            // These two keep the reason for which they last waited.
+            reason: some(self.reason)
+                .filter(|reason| reason != "None" && !matches!(&*self.state, "COMPLETED" | "CANCELLED")),
             native_state: some(self.state),
-            reason: some(self.reason).filter(|reason| reason != "None"),
             name: some(self.name),
             owner: some(self.owner),
             queue: some(self.partition),
