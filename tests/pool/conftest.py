@@ -1,0 +1,62 @@
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness import until
+from harness.backends import dispatcher
+
+
+class Pool:
+    """Looks at the test's pool from outside its session."""
+
+    def __init__(self, built):
+        self.command = built / "drmaa"
+
+    @property
+    def folder(self):
+        (folder,) = Path(os.environ["DRMAA_STATE_DIR"]).glob("pool/*@*")
+        return folder
+
+    def dispatcher(self):
+        return dispatcher(self.folder)
+
+    def drmaa(self, contact, *args):
+        return subprocess.run([self.command, "--contact", contact, *args], capture_output=True, text=True)
+
+    def status(self, contact, *jobs):
+        done = self.drmaa(contact, "status", "--json", *jobs)
+        assert done.stdout, done.stderr
+        return json.loads(done.stdout)
+
+    def reason(self, contact, job):
+        return self.status(contact, job)["jobs"][0]["reason"] or ""
+
+    @staticmethod
+    def lines(name):
+        return Path(name).read_text().splitlines() if Path(name).exists() else []
+
+    def number(self, name):
+        """The number that a job writes to a file, once it has."""
+        return int(until(lambda: self.lines(name))[0])
+
+    @staticmethod
+    def state_of(pid):
+        """A process's letter, or None once it has ended."""
+        try:
+            state = Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()[0]
+        except (FileNotFoundError, ProcessLookupError):
+            return None
+        return None if state == "Z" else state
+
+    @staticmethod
+    def gate(name="open"):
+        """Shell text that waits until a file exists."""
+        return f"until [ -e {name} ]; do sleep 0.05; done"
+
+
+@pytest.fixture
+def pool(built):
+    return Pool(built)
