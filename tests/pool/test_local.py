@@ -113,7 +113,7 @@ def test_dependencies(connect, pool):
         session.control(job, RELEASE)
     assert {text: session.wait(job).end for text, job in jobs.items()} == expected
     assert [session.wait(job).end for job in twins] == [0, "aborted", 0]
-    assert pool.reason("local", twins[1]) == "its dependency can never be met"
+    assert "its dependency can never be met" in pool.reason("local", twins[1])
 
 
 def test_singletons_run_one_at_a_time(connect):

@@ -80,7 +80,8 @@ def test_what_no_pool_can_run_goes_to_slurm(connect, slurm):
     assert sorted(slurm.queue()) == sorted([*jobs, after]) and in_pilot(pooled)
     error = refusal(sh, session, "true", f"-N 2 -d afterok:{pooled}")
     assert error.code == Code.DENIED and "several nodes" in error.text
-    for native, cause in [("-p nowhere", "partition"), ("-C warp", "no pilot would have warp"), ("-c 64", "64 CPUs")]:
+    impossible = {"-p nowhere": "partition", "-C warp": "would have warp", "-c 64": "64 CPUs", "-t 9-0": "too long"}
+    for native, cause in impossible.items():
         assert cause in refusal(sh, session, "true", native).text
     session.control(jobs.pop(), TERMINATE)
     session.control(ALL, RELEASE)

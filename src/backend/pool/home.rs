@@ -9,7 +9,9 @@ use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
+use super::worker::environment::JOB_VARIABLE;
 use crate::error::Result;
+use crate::job::JobId;
 use crate::sys::{host, state_dir};
 
 const BLOCK: u64 = 1_000_000;
@@ -21,9 +23,16 @@ pub struct Home(PathBuf);
 
 impl Home {
     /// The folder of this machine's pool of that kind, made if need be.
+    ///
+    /// A dispatcher that starts inside a Slurm job, or inside a pilot's job, is killed when that job ends. So it
+    /// serves only that job.
     pub fn make(kind: &str) -> Result<Self> {
+        let job = |name| std::env::var(name).ok()?.parse::<JobId>().ok();
+        let enclosing =
+            job(JOB_VARIABLE).filter(|job| job.number > PILOT_BASE).or_else(|| job("SLURM_JOB_ID"));
+        let scope = enclosing.map(|job| format!("-in-{job}")).unwrap_or_default();
         state_dir::private("pool")?;
-        state_dir::private(&format!("pool/{kind}@{}", host::hostname().replace('/', "_"))).map(Self)
+        state_dir::private(&format!("pool/{kind}{scope}@{}", host::hostname().replace('/', "_"))).map(Self)
     }
 
     pub fn at(folder: &Path) -> Self {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::client::Client;
+use super::client::{Client, Destination};
 use super::wishes::{self, Size};
 use super::work::{self, Digest, Lifetime, Needs, Order, Resources, Route, Source, Supply};
 use crate::backend::options::{self, Options, values};
@@ -80,7 +80,8 @@ impl Backend for Local {
         }
         let routes = vec![Route { source: self.source[0].0, order: None }];
         let needs = Needs { resources, seconds: size.seconds, routes, ..Needs::default() };
-        self.client.submit(spec, &options, &size, needs, NAME, &self.source)
+        let to = Destination { needs, queue: NAME, sources: &self.source, passes_limit: &|_| true };
+        self.client.submit(spec, &options, &size, to)
     }
 
     fn look_up(&self, jobs: &[JobId], _max_age: Duration) -> Result<Vec<(JobId, Report)>> {

@@ -22,6 +22,16 @@ pub struct Client {
     cursor: Mutex<Cursor>,
 }
 
+/// Where a job is to run.
+pub struct Destination<'a> {
+    pub needs: Needs,
+    pub queue: &'a str,
+    /// They include those that the routes in `needs` name.
+    pub sources: &'a [(Digest, Source)],
+    /// Whether the job gets the caller's limit of that name, such as `NOFILE`.
+    pub passes_limit: &'a dyn Fn(&str) -> bool,
+}
+
 fn unexpected(reply: Reply) -> Error {
     match reply {
         Reply::Refused(error) => error,
@@ -58,25 +68,24 @@ impl Client {
         &self.line.home
     }
 
-    /// `sources` includes those that the routes in `needs` name.
     pub fn submit(
         &self,
         spec: &JobSpec,
         options: &Options,
         size: &Size,
-        needs: Needs,
-        queue: &str,
-        sources: &[(Digest, Source)],
+        to: Destination,
     ) -> Result<Submitted> {
+        let Destination { needs, queue, sources, passes_limit } = to;
         let mut variables = size.variables(spec.array.as_ref());
         variables.push(("SLURM_JOB_NAME".into(), options.value("job-name").unwrap_or_default().into()));
         variables.extend(std::env::current_dir().map(|here| ("SLURM_SUBMIT_DIR".into(), here.into())));
         let program = Program { launch: Launch::resolve(spec, options)?, variables };
+        let limits = host::soft_limits().into_iter().filter(|(name, _)| passes_limit(name));
         let inheritance = Inheritance {
             environment: wishes::exported(options, std::env::vars_os().collect()),
             umask: host::umask().unwrap_or(0o022),
             niceness: host::niceness(),
-            limits: host::soft_limits().into_iter().map(|(name, value)| (name.into(), value)).collect(),
+            limits: limits.map(|(name, value)| (name.into(), value)).collect(),
         };
         let source_digests: Vec<_> = sources.iter().map(|(digest, _)| digest).collect();
         let submission = Box::new(Submission {

@@ -133,3 +133,83 @@ impl Journal {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use base64::prelude::{BASE64_STANDARD, Engine};
+
+    use super::*;
+    use crate::backend::launch::Launch;
+    use crate::backend::options::Options;
+    use crate::backend::pool::wishes::{self, Constraint};
+    use crate::backend::pool::work::*;
+    use crate::job::{Array, Cause, JobSpec, Limit, Outcome, State, Usage};
+
+    /// Version 1. If this test fails because a type has changed, the journal needs a new version.
+    const STORED: &str = "ZHJtYWEgcG9vbCBqb3VybmFsIDEKAwAAAAABYgMAAAACAQklAAAAAwwBAAFBAAFiAAAAAQoBcAEABHNy\
+        dW4BBAEFBgEBdAEBYwAAB1gAAAAEAxoAAAECAQIAAW4BcQEAAAESAAEDAQECAAAAAAAAAgEBYQEBYgEKAQEAAi1hAQID\
+        JgEAAXgAAQEAAXkAAQACL3cAAgEAAi93AwEABC93L2UAAQUIAAAAEgAAAAUDAQEFAR4ABwAAAAAAAQsAAAEAAAAB";
+
+    fn records() -> Vec<Record<'static>> {
+        let order =
+            Order { arguments: vec!["-a".into()], room: Resources { cpus: 1, megabytes: 2, gpus: 3 } };
+        let source = Source {
+            name: "p".into(),
+            launcher: vec!["srun".into()],
+            supply: Supply::OnDemand { most: 4 },
+            lifetime: Lifetime::Seconds(5),
+            idle_seconds: 6,
+            tags: ["t".into()].into(),
+            remote: Some(Remote { scontrol: "c".into(), scancel: None, probe: None, patience_seconds: 7 }),
+        };
+        let inheritance =
+            Inheritance { environment: vec![("A".into(), "b".into())], ..Inheritance::default() };
+        let spec = JobSpec {
+            working_dir: Some("/w".into()),
+            limits: vec![(Limit::StackKb, 8)],
+            ..JobSpec::new("x", ["y"])
+        };
+        let options = Options::parse("-J n -H --begin=uts9 -d afternotok:1_2 -e e").unwrap();
+        let program = Program { launch: Launch::resolve(&spec, &options).unwrap(), variables: Vec::new() };
+        let constraint = Constraint::parse("a|b").unwrap();
+        let submission = Submission {
+            array: Some(Array::range(1, 2, 1).unwrap()),
+            terms: wishes::terms(&options, "q").unwrap(),
+            needs: Needs {
+                constraint,
+                routes: vec![Route { source: 10, order: Some(order) }],
+                ..Needs::default()
+            },
+            program: postcard::to_stdvec(&program).unwrap(),
+            ..Submission::default()
+        };
+        let state = State::Ended(Outcome::signalled(15, Cause::Lost));
+        let progress =
+            Progress { state, usage: Usage { memory: Some(11), ..Usage::default() }, ..Progress::default() };
+        vec![
+            Record::Opened { boot: "b".into() },
+            Record::Numbers(1..9),
+            Record::Context(12, Cow::Owned(Context { inheritance, sources: vec![(10, source)] })),
+            Record::Submitted { number: 3, time: 13, submission: Cow::Owned(submission) },
+            Record::Changed(Key { number: 3, task: Some(1) }, Cow::Owned(progress)),
+            Record::Closed,
+        ]
+    }
+
+    #[test]
+    fn the_stored_form_stays_as_it_is() {
+        let mut bytes = HEADER.as_bytes().to_vec();
+        records().iter().for_each(|record| wire::send(&mut bytes, record).unwrap());
+        assert_eq!(BASE64_STANDARD.encode(bytes), STORED);
+    }
+
+    #[test]
+    fn a_journal_cut_anywhere_gives_its_whole_records() {
+        let bytes = BASE64_STANDARD.decode(STORED).unwrap();
+        for cut in HEADER.len()..=bytes.len() {
+            let mut found = Vec::new();
+            assert_eq!(read(&bytes[..cut], |record| found.push(record)).unwrap(), Tail::Sound);
+            assert!(records().starts_with(&found) && (found.len() == 6) == (cut == bytes.len()));
+        }
+    }
+}

@@ -107,11 +107,14 @@ pub struct Ledger {
     pub numbers: Range<u64>,
     pub contexts: HashMap<Digest, Rc<Context>>,
     pub sources: HashMap<Digest, Rc<Source>>,
-    pub batches: BTreeMap<u64, Batch>,
+    /// Boxed, because the map's nodes are half empty.
+    pub batches: BTreeMap<u64, Box<Batch>>,
     /// The unfinished batches of each name.
     pub namesakes: HashMap<String, BTreeSet<u64>>,
     pub waiting: Waiting,
     pub queue: Queue,
+    /// Shared by the tasks that start alike.
+    last_beginning: Rc<Progress>,
     changes: VecDeque<Key>,
     /// The place after the last change.
     pub cursor: Cursor,
@@ -129,6 +132,7 @@ impl Ledger {
             namesakes: HashMap::new(),
             waiting: Waiting::default(),
             queue: Queue::default(),
+            last_beginning: Rc::default(),
             changes: VecDeque::new(),
             cursor: Cursor { run: fastrand::u64(1..), position: 0 },
         }
@@ -196,7 +200,11 @@ impl Ledger {
             self.batches.values().next_back().map(|last| &last.needs).filter(|last| ***last == needs);
         let needs = like_it.cloned().unwrap_or_else(|| Rc::new(needs));
         let count = array.as_ref().map_or(1, |array| array.indices.len());
-        let tasks = vec![Task { progress: Rc::new(Batch::beginning(&terms)), wait: Wait::Nothing }; count];
+        let beginning = Batch::beginning(&terms);
+        if *self.last_beginning != beginning {
+            self.last_beginning = Rc::new(beginning);
+        }
+        let tasks = vec![Task { progress: self.last_beginning.clone(), wait: Wait::Nothing }; count];
         self.namesakes.entry(terms.name.clone()).or_default().insert(number);
         self.numbers.start = self.numbers.start.max(number.saturating_add(1));
         let (waiting, unfinished, program) = (count, count, program.into());
@@ -213,7 +221,7 @@ impl Ledger {
             unfinished,
             failed: 0,
         };
-        self.batches.insert(number, batch);
+        self.batches.insert(number, Box::new(batch));
     }
 
     /// Gives a job new progress, without recording it. Tells whether it did: an ended job stays as it is.

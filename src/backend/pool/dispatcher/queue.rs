@@ -83,8 +83,10 @@ impl Queue {
     }
 
     pub fn remove(&mut self, job: Rank, needs: &Rc<Needs>) {
-        self.change(needs, |class| _ = class.jobs.remove(&job));
-        self.has_changed = true;
+        if self.classes.get(needs).is_some_and(|class| class.jobs.contains(&job)) {
+            self.change(needs, |class| _ = class.jobs.remove(&job));
+            self.has_changed = true;
+        }
     }
 
     /// For when a worker has arrived.

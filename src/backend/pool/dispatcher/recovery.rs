@@ -25,7 +25,8 @@ impl Ledger {
     /// Takes up where the last dispatcher left off.
     pub fn recover(home: Home) -> io::Result<Self> {
         let path = home.file("journal");
-        let (mut ledger, mut left_open) = (Self::new(home), None);
+        // A journal that doesn't say how it was left is not whole.
+        let (mut ledger, mut left_open) = (Self::new(home), path.exists().then(|| "unknown".to_string()));
         let replay = |record| match record {
             Record::Opened { boot } => left_open = Some(boot),
             Record::Closed => left_open = None,

@@ -4,11 +4,12 @@ mod here;
 mod placement;
 mod pools;
 
+use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::client::Client;
+use super::client::{Client, Destination};
 use super::home::PILOT_BASE;
 use super::wishes::{self, Size};
 use super::work::{Digest, Source};
@@ -16,7 +17,7 @@ use crate::backend::options::Options;
 use crate::backend::slurm::Slurm;
 use crate::backend::slurm::commands::Commands;
 use crate::backend::{About, Backend, Contact, Cue, Pace, Query, Report, Submitted};
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Request};
 use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
 use crate::job::{Action, JobId, JobSpec, Status, Usage};
@@ -28,6 +29,8 @@ use pools::Pool;
 
 /// How long what is known of the cluster's nodes and partitions is trusted.
 const SURVEY_LIFE: Duration = Duration::from_secs(600);
+/// A job is refused only on knowledge no older than this.
+const FRESH_SURVEY: Duration = Duration::from_secs(10);
 /// Placements are remembered for this many kinds of job.
 const MAX_REMEMBERED: usize = 64;
 /// The time that one request takes out of the controller's budget.
@@ -48,6 +51,8 @@ pub struct Pilot {
 /// The pools, as they apply to the cluster.
 struct Survey {
     cluster: Cluster,
+    /// The controller's.
+    settings: BTreeMap<String, String>,
     plans: Vec<Plan>,
     here: Option<Here>,
     sources: Vec<(Digest, Source)>,
@@ -84,8 +89,11 @@ impl Pilot {
             |bytes: &[u8]| bytes.iter().fold(5381u32, |hash, &byte| hash.wrapping_mul(33) ^ u32::from(byte));
         let cluster =
             commands.configuration_file().map(|file| format!("-{:08x}", hash(file.as_os_str().as_bytes())));
-        let here = allocation.as_ref().map(|allocation| format!("-in-{}", allocation.id));
-        let kind = format!("pilot{}{}", cluster.unwrap_or_default(), here.unwrap_or_default());
+        let kind = format!(
+            "pilot{}{}",
+            cluster.unwrap_or_default(),
+            if allocation.is_some() { "-here" } else { "" }
+        );
         Ok(Self {
             slurm: Slurm::open(&for_slurm.parse()?, config, cue.clone())?,
             client: Client::open(&kind, cue)?,
@@ -98,10 +106,10 @@ impl Pilot {
     }
 
     /// In an outage the last one serves, so that running pilots keep getting jobs.
-    fn survey(&self) -> Result<Arc<Survey>> {
+    fn survey(&self, max_age: Duration) -> Result<Arc<Survey>> {
         let known = self.survey.lock().clone();
         let survey = match known {
-            Some((taken, survey)) if taken.elapsed() < SURVEY_LIFE => return Ok(survey),
+            Some((taken, survey)) if taken.elapsed() < max_age => return Ok(survey),
             _ => self.take_survey().map(Arc::new).or_else(|error| Ok(known.ok_or(error)?.1))?,
         };
         *self.survey.lock() = Some((Instant::now(), survey.clone()));
@@ -131,14 +139,30 @@ impl Pilot {
             .chain(here.iter().map(|here| &here.source))
             .cloned()
             .collect();
-        Ok(Survey { cluster, plans, here, sources, placed: Mutex::default() })
+        Ok(Survey {
+            cluster,
+            settings: self.commands.settings()?,
+            plans,
+            here,
+            sources,
+            placed: Mutex::default(),
+        })
     }
 
-    fn pass_on(&self, spec: &JobSpec, why: &str) -> Result<Submitted> {
+    fn pass_on(&self, spec: &JobSpec, options: &Options, why: &str) -> Result<Submitted> {
         log::info!("submitting to Slurm a job that no pilot can run: {why}");
-        self.slurm
-            .submit(spec)
-            .map_err(|error| error.kind.because(format!("{error} (no pilot can run it either: {why})")))
+        // Slurm accepts some jobs that it can never start.
+        let objection = |max_age| {
+            let request = Request::of(options).ok().filter(|_| !options.has("clusters"))?;
+            self.survey(max_age).ok()?.cluster.fits(&request).err()
+        };
+        let submitted = match objection(SURVEY_LIFE).and_then(|_| objection(FRESH_SURVEY)) {
+            Some(objection) => {
+                Err(ErrorKind::Denied.because(format!("Slurm can't run the job: {objection}")))
+            }
+            None => self.slurm.submit(spec),
+        };
+        submitted.map_err(|error| error.kind.because(format!("{error} (no pilot can run it either: {why})")))
     }
 
     /// The reports on the jobs that went to Slurm, as often as its budget allows.
@@ -164,6 +188,21 @@ impl Pilot {
 }
 
 impl Survey {
+    /// Sites keep a login node's limits from their jobs.
+    fn passes_limit(&self, name: &str) -> bool {
+        let lists = |key: &str| {
+            let list = self.settings.get(key).filter(|list| *list != "(null)")?;
+            Some(
+                list.split(',')
+                    .any(|item| item.eq_ignore_ascii_case("all") || item.to_uppercase().ends_with(name)),
+            )
+        };
+        lists("PropagateResourceLimitsExcept")
+            .map(|is_excepted| !is_excepted)
+            .or(lists("PropagateResourceLimits"))
+            .unwrap_or(true)
+    }
+
     fn place(&self, wish: Wish) -> Result<Placement, Objection> {
         if let Some(here) = &self.here {
             return here.place(&wish);
@@ -199,7 +238,7 @@ impl Backend for Pilot {
         let (size, terms) = match Size::of(&options).and_then(|size| Ok((size, wishes::terms(&options, "")?)))
         {
             Ok(read) => read,
-            Err(error) => return self.pass_on(spec, &error.message),
+            Err(error) => return self.pass_on(spec, &options, &error.message),
         };
         let awaited: Vec<_> =
             terms.dependency.conditions.iter().filter_map(|each| Some(each.target()?.id())).collect();
@@ -211,17 +250,20 @@ impl Backend for Pilot {
         let why = match wish {
             Err(why) => why,
             Ok(wish) => {
-                let survey = self.survey()?;
+                let survey = self.survey(SURVEY_LIFE)?;
                 match survey.place(wish) {
                     Ok(Placement { needs, partition }) => {
-                        return self.client.submit(spec, &options, &size, needs, &partition, &survey.sources);
+                        let passes_limit = &|name: &str| survey.passes_limit(name);
+                        let to =
+                            Destination { needs, queue: &partition, sources: &survey.sources, passes_limit };
+                        return self.client.submit(spec, &options, &size, to);
                     }
                     Err(why) => why,
                 }
             }
         };
         match in_pool.first() {
-            None => self.pass_on(spec, &why),
+            None => self.pass_on(spec, &options, &why),
             Some(job) => Err(ErrorKind::Denied.because(format!(
                 "Slurm can't wait for job {job}, which runs in a pilot, and no pilot can run this one: {why}"
             ))),

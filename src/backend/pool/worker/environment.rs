@@ -95,7 +95,8 @@ impl Base {
         let own = host::soft_limits();
         let limits = inheritance.limits.iter().filter(|(name, value)| !own.contains(&(name, *value)));
         let limits = limits.filter_map(|(name, value)| Some((supervise::resource(name)?, *value))).collect();
-        Self { variables, umask: inheritance.umask, niceness: inheritance.niceness, limits }
+        let niceness = if is_remote { host::niceness() } else { inheritance.niceness };
+        Self { variables, umask: inheritance.umask, niceness, limits }
     }
 }
 

@@ -21,7 +21,8 @@ fn variable<T: std::str::FromStr>(name: &str) -> Option<T> {
 
 /// The stdout of a command that has to succeed.
 pub fn run(what: &str, program: &Path, args: &[&str]) -> io::Result<String> {
-    let environment = std::env::vars_os().filter(|(name, _)| !commands::steers_commands(name)).collect();
+    let inherited = std::env::vars_os().filter(|(name, _)| !commands::steers_commands(name));
+    let environment = inherited.chain([("SLURM_TIME_FORMAT".into(), "%s".into())]).collect();
     let output = Command::new(program, environment, TIMEOUT).args(args).run()?;
     if output.status != Some(0) {
         return Err(io::Error::other(errors::of_command(what, &output)));
@@ -33,29 +34,43 @@ pub fn survey(remote: Option<&Remote>) -> io::Result<Node> {
     let Some(remote) = remote else { return Ok(Node { host: host::hostname(), ..Node::default() }) };
     let host = variable("SLURMD_NODENAME").unwrap_or_else(host::hostname);
     let cpus = variable("SLURM_CPUS_ON_NODE").unwrap_or(1);
-    let per_cpu = || variable::<u64>("SLURM_MEM_PER_CPU").map(|megabytes| megabytes * u64::from(cpus));
-    // Zero means the whole node, and nothing means that Slurm doesn't count memory.
-    let megabytes = variable("SLURM_MEM_PER_NODE").or_else(per_cpu).filter(|&megabytes| megabytes > 0);
     let devices = DEVICE_LISTS.split(' ').find_map(variable::<String>).filter(|list| list != "NoDevFiles");
     let gpus = devices.map_or(0, |list| list.split_terminator(',').count() as u32);
 
-    let record = run("scontrol", &remote.scontrol, &["show", "node", &host])?;
-    let field = |name: &str| record.split_whitespace().find_map(|field| field.strip_prefix(name));
+    let allocation: String =
+        variable("SLURM_JOB_ID").ok_or(io::Error::other("the worker is in no allocation"))?;
+    let job = run("scontrol", &remote.scontrol, &["show", "job", &allocation])?;
+    let node = run("scontrol", &remote.scontrol, &["show", "node", &host])?;
     let mut capabilities =
-        words(field("ActiveFeatures=").filter(|list| *list != "(null)").unwrap_or_default());
+        words(field(&node, "ActiveFeatures=").filter(|list| *list != "(null)").unwrap_or_default());
     capabilities.extend((gpus > 0).then(|| "gpu".into()));
     if let Some(probe) = &remote.probe {
         capabilities.extend(words(&run("the pool's probe", "/bin/sh".as_ref(), &["-c", probe])?));
     }
-    let megabytes = megabytes.or_else(|| field("RealMemory=")?.parse().ok()).unwrap_or(0);
+    // Not from variables, which srun sets only in later releases. Zero means the whole node.
+    let per_cpu = || Some(megabytes(field(&job, "MinMemoryCPU=")?)? * u64::from(cpus));
+    let given = field(&job, "MinMemoryNode=").and_then(megabytes).or_else(per_cpu).filter(|&given| given > 0);
+    let megabytes = given.or_else(|| field(&node, "RealMemory=")?.parse().ok()).unwrap_or(0);
+    let end = field(&job, "EndTime=").and_then(|end| end.parse::<i64>().ok());
     Ok(Node {
-        allocation: variable("SLURM_JOB_ID"),
+        host,
+        allocation: Some(allocation),
         capabilities,
         room: Some(Resources { cpus, megabytes, gpus }),
-        seconds_left: variable::<i64>("SLURM_JOB_END_TIME")
-            .and_then(|end| (end - host::now()).try_into().ok()),
-        host,
+        seconds_left: end.and_then(|end| (end - host::now()).try_into().ok()),
     })
+}
+
+fn field<'a>(record: &'a str, name: &str) -> Option<&'a str> {
+    record.split_whitespace().find_map(|field| field.strip_prefix(name))
+}
+
+/// Reads a size as `scontrol` prints it, such as `1.50G`.
+fn megabytes(text: &str) -> Option<u64> {
+    let power = "MGTP".find(|unit| text.ends_with(unit)).unwrap_or(0);
+    Some(
+        (text.trim_end_matches(char::is_alphabetic).parse::<f64>().ok()? * 1024f64.powi(power as i32)) as u64,
+    )
 }
 
 fn words(text: &str) -> BTreeSet<String> {
