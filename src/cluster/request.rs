@@ -26,6 +26,7 @@ pub struct Request {
     pub max_tasks_per_machine: Option<u64>,
     pub cpus_per_task: u64,
     pub min_cpus_per_machine: u64,
+    pub cpus_per_gpu: u64,
     /// `PerMachine(0)` is all of it.
     pub memory: Option<Memory>,
     pub gres_per_machine: Vec<GresRequest>,
@@ -50,6 +51,7 @@ impl Default for Request {
             max_tasks_per_machine: None,
             cpus_per_task: 1,
             min_cpus_per_machine: 1,
+            cpus_per_gpu: 0,
             memory: None,
             gres_per_machine: Vec::new(),
             gres_per_task: Vec::new(),
@@ -100,6 +102,7 @@ impl Request {
             max_tasks_per_machine: per_machine,
             cpus_per_task: count("cpus-per-task")?.unwrap_or(1),
             min_cpus_per_machine: count("mincpus")?.unwrap_or(1),
+            cpus_per_gpu: count("cpus-per-gpu")?.unwrap_or(0),
             memory: (megabytes("mem")?.map(Memory::PerMachine))
                 .or(megabytes("mem-per-cpu")?.map(Memory::PerCpu))
                 .or(megabytes("mem-per-gpu")?.map(Memory::PerGpu)),

@@ -15,14 +15,11 @@ use crate::error::{Error, ErrorKind, Result, quoted};
 use crate::job::{Action, JobId, JobSpec};
 use crate::sys::sync::Mutex;
 
-/// What [`submit`] would do now. The category must already be part of `spec`.
+/// What [`Spreader::submit`] would do now. The category must already be part of `spec`.
+/// A job without placements is shown as having one that adds nothing.
 pub fn plan(backend: &dyn Backend, spec: &JobSpec) -> Result<Plan> {
-    Plan::new(&backend.cluster()?, spec)
-}
-
-/// Submits one array for each placement that gets tasks: all of them, or none.
-pub fn submit(backend: &dyn Backend, spec: &JobSpec) -> Result<Submitted> {
-    carry_out(backend, spec, &plan(backend, spec)?)
+    let placements = if spec.placements.is_empty() { vec![String::new()] } else { spec.placements.clone() };
+    Plan::new(&backend.cluster()?, &JobSpec { placements, ..spec.clone() })
 }
 
 /// Spreads a run of jobs on one backend, from one snapshot for as long as that is fresh.
@@ -33,7 +30,8 @@ pub struct Spreader {
 }
 
 impl Spreader {
-    /// As [`submit`], from a snapshot that is at most `max_age` old.
+    /// Submits one array for each placement that gets tasks: all of them, or none.
+    /// The snapshot is at most `max_age` old.
     pub fn submit(&self, backend: &dyn Backend, spec: &JobSpec, max_age: Duration) -> Result<Submitted> {
         let mut recent = self.recent.lock();
         let cluster = match &mut *recent {
@@ -101,13 +99,18 @@ fn submit_parts(backend: &dyn Backend, plan: &Plan, ids: &mut Vec<JobId>) -> Res
 /// Cancels the jobs, and gives `cause` with a word on any that are left.
 fn withdraw(backend: &dyn Backend, ids: &[JobId], cause: Error) -> Error {
     let Err(failure) = control_all(backend, ids, Action::Terminate) else { return cause };
-    let mut arrays: Vec<_> = ids.iter().map(|id| id.with_task(None).to_string()).collect();
-    arrays.dedup();
+    let arrays: Vec<_> = arrays(ids).iter().map(JobId::to_string).collect();
     cause.kind.because(format!("{cause}; job {} could not be withdrawn: {failure}", arrays.join(", ")))
 }
 
+/// The id without its task, for each run of tasks.
+fn arrays(ids: &[JobId]) -> Vec<JobId> {
+    ids.chunk_by(|a, b| a.number == b.number).map(|tasks| tasks[0].with_task(None)).collect()
+}
+
 fn control_all(backend: &dyn Backend, ids: &[JobId], action: Action) -> Result<()> {
-    if ids.is_empty() {
+    // Slurm takes a whole array in one request, where a list of its tasks may split it into single jobs.
+    if ids.is_empty() || backend.control(&arrays(ids), action)?.is_empty() {
         return Ok(());
     }
     backend.control(ids, action)?.into_iter().next().map_or(Ok(()), |(_, error)| Err(error))

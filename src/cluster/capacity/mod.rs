@@ -240,6 +240,7 @@ fn cost<'a>(
     let gpus =
         gres.iter().filter(|(gres, _)| gres.name == "gpu").fold(0, |sum, (_, n)| n.saturating_add(sum));
     let asked = tasks.checked_mul(request.cpus_per_task)?.max(request.min_cpus_per_machine);
+    let asked = asked.max(gpus.checked_mul(request.cpus_per_gpu)?);
     let grain = match if request.exclusive { Grain::Machine } else { queue.grain } {
         Grain::Cpu => 1,
         // A machine may be configured to count each core as one CPU, whatever its threads.

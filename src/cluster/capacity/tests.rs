@@ -60,6 +60,7 @@ fn the_scarcest_resource_decides() {
         ("--gpus=t4:2", 1),
         ("--gpus-per-task=1 -n2", 1),
         ("--gres=gpu:1 --mem-per-gpu=5G", 1),
+        ("--gpus=1 --cpus-per-gpu=5", 1),
         ("-n5", 3),
         ("-n16", 1),
         ("-n17", 0),
