@@ -13,6 +13,8 @@ pub struct Accounting {
     pub associations: BTreeMap<u32, Association>,
     /// By name.
     pub qualities: BTreeMap<String, Quality>,
+    /// Whether a queue's list of accounts covers those below them.
+    pub lists_cover_subaccounts: bool,
 }
 
 /// An account, or a user's place in one.
@@ -138,9 +140,9 @@ impl Accounting {
             .map_or(Rules::default(), |quality| quality.rules)
     }
 
-    /// A queue's list of accounts covers those below them.
     fn is_admitted(&self, association: &Association, access: &Access) -> bool {
-        let mut admitted = self.lineage(association).map(|above| access.admits(&above.account));
+        let levels = if self.lists_cover_subaccounts { MAX_DEPTH } else { 1 };
+        let mut admitted = self.lineage(association).take(levels).map(|above| access.admits(&above.account));
         if matches!(access, Access::Only(_)) { admitted.any(|is| is) } else { admitted.all(|is| is) }
     }
 

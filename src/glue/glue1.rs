@@ -35,7 +35,7 @@ pub fn tree(site: &Site, identity: &Identity) -> Vec<Entry> {
         below.push(ce.clone());
         for (vo, vo_id) in vos.iter().zip(vo_ids) {
             let share = site.share(queue, &[vo]);
-            let view = entry(&ce, &["GlueCETop", "GlueVOView"], "GlueVOViewLocalID", &vo_id)
+            let view = entry(&ce, &["GlueClusterTop", "GlueVOView"], "GlueVOViewLocalID", &vo_id)
                 .with("GlueChunkKey", &key)
                 .with("GlueCEAccessControlBaseRule", format!("VO:{vo_id}"));
             below.push(job_counts(figures(view, &share), &share));

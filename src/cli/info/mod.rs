@@ -122,11 +122,7 @@ fn glue(
 }
 
 fn accounting(cluster: &Cluster) -> Result<Accounting> {
-    if cluster.has_accounting {
-        Commands::find()?.accounting(&cluster.name)
-    } else {
-        Ok(Accounting::default())
-    }
+    if cluster.has_accounting { Commands::find()?.accounting(cluster) } else { Ok(Accounting::default()) }
 }
 
 /// `info-dynamic-slurm`, given the arguments after its name.

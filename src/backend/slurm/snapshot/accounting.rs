@@ -2,6 +2,7 @@
 
 use crate::backend::options::values;
 use crate::backend::slurm::commands::Commands;
+use crate::cluster::Cluster;
 use crate::cluster::accounting::{Accounting, Association, Limits, Quality, Rules};
 use crate::error::{Error, ErrorKind, Result, quoted};
 
@@ -13,18 +14,20 @@ const QUALITIES: &str =
 
 impl Commands {
     /// The limits that slurmdbd holds for a cluster.
-    pub fn accounting(&self, cluster: &str) -> Result<Accounting> {
+    pub fn accounting(&self, cluster: &Cluster) -> Result<Accounting> {
         let show =
             |what: &[&str]| self.run("sacctmgr", ["--noheader", "--parsable2", "show"].iter().chain(what));
-        let associations = show(&["associations", &format!("cluster={cluster}"), ASSOCIATIONS])?;
-        parse(&associations, &show(&["qos", QUALITIES])?)
+        let associations = show(&["associations", &format!("cluster={}", cluster.name), ASSOCIATIONS])?;
+        parse(&associations, &show(&["qos", QUALITIES])?, cluster.version.as_deref().unwrap_or_default())
     }
 }
 
-pub fn parse(associations: &str, qualities: &str) -> Result<Accounting> {
+/// Reads what that release's `sacctmgr` printed.
+pub fn parse(associations: &str, qualities: &str, release: &str) -> Result<Accounting> {
     Ok(Accounting {
         associations: rows(associations, 16, association)?,
         qualities: rows(qualities, 10, quality)?,
+        lists_cover_subaccounts: release >= "23.02",
     })
 }
 

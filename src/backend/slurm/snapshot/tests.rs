@@ -20,7 +20,7 @@ fn recorded(release: &str) -> Cluster {
 }
 
 fn recorded_accounting(release: &str) -> Accounting {
-    accounting::parse(&recording(release, "associations"), &recording(release, "qos")).unwrap()
+    accounting::parse(&recording(release, "associations"), &recording(release, "qos"), release).unwrap()
 }
 
 #[test]
@@ -128,6 +128,8 @@ fn limits_from_accounting() {
         let inherited = Limits { fairshare: Some(3), submitted_jobs: Some(70), ..Limits::default() };
         assert_eq!((limits("bin", "short"), limits("bin", "main")), (Some(brief(inherited)), None));
         assert_eq!(limits("root", "closed-with-a-name-of-some-length"), None);
+        let for_root = Queue { accounts: Access::Only(vec!["root".into()]), ..Queue::default() };
+        assert_eq!(accounting.limits_in(&for_root).len(), if release == "22.05" { 1 } else { 2 });
     }
 }
 
