@@ -5,7 +5,7 @@ use std::path::Path;
 
 use crate::error::{ErrorKind, Result};
 
-/// The text of a file of at most `limit` bytes, without a byte order mark.
+/// The text of a file of at most `limit` bytes, without a byte order mark and with `\n` for line ends.
 pub fn read(path: &Path, limit: usize) -> Result<String> {
     let refuse = |why| ErrorKind::Configuration.because(format!("can't read {}: {why}", path.display()));
     let mut bytes = Vec::new();
@@ -18,5 +18,8 @@ pub fn read(path: &Path, limit: usize) -> Result<String> {
     if bytes.contains(&0) {
         return Err(refuse("it holds a NUL byte; save it as UTF-8 text".into()));
     }
-    Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').into())
+    Ok(String::from_utf8_lossy(&bytes)
+        .trim_start_matches('\u{feff}')
+        .replace("\r\n", "\n")
+        .replace('\r', "\n"))
 }

@@ -227,6 +227,9 @@ def test_provider_settings():
     configure("outputformat = glue1")
     Path("ldif/static-file-CE.ldif").write_text("dn: GlueCEUniqueID=only\nGlueCEName: gpu\n")
     assert [entry["dn"] for entry in parse(provide().stdout)] == [["GlueCEUniqueID=only"]]
+    Path("bdii.conf").write_text("BDII_LDIF_DIR=absent")
+    done = provide()
+    assert (done.returncode, done.stdout) == (0, "") and "no LDIF file in absent" in done.stderr
 
 
 def test_files_however_saved():
@@ -242,6 +245,7 @@ def test_files_however_saved():
 
     clean = result(lambda text: text)
     assert "MaxRunningJobs: 5" in clean
+    assert result(lambda text: text.replace("\n", "\r")) == clean
     for save in (lambda text: text.replace("\n", "\r\n"), lambda text: "\ufeff" + text, other_case, blank_lines):
         assert result(save) == clean
 

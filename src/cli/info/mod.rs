@@ -143,7 +143,7 @@ pub fn provider_main(args: &[OsString]) -> ExitCode {
 
 /// Prints only once it has everything.
 fn provide(file: &Path, warn: &dyn Fn(String)) -> Result<()> {
-    let provider = Provider::load(file, warn)?;
+    let provider = Provider::load(file)?;
     let cluster =
         Session::open_with(Some("slurm:transport=commands"), Config::default())?.backend().cluster()?;
     let text: String =

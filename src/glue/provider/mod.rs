@@ -21,19 +21,17 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
 /// The configuration and the static entries.
 pub struct Provider {
     config: Config,
+    folder: PathBuf,
     glue1: Vec<Entry>,
     glue2: Vec<Entry>,
 }
 
 impl Provider {
-    pub fn load(file: &Path, warn: &dyn Fn(String)) -> Result<Self> {
+    pub fn load(file: &Path) -> Result<Self> {
         let config = Config::parse(&text::read(file, config::MAX_SIZE)?)
             .map_err(|error| error.within(file.display()))?;
         let folder = config::ldif_folder(&text::read(&config.bdii_file, config::MAX_SIZE)?);
         let files = ldif_files(&folder)?;
-        if files.is_empty() {
-            warn(format!("there is no LDIF file in {}", folder.display()));
-        }
         // Where a schema's usual files all exist, no other is read.
         let read = |is_wanted: bool, usual: &[&str]| -> Result<Vec<Entry>> {
             let usual: Vec<_> = usual.iter().map(|name| folder.join(name)).collect();
@@ -49,6 +47,7 @@ impl Provider {
             glue1: read(config.glue1, &["static-file-CE.ldif"])?,
             glue2: read(config.glue2, &["ComputingManager.ldif", "ComputingShare.ldif"])?,
             config,
+            folder,
         })
     }
 
@@ -56,7 +55,12 @@ impl Provider {
     pub fn updates(&self, cluster: &Cluster, accounting: &Accounting, warn: &dyn Fn(String)) -> Vec<Entry> {
         let site = Site::new(cluster, accounting, &self.config.vo_of_group);
         let overlay = Overlay { site: &site, is_draining: self.probe_says_draining(warn), warn };
-        [overlay.glue1(&self.glue1), overlay.glue2(&self.glue2, self.config.accelerators)].concat()
+        let updates =
+            [overlay.glue1(&self.glue1), overlay.glue2(&self.glue2, self.config.accelerators)].concat();
+        if updates.is_empty() {
+            warn(format!("no LDIF file in {} has an entry to update", self.folder.display()));
+        }
+        updates
     }
 
     fn probe_says_draining(&self, warn: &dyn Fn(String)) -> bool {
