@@ -9,6 +9,7 @@ import argparse
 import contextlib
 import json
 import os
+import socket
 import subprocess
 import sys
 import tempfile
@@ -65,9 +66,12 @@ def simulated(nodes: int) -> Iterator[Environment]:
 
 @contextlib.contextmanager
 def controller(nodes: int) -> Iterator[Environment]:
-    lines = [f"NodeName=x{n} NodeAddr=127.0.0.1 Port=1 CPUs=64 State=DOWN" for n in range(1, nodes + 1)]
-    lines += [f"PartitionName={name} Nodes={hosts}" for name, hosts in partitions(nodes).items()]
-    with tempfile.NamedTemporaryFile("w") as included:
+    with socket.socket() as unheard, tempfile.NamedTemporaryFile("w") as included:
+        # The nodes get a port of ours that refuses connections.
+        unheard.bind(("127.0.0.1", 0))
+        node = f"NodeAddr=127.0.0.1 Port={unheard.getsockname()[1]} CPUs=64 State=DOWN"
+        lines = [f"NodeName=x{n} {node}" for n in range(1, nodes + 1)]
+        lines += [f"PartitionName={name} Nodes={hosts}" for name, hosts in partitions(nodes).items()]
         print(*lines, sep="\n", file=included, flush=True)
         with contextlib.closing(Cluster(f"Include {included.name}")) as cluster:
             yield cluster.env
@@ -83,11 +87,13 @@ def seconds(command: str, environment: Environment) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--controller", action="store_true", help="use a real slurmctld")
-    start = controller if parser.parse_args().controller else simulated
+    is_real = parser.parse_args().controller
+    start = controller if is_real else simulated
     with start(SIZES[0]) as small, start(SIZES[1]) as large:
         assert len(json.loads(run(BUILD / "drmaa", "info", "--json", env=large))["nodes"]) >= SIZES[1]
         print("| Command | 1,000 nodes | 10,000 nodes | Ratio |\n|---|--:|--:|--:|")
-        for command in COMMANDS:
+        # Nodes that are down have no room to spread over.
+        for command in COMMANDS[:-1] if is_real else COMMANDS:
             # Taking turns spreads any other load over both sizes.
             rounds = [(seconds(command, small), seconds(command, large)) for _ in range(7)]
             few, many = map(min, zip(*rounds, strict=True))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 
 import pytest
@@ -54,7 +55,15 @@ def test_a_busy_cluster(built, busy):
     assert done.returncode and 'no partition "gpus"; there are: main, short' in done.stderr
 
 
-def test_requests_do_not_grow_with_the_cluster(built, new_slurm):
+@pytest.fixture
+def dead_port():
+    """A port of ours that refuses connections, for nodes without a slurmd."""
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        yield unheard.getsockname()[1]
+
+
+def test_requests_do_not_grow_with_the_cluster(built, new_slurm, dead_port):
     def requests(cluster):
         before = cluster.requests()
         nodes = json.loads(run(built / "drmaa", "info", "--json"))["nodes"]
@@ -62,7 +71,7 @@ def test_requests_do_not_grow_with_the_cluster(built, new_slurm):
 
     few, nodes = requests(new_slurm())
     assert nodes == 4
-    more = "NodeName=x[1-500] NodeAddr=127.0.0.[1-250],127.0.0.[1-250] Port=1 State=DOWN\n"
+    more = "".join(f"NodeName=x{n} NodeAddr=127.0.0.1 Port={dead_port} State=DOWN\n" for n in range(1, 501))
     large = new_slurm(more + "".join(f"PartitionName=p{n} Nodes=x[{n}-500]\n" for n in range(1, 20)))
     for _ in range(10):
         large.run("sbatch", "-H", "--wrap", "true")

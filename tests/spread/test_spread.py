@@ -3,11 +3,12 @@
 import json
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-from harness import drmaa1, run, until
+from harness import ROOT, drmaa1, run, until
 
 BOTH = ["--across", "-C old", "--across", "-C new"]
 CATEGORY = 'job_categories: { any: { old: "-C old", new: "-C new" } }'
@@ -188,3 +189,35 @@ def test_a_large_array_costs_one_array_for_each_placement(slurm):
 
 def test_a_limit_of_one_running_task_uses_one_placement(slurm):
     assert plan("--array", "1-20%1", "--across=-w n1", "--across=-C new") == [(4, 4, 0), (8, 8, 20)]
+
+
+PYTHON = """
+import subprocess, libdrmaa
+
+both = ["-C old", "-C new"]
+with libdrmaa.Session(name="spread") as session:
+    tasks = session.submit_array(range(2, 14, 2), "test", libdrmaa.INDEX, "-ne", 4, across=both, seed=1, hold=True)
+    doomed = session.submit_array(4, "true", across=both, hold=True)
+    assert [task.index for task in tasks] == [2, 4, 6, 8, 10, 12]
+    assert len({task.id.split("_")[0] for task in tasks}) == 2
+    doomed.terminate()
+    assert not any(result.ok for result in doomed.results())
+    tasks.release()
+    assert [result.exit_status for result in tasks.results()] == [0, 1, 0, 0, 0, 0]
+    single = session.submit("true", across=["-C newest", "-C avx512"])
+    assert single.result().ok
+    print(*(task.id for task in [*tasks, single]))
+"""
+
+
+def test_python_and_drmaa2_take_placements(slurm, built, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "python"))
+    monkeypatch.setenv("DRMAA_LIBRARY_PATH", str(built / "libdrmaa.so"))
+    nodes = [slurm.record(id)["NodeList"] for id in run(sys.executable, "-c", PYTHON).split()]
+    assert [KIND[node] for node in nodes[:-1]] == ["old", "new"] * 3 and nodes[-1] == "n3"
+
+
+def test_the_local_backend_spreads_too():
+    options = ["--contact", "local:slots=3", "--array", "1-2", "--across=-c2", "--across=-c1"]
+    assert plan(*options) == [(1, 1, 1), (1, 1, 1)]
+    assert sorted(run("drmaa", "run", *options, "--", "echo", "ran").split()) == ["ran", "ran"]
