@@ -2,6 +2,7 @@
 #define _GNU_SOURCE
 #include "check.h"
 #include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
 #include <sys/time.h>
@@ -99,10 +100,28 @@ static void forks(void) {
         pthread_join(threads[round], NULL);
 }
 
+/* A daemon's child closes every descriptor and opens files of its own, which must stay its own. */
+static void closes_descriptors_after_a_fork(void) {
+    int fd, status;
+    OK(drmaa_init, contact);
+    run_one(1);
+    if (fork() == 0) {
+        for (fd = 3; fd < 40; fd++)
+            CHECK(dup2(2, fd) == fd);
+        run_one(2);
+        CHECK(drmaa_exit(NULL, 0) == 0);
+        for (fd = 3; fd < 40; fd++)
+            CHECK(fcntl(fd, F_GETFD) == 0);
+        _exit(0);
+    }
+    CHECK(wait(&status) > 0 && status == 0);
+}
+
 int main(int argc, char **argv) {
 #define HABIT(name) {#name, name}
     const struct { const char *name; void (*run)(void); } habits[] = {
-        HABIT(ignores_sigchld), HABIT(handles_signals), HABIT(waits_for_all_children), HABIT(closes_its_streams), HABIT(forks),
+        HABIT(ignores_sigchld), HABIT(handles_signals), HABIT(waits_for_all_children),
+        HABIT(closes_its_streams), HABIT(forks), HABIT(closes_descriptors_after_a_fork),
     };
     size_t index = 0;
     CHECK(argc == 3);

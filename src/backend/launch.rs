@@ -74,7 +74,10 @@ impl Launch {
         let word = |text: &Text| Ok(fill_in(text)?.replace(&Piece::WorkDir, &working_dir));
         let path = |text: &Text| word(text).map(|path| path.below(&working_dir));
         let native = |name| {
-            options.value(name).map(|pattern| Stream::Pattern(Text::from(pattern).below(&working_dir)))
+            options.value(name).map(|pattern| match pattern.eq_ignore_ascii_case("none") {
+                true => Stream::Null,
+                false => Stream::Pattern(Text::from(pattern).below(&working_dir)),
+            })
         };
         let first_index = spec.array.as_ref().map_or(0, |array| array.indices[0]);
         let output = |text: &Text| {
@@ -157,6 +160,7 @@ mod tests {
     #[test]
     fn where_output_goes() {
         use Stream::*;
+        assert_eq!(streams(None, None, false, "-o none"), (Null, Joined));
         assert_eq!(streams(None, None, false, ""), (Inside("/w".into()), Joined));
         assert_eq!(streams(Some("o"), None, false, ""), (File("/w/o".into()), Null));
         assert_eq!(streams(None, Some("/e"), false, ""), (Null, File("/e".into())));

@@ -38,6 +38,11 @@ pub struct Entry {
     told: bool,
 }
 
+/// A scheduler's ids come round again, and its accounting keeps the old jobs. The margin is for clocks that differ.
+fn is_of_an_earlier_job(reported: &Status, known: &Status) -> bool {
+    reported.ended.zip(known.submitted).is_some_and(|(ended, submitted)| ended < submitted - 600)
+}
+
 pub struct JobSet {
     pub config: Arc<Config>,
     entries: BTreeMap<JobId, Entry>,
@@ -161,8 +166,8 @@ impl JobSet {
         }
         entry.stale = false;
         let status = match report {
-            Report::Known(status) => status.clone(),
-            Report::Missing => {
+            Report::Known(status) if !is_of_an_earlier_job(status, &entry.status) => status.clone(),
+            _ => {
                 let (status, owes_error) =
                     missing::conclude(&entry.status, entry.last_action, self.config.missing_jobs);
                 log::info!("job {id} is no longer known to the scheduler");
@@ -263,6 +268,23 @@ mod tests {
     }
 
     const DONE: State = State::Ended(Outcome::exited(0));
+
+    #[test]
+    fn an_earlier_job_with_the_same_id_is_not_taken_for_ours() {
+        let (mut set, id, now) = (JobSet::new(Arc::default()), JobId::new(1), Instant::now());
+        set.insert(
+            id.clone(),
+            Arc::new(Status { submitted: Some(90_000), ..Status::default() }),
+            Origin::Member,
+            now,
+        );
+        set.apply(
+            &id,
+            &Report::Known(Arc::new(Status { state: DONE, ended: Some(1000), ..Status::default() })),
+            now,
+        );
+        assert_eq!(set.get(&id).unwrap().status.outcome().unwrap().to_string(), "lost");
+    }
 
     #[test]
     fn an_outcome_never_changes() {

@@ -294,9 +294,11 @@ impl Session {
             let (max_age, pool_delay) =
                 (max_age.unwrap_or(set.config.cache_job_state), set.config.pool_delay);
             let is_fresh = |entry: &jobs::Entry| {
-                let known_at = polled
-                    .filter(|polled| *polled >= entry.touched)
-                    .or((!entry.stale).then_some(entry.touched));
+                // Counted from its start, a slow poll would be out of date on arrival.
+                let polled = polled
+                    .filter(|(began, _)| *began >= entry.touched)
+                    .map(|(began, ended)| if max_age.is_zero() { began } else { ended });
+                let known_at = polled.or((!entry.stale).then_some(entry.touched));
                 entry.status.has_ended()
                     || known_at.is_some_and(|moment| asked.saturating_duration_since(moment) <= max_age)
             };

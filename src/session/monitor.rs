@@ -44,8 +44,8 @@ struct Shared {
 pub struct Board {
     pub sets: BTreeMap<u64, JobSet>,
     pub schedule: Schedule,
-    /// When the last successful poll began.
-    pub polled: Option<Instant>,
+    /// When the last successful poll began and ended.
+    pub polled: Option<(Instant, Instant)>,
     /// When and how the last poll failed, if it did.
     pub failure: Option<(Instant, Error)>,
     pub polling: bool,
@@ -275,7 +275,7 @@ impl Monitor {
                         activity = activity.max(Activity::of(status.state));
                     }
                 }
-                (board.polled, board.failure) = (Some(began), None);
+                (board.polled, board.failure) = (Some((began, Instant::now())), None);
             }
             Err(error) => {
                 log::warn!("can't refresh the jobs' states: {error}");

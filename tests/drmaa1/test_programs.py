@@ -40,7 +40,15 @@ def test_under_valgrind(programs, contact, name):
 
 
 @pytest.mark.parametrize(
-    "habit", ["ignores_sigchld", "handles_signals", "waits_for_all_children", "closes_its_streams", "forks"]
+    "habit",
+    [
+        "ignores_sigchld",
+        "handles_signals",
+        "waits_for_all_children",
+        "closes_its_streams",
+        "forks",
+        "closes_descriptors_after_a_fork",
+    ],
 )
 def test_hosts(programs, contact, habit):
     assert run(programs["hosts"], habit, contact, timeout=300) == ""

@@ -70,3 +70,16 @@ def test_usage_and_cluster_names(new_slurm, connect):
     usage = session.wait(job).usage
     assert 0.4 < float(usage["cpu"]) < 5
     assert 60 << 20 < int(usage["mem"]) < 200 << 20
+
+
+def test_accounting_that_fails_holds_up_nothing_that_is_known(new_slurm, connect):
+    cluster = new_slurm(accounting=True)
+    session = connect()
+    job, tasks = session.run("/bin/true"), session.bulk(session.template("/bin/true", **HELD), 1, 3)
+    session.synchronize([job])
+    with cluster.stalled("slurmdbd"):
+        result = session.wait(job, 0)
+    assert (result.end, result.usage["cpu"]) == (0, "")
+    with cluster.accounting_down():
+        session.control(tasks[0], TERMINATE)
+        assert session.wait(tasks[0]).usage["outcome"] == "cancelled"

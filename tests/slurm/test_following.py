@@ -8,6 +8,7 @@ from harness.drmaa1 import (
     ANY,
     FAILED,
     HELD,
+    HOLD,
     QUEUED,
     RELEASE,
     RUNNING,
@@ -118,3 +119,36 @@ def test_an_array_that_is_terminated_whole_stays_on_record(slurm, connect, conta
     session.close()
     session = connect(contact)
     assert {session.wait(task).usage["outcome"] for task in tasks} == {"cancelled"}
+
+
+def test_an_array_that_lost_a_task_is_no_success(slurm, connect, contact):
+    array, session = sbatch(slurm, "-H", "--array=1-3", "--wrap=true"), connect(contact)
+    assert session.state(array) == USER_HOLD
+    slurm.run("scancel", f"{array}_2")
+    session.control(array, RELEASE)
+    assert session.wait(array).end == "aborted"
+
+
+def test_a_hold_that_comes_too_late_is_refused_and_undone(slurm, connect, contact):
+    session = connect(contact, conf="cache_job_state: 600, wait_thread: 0")
+    job = session.run("/bin/sh", "-c", "touch started; exec sleep 600")
+    until(Path("started").exists)
+    assert refusal(session.control, job, HOLD).code == Code.HOLD_STATE
+    assert session.state(job) == RUNNING
+    assert slurm.record(job)["Priority"] != "0"
+
+
+def test_an_impossible_id_hides_no_other(slurm, connect, contact):
+    job = sbatch(slurm, "-H", "--wrap=true")
+
+    def as_another_user():
+        assert refusal(connect(contact).synchronize, [job, "3000000000", "9999999"], 0).code == Code.TIMEOUT
+
+    in_child(as_another_user, unprivileged=True)
+
+
+def test_ids_that_slurm_has_forgotten_share_their_requests(new_slurm, connect):
+    cluster = new_slurm()
+    session, before = connect(conf="cache_job_state: 600"), cluster.requests()
+    assert {session.state(str(job)) for job in range(1000, 1100)} == {FAILED}
+    assert cluster.requests() - before <= 12

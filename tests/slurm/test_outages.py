@@ -93,3 +93,20 @@ def test_a_broken_slurm_is_an_error_not_a_reason_to_run_jobs_here(connect, monke
     error = refusal(connect)
     assert (error.code, "missing.conf" in error.text) == (Code.INIT_FAILED, True)
     assert os.listdir() == ["bad.conf"]
+
+
+def test_a_reply_that_cannot_be_read_leaves_one_job(slurm, connect, stand_in):
+    session, jobs = connect("slurm:transport=commands"), []
+    for words in ("Protocol authentication error", "Header lengths are longer than data received"):
+        stand_in("sbatch", f'"$REAL" "$@" >/dev/null; echo "sbatch: error: Batch job submission failed: {words}" >&2')
+        jobs.append(session.run("/bin/true", **HELD))
+    assert sorted(slurm.queue()) == sorted(jobs)
+
+
+def test_a_slow_poll_still_serves_a_whole_sweep(slurm, connect, stand_in):
+    stand_in("squeue", 'echo >>polls; sleep 2.1; exec "$REAL" "$@"')
+    session = connect("slurm:transport=commands", conf="cache_job_state: 2, wait_thread: 0")
+    tasks = session.bulk(session.template("/bin/true", **HELD), 1, 20)
+    until(lambda: session.state(tasks[0]) and Path("polls").exists())
+    assert {session.state(task) for task in tasks} == {USER_HOLD}
+    assert Path("polls").read_text() == "\n"

@@ -67,7 +67,7 @@ impl Batch {
 
 /// Variables that describe the caller's own job or submission, and would be wrong for the new one.
 fn is_replaced(name: &std::ffi::OsStr) -> bool {
-    ["SLURM_CONF", "SLURM_UMASK", "DRMAA_INDEX_VAR"].iter().any(|known| name == *known)
+    ["SLURM_CONF", "SLURM_UMASK", "SLURM_STEPMGR", "DRMAA_INDEX_VAR"].iter().any(|known| name == *known)
         || name.as_bytes().starts_with(b"_SLURM_SPANK_OPTION_")
 }
 

@@ -64,6 +64,7 @@ pub struct Commands {
     /// `PATH` then, so that a Slurm that is upgraded in place is still found.
     folders: Vec<PathBuf>,
     environment: Environment,
+    timeout: Duration,
 }
 
 impl Commands {
@@ -88,9 +89,15 @@ impl Commands {
         let commands = Self {
             folders: folders.filter_map(|folder| std::path::absolute(folder).ok()).collect(),
             environment,
+            timeout: TIMEOUT,
         };
         commands.path("sbatch").map_err(|error| broken(error.message))?;
         Ok(commands)
+    }
+
+    /// The same commands, for an answer that is not worth a long wait.
+    pub fn within(&self, timeout: Duration) -> Self {
+        Self { timeout, ..self.clone() }
     }
 
     /// Where one of Slurm's programs is.
@@ -112,7 +119,7 @@ impl Commands {
 
     /// Runs a command, whatever its exit status.
     pub fn output(&self, program: &str, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<Output> {
-        let command = Command::new(&self.path(program)?, self.environment.clone(), TIMEOUT).args(args);
+        let command = Command::new(&self.path(program)?, self.environment.clone(), self.timeout).args(args);
         command.run().map_err(|error| errors::not_started(program, &error))
     }
 

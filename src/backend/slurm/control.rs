@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::commands::cluster_argument;
-use super::follow::by_cluster;
+use super::follow::{by_cluster, numbers};
 use super::tasks::{self, Tasks};
 use super::{Slurm, errors};
 use crate::error::{Error, ErrorKind, Result};
@@ -93,9 +94,42 @@ impl Slurm {
                 Some(complaints) => complaints,
                 None => self.control_by_command(cluster.as_deref(), &targets, action)?,
             };
-            failures.extend(blame(&jobs, action, complaints));
+            let mut failed: BTreeMap<_, _> = blame(&jobs, action, complaints).into_iter().collect();
+            let accepted: Vec<_> = jobs.into_iter().filter(|id| !failed.contains_key(id)).collect();
+            match action {
+                Action::Hold => failed.extend(self.undo_late_holds(&cluster, &accepted)),
+                Action::Terminate => self
+                    .memory
+                    .lock()
+                    .terminated
+                    .extend(accepted.into_iter().filter(|id| id.task.is_some()).cloned()),
+                _ => {}
+            }
+            failures.extend(failed);
         }
         Ok(failures)
+    }
+
+    /// Slurm accepts a hold on a job that has just started, and lets it run on.
+    fn undo_late_holds(&self, cluster: &Option<Arc<str>>, held: &[&JobId]) -> Vec<(JobId, Error)> {
+        let numbers = Some(numbers(held)).filter(|numbers| !numbers.is_empty());
+        let Some(Ok(listing)) = numbers.map(|numbers| self.anyones_jobs(cluster, numbers, Duration::ZERO))
+        else {
+            return Vec::new();
+        };
+        let has_started =
+            |id: &&JobId| listing.get(id).is_some_and(|status| !Action::Hold.applies_to(status.state));
+        let late: Vec<_> = held.iter().copied().filter(has_started).collect();
+        if !late.is_empty() {
+            // Left at priority 0, it would be held if it were ever requeued.
+            let _ =
+                self.control_by_command(cluster.as_deref(), &targets(&late, |_, _| false), Action::Release);
+        }
+        late.into_iter()
+            .map(|id| {
+                (id.clone(), ErrorKind::InvalidState.because(format!("can't hold job {id}: it has started")))
+            })
+            .collect()
     }
 
     fn control_by_command(

@@ -9,21 +9,32 @@ const NOT_DELIVERED: &[&str] = &[
     "connect failure",
     "connection refused",
     "communication connection failure",
-    "protocol authentication error",
-    "invalid authentication credential",
     "in standby mode",
     "persistent connection",
     "problem talking to the database",
 ];
 
-/// The request may have arrived, but no answer did.
+/// The request may have arrived, but no answer that could be read did. These cover every error of
+/// Slurm's transport, protocol and authentication layers.
 const UNANSWERED: &[&str] = &[
-    "socket timed out",
+    "timed out",
+    "authenticat",
+    "credential",
+    "header lengths",
+    "message length",
+    "zero length message",
+    "entire message",
+    "incompatible versions",
+    "protocol version",
+    "unpack",
+    "transport endpoint",
+    "connection abort",
+    "unreachable",
+    "no route to host",
     "zero bytes were",
     "send failure",
     "receive failure",
     "shutdown failure",
-    "message receive failure",
     "unexpected message received",
     "connection reset",
     "broken pipe",

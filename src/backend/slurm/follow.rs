@@ -6,28 +6,42 @@ use std::time::{Duration, Instant};
 
 use super::listing::Listing;
 use super::squeue::{self, Scope};
+use super::whole_array::WholeArray;
 use super::{Slurm, accounting};
 use crate::backend::Report;
 use crate::error::Result;
-use crate::job::{JobId, State, Status, Usage};
+use crate::job::{JobId, Status};
 
-/// Slurm's job numbers have 32 bits, and the highest are markers.
-const NUMBERS: std::ops::Range<u64> = 1..0xffff_fff0;
+/// The job numbers that Slurm's commands can be asked about.
+const NUMBERS: std::ops::Range<u64> = 1..i32::MAX as u64;
 /// How long a job is not called lost while the controller has records that slurmdbd lacks.
 const BACKLOG_GRACE: Duration = Duration::from_secs(120);
-/// How long a caller is kept waiting for a job's usage to reach accounting.
-const USAGE_PATIENCE: Duration = Duration::from_secs(6);
+/// After this many look-ups in a row, one listing of everybody's jobs serves the next ones.
+const LONE_LOOKUPS: u32 = 3;
 
 type Cluster = Option<Arc<str>>;
 
 /// What is kept between queries.
 #[derive(Default)]
 pub struct Memory {
-    /// The user's own jobs on each cluster, and when they were asked for.
-    listings: BTreeMap<Cluster, (Instant, Arc<Listing>)>,
-    /// A failed task of each unfinished array that is followed as a whole. Slurm purges tasks one by one.
-    failed_tasks: BTreeMap<JobId, Arc<Status>>,
+    clusters: BTreeMap<Cluster, Answers>,
+    whole_arrays: BTreeMap<JobId, WholeArray>,
+    /// Tasks that we terminated and have not seen end.
+    pub terminated: BTreeSet<JobId>,
     backlog_since: Option<Instant>,
+}
+
+/// One cluster's latest answers, each with the time at which it came.
+#[derive(Default)]
+struct Answers {
+    own: Option<(Instant, Arc<Listing>)>,
+    everybody: Option<(Instant, Arc<Listing>)>,
+    lone_lookups: Option<(Instant, u32)>,
+    accounting_is_current: Option<(Instant, ())>,
+}
+
+fn young<T: Clone>(answer: &Option<(Instant, T)>, max_age: Duration) -> Option<T> {
+    answer.as_ref().filter(|(then, _)| then.elapsed() < max_age).map(|(_, value)| value.clone())
 }
 
 pub fn by_cluster(jobs: &[JobId]) -> BTreeMap<Cluster, Vec<&JobId>> {
@@ -36,22 +50,33 @@ pub fn by_cluster(jobs: &[JobId]) -> BTreeMap<Cluster, Vec<&JobId>> {
     groups
 }
 
-fn numbers(jobs: &[&JobId]) -> Vec<u64> {
-    jobs.iter()
-        .map(|id| id.number)
-        .filter(|number| NUMBERS.contains(number))
-        .collect::<BTreeSet<_>>()
-        .into_iter()
-        .collect()
+pub fn numbers<'a>(jobs: impl IntoIterator<Item = &'a &'a JobId>) -> Vec<u64> {
+    let numbers = jobs.into_iter().map(|id| id.number).filter(|number| NUMBERS.contains(number));
+    numbers.collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+/// The jobs of one cluster that are still to be found, and the reports so far.
+struct Inquiry<'a> {
+    cluster: Cluster,
+    max_age: Duration,
+    left: Vec<&'a JobId>,
+    reports: &'a mut Vec<(JobId, Report)>,
+}
+
+impl Inquiry<'_> {
+    fn settle(&mut self, mut answer: impl FnMut(&JobId) -> Option<Report>) {
+        self.left.retain(|id| answer(id).map(|report| self.reports.push(((*id).clone(), report))).is_none());
+    }
 }
 
 impl Slurm {
+    fn answers<T>(&self, cluster: &Cluster, work: impl FnOnce(&mut Answers) -> T) -> T {
+        work(self.memory.lock().clusters.entry(cluster.clone()).or_default())
+    }
+
     pub(super) fn own_jobs(&self, cluster: &Cluster, max_age: Duration) -> Result<Arc<Listing>> {
-        let asked = Instant::now();
-        if let Some((_, listing)) =
-            self.memory.lock().listings.get(cluster).filter(|(then, _)| asked - *then < max_age)
-        {
-            return Ok(listing.clone());
+        if let Some(listing) = self.answers(cluster, |answers| young(&answers.own, max_age)) {
+            return Ok(listing);
         }
         let native = self.native.as_ref().filter(|_| cluster.is_none());
         let records = match native.and_then(|native| native.own_jobs()) {
@@ -60,15 +85,52 @@ impl Slurm {
         };
         let listing = Arc::new(Listing::new(records, cluster.is_some()));
         native.inspect(|native| native.check_callbacks(&listing));
-        let _older = self.memory.lock().listings.insert(cluster.clone(), (asked, listing.clone()));
+        self.answers(cluster, |answers| {
+            (answers.everybody.take(), answers.own.replace((Instant::now(), listing.clone())))
+        });
+        Ok(listing)
+    }
+
+    /// A listing that has these jobs, whoever owns them.
+    pub(super) fn anyones_jobs(
+        &self,
+        cluster: &Cluster,
+        numbers: Vec<u64>,
+        max_age: Duration,
+    ) -> Result<Arc<Listing>> {
+        let (known, lookups) = self.answers(cluster, |answers| {
+            let lookups = young(&answers.lone_lookups, max_age).unwrap_or(0) + 1;
+            answers.lone_lookups = Some((Instant::now(), lookups));
+            (young(&answers.everybody, max_age), lookups)
+        });
+        if let Some(listing) = known {
+            return Ok(listing);
+        }
+        let scope = if lookups > LONE_LOOKUPS { Scope::Everybody } else { Scope::Numbers(numbers) };
+        let listing = Arc::new(Listing::new(
+            squeue::list(&self.commands, cluster.as_deref(), &scope)?,
+            cluster.is_some(),
+        ));
+        if matches!(scope, Scope::Everybody) {
+            self.answers(cluster, |answers| answers.everybody = Some((Instant::now(), listing.clone())));
+        }
         Ok(listing)
     }
 
     pub(super) fn report_on(&self, jobs: &[JobId], max_age: Duration) -> Result<Vec<(JobId, Report)>> {
         let mut reports = Vec::with_capacity(jobs.len());
         let mut failure = None;
-        for (cluster, jobs) in by_cluster(jobs) {
-            failure = self.report_on_cluster(&cluster, jobs, max_age, &mut reports).err().or(failure);
+        for (cluster, left) in by_cluster(jobs) {
+            failure =
+                self.inquire(Inquiry { cluster, max_age, left, reports: &mut reports }).err().or(failure);
+        }
+        let Memory { terminated, whole_arrays, .. } = &mut *self.memory.lock();
+        for (id, _) in reports
+            .iter()
+            .filter(|(_, report)| !matches!(report, Report::Known(status) if !status.has_ended()))
+        {
+            terminated.remove(id);
+            whole_arrays.remove(id);
         }
         match failure {
             Some(error) if reports.is_empty() => return Err(error),
@@ -78,49 +140,64 @@ impl Slurm {
         Ok(reports)
     }
 
-    fn report_on_cluster(
-        &self,
-        cluster: &Cluster,
-        mut left: Vec<&JobId>,
-        max_age: Duration,
-        reports: &mut Vec<(JobId, Report)>,
-    ) -> Result<()> {
-        let mut take_from = |listing: &Listing, left: &mut Vec<&JobId>, only_ended: bool| {
-            left.retain(|id| {
-                let status = self.status_in(listing, id).filter(|status| status.has_ended() || !only_ended);
-                status.map(|status| reports.push(((*id).clone(), Report::Known(status)))).is_none()
-            });
-        };
-        let name = cluster.as_deref();
-        let own = self.own_jobs(cluster, max_age)?;
+    fn inquire(&self, mut inquiry: Inquiry) -> Result<()> {
+        let own = self.own_jobs(&inquiry.cluster, inquiry.max_age)?;
         let has_accounting = self.site()?.has_accounting;
-        take_from(&own, &mut left, false);
-
-        let elsewhere: Vec<_> = left.iter().copied().filter(|id| own.parts(id).next().is_none()).collect();
-        if let others @ [_, ..] = &numbers(&elsewhere)[..] {
-            let records = squeue::list(&self.commands, name, &Scope::Numbers(others.into()))?;
-            take_from(&Listing::new(records, name.is_some()), &mut left, false);
-        }
-
-        // Accounting that has nothing is believed only if it was up to date before it was asked.
-        for is_settled in [false, true] {
-            let ids: Vec<_> = numbers(&left).iter().map(u64::to_string).collect();
-            if !has_accounting || ids.is_empty() {
-                break;
+        let mut successful_arrays = BTreeMap::new();
+        let mut find_in = |listing: &Listing, id: &JobId| {
+            let status = self.status_in(listing, id)?;
+            // Accounting may know of a failed task that the controller has already purged.
+            if has_accounting && listing.get(id).is_none() && is_success(&status) {
+                successful_arrays.insert(id.clone(), status);
+                return None;
             }
-            if is_settled && !self.accounting_has_caught_up(name) {
-                return Ok(());
-            }
-            let accounts = accounting::query(&self.commands, name, &ids, false)
-                .inspect_err(|_| self.memory.lock().backlog_since = None)?;
-            take_from(
-                &Listing::new(accounts.into_iter().map(|account| account.record), name.is_some()),
-                &mut left,
-                true,
-            );
+            Some(Report::Known(status))
+        };
+        inquiry.settle(|id| find_in(&own, id));
+        let elsewhere = numbers(inquiry.left.iter().filter(|id| !own.has_number(id)));
+        if !elsewhere.is_empty() {
+            let anyones = self.anyones_jobs(&inquiry.cluster, elsewhere, inquiry.max_age)?;
+            inquiry.settle(|id| find_in(&anyones, id));
         }
-        reports.extend(left.into_iter().map(|id| (id.clone(), Report::Missing)));
-        Ok(())
+        let is_final = if has_accounting { self.ask_accounting(&mut inquiry) } else { Ok(true) };
+        let terminated = &self.memory.lock().terminated;
+        inquiry.settle(|id| match successful_arrays.remove(id) {
+            Some(status) => (is_final == Ok(true)).then_some(Report::Known(status)),
+            None => (is_final == Ok(true) || terminated.contains(id)).then_some(Report::Missing),
+        });
+        is_final.map(drop)
+    }
+
+    /// Settles the jobs whose end is recorded. Tells whether the others certainly have no record, which
+    /// holds only if accounting was up to date before it was asked.
+    fn ask_accounting(&self, inquiry: &mut Inquiry) -> Result<bool> {
+        let cluster = inquiry.cluster.clone();
+        let mut is_current = self
+            .answers(&cluster, |answers| young(&answers.accounting_is_current, inquiry.max_age))
+            .is_some();
+        loop {
+            let ids: Vec<_> = numbers(&inquiry.left).iter().map(u64::to_string).collect();
+            let accounts = accounting::query(
+                &self.commands.within(Duration::from_secs(30)),
+                cluster.as_deref(),
+                &ids,
+                false,
+            )
+            .inspect_err(|_| self.memory.lock().backlog_since = None)?;
+            let listing = Listing::new(accounts.into_iter().map(|account| account.record), cluster.is_some());
+            inquiry.settle(|id| {
+                let whole = || id.task.is_none().then(|| WholeArray::default().update(&listing.tasks(id)))?;
+                listing.get(id).cloned().or_else(whole).filter(|status| status.has_ended()).map(Report::Known)
+            });
+            if is_current || numbers(&inquiry.left).is_empty() {
+                return Ok(true);
+            }
+            is_current = self.accounting_has_caught_up(cluster.as_deref());
+            if !is_current {
+                return Ok(false);
+            }
+            self.answers(&cluster, |answers| answers.accounting_is_current = Some((Instant::now(), ())));
+        }
     }
 
     fn accounting_has_caught_up(&self, cluster: Option<&str>) -> bool {
@@ -131,47 +208,14 @@ impl Slurm {
         caught_up
     }
 
-    /// An array named as a whole is as lively as its liveliest task, and in the end as bad as its worst.
     fn status_in(&self, listing: &Listing, id: &JobId) -> Option<Arc<Status>> {
-        if let found @ Some(_) = listing.get(id) {
-            return found.cloned();
-        }
-        let parts: Vec<_> = if id.task.is_none() { listing.parts(id).collect() } else { return None };
-        let liveliest = parts
-            .iter()
-            .filter(|part| !part.has_ended())
-            .max_by_key(|part| (part.state == State::Running, part.state == State::Queued));
-        let failed = parts.iter().find(|part| part.outcome().is_some_and(|outcome| !outcome.is_success()));
-        let failed_tasks = &mut self.memory.lock().failed_tasks;
-        let failed = failed_tasks.remove(id).or(failed.map(|part| Arc::clone(part)));
-        let Some(liveliest) = liveliest else { return failed.or(parts.last().map(|part| Arc::clone(part))) };
-        failed_tasks.extend(failed.map(|failed| (id.clone(), failed)));
-        Some(Arc::clone(liveliest))
+        listing.get(id).cloned().or_else(|| {
+            let tasks = id.task.is_none().then(|| listing.tasks(id)).filter(|tasks| !tasks.is_empty())?;
+            self.memory.lock().whole_arrays.entry(id.clone()).or_default().update(&tasks)
+        })
     }
+}
 
-    pub(super) fn usage_of(&self, jobs: &[JobId]) -> Result<Vec<(JobId, Usage)>> {
-        let Some(first) = jobs.first().filter(|_| self.site().is_ok_and(|site| site.has_accounting)) else {
-            return Ok(Vec::new());
-        };
-        let mut wanted: BTreeSet<_> = jobs.iter().filter(|id| id.cluster == first.cluster).cloned().collect();
-        let (began, mut found) = (Instant::now(), Vec::new());
-        loop {
-            let ids: Vec<_> =
-                wanted.iter().map(|id| JobId { cluster: None, ..id.clone() }.to_string()).collect();
-            for account in accounting::query(&self.commands, first.cluster.as_deref(), &ids, true)? {
-                let by_task = JobId {
-                    number: account.record.number,
-                    ..first.with_task(account.record.tasks.parse().ok())
-                };
-                let by_number = JobId { number: account.record.raw_number, ..first.with_task(None) };
-                found.extend(account.usage.and_then(|usage| {
-                    Some((wanted.take(&by_task).or_else(|| wanted.take(&by_number))?, usage))
-                }));
-            }
-            if !wanted.contains(first) || began.elapsed() > USAGE_PATIENCE {
-                return Ok(found);
-            }
-            std::thread::sleep((began.elapsed() / 2).max(Duration::from_millis(50)));
-        }
-    }
+fn is_success(status: &Status) -> bool {
+    status.outcome().is_some_and(|outcome| outcome.is_success())
 }

@@ -1,6 +1,7 @@
 //! Job records from one query, indexed by the ids that callers use.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::RangeBounds;
 use std::sync::Arc;
 
 use super::record::Record;
@@ -44,7 +45,7 @@ impl Listing {
         listing
     }
 
-    /// The status of a job or a task. See [`Self::parts`] for an array as a whole.
+    /// The status of a job or a task. See [`Self::tasks`] for an array as a whole.
     pub fn get(&self, id: &JobId) -> Option<&Arc<Status>> {
         let in_fold = || {
             let (task, folds) = (id.task?, self.folded.get(&id.with_task(None))?);
@@ -53,44 +54,48 @@ impl Listing {
                 .find(|(tasks, _)| tasks.as_ref().is_some_and(|tasks| tasks.contains(task)))
                 .map(|(_, status)| status)
         };
-        // An array whose tasks were all cancelled one by one is left with a record that looks like a plain job's.
+        // Cancelling an array's waiting tasks one by one leaves a record that looks like a plain job's.
         self.single
             .get(id)
-            .filter(|_| id.task.is_some() || self.tasks_of(id).next().is_none())
+            .filter(|_| id.task.is_some() || !self.is_array(id))
             .or_else(in_fold)
             .or(self.raw.get(id))
     }
 
-    fn tasks_of(&self, array: &JobId) -> impl Iterator<Item = &Arc<Status>> {
-        self.single
-            .range(array.with_task(Some(0))..=array.with_task(Some(u32::MAX)))
-            .map(|(_, status)| status)
+    fn is_array(&self, array: &JobId) -> bool {
+        let mut tasks = self.single.range(array.with_task(Some(0))..=array.with_task(Some(u32::MAX)));
+        self.folded.contains_key(array) || tasks.next().is_some()
     }
 
-    /// Every record of the array that `id` names or is a task of.
-    pub fn parts(&self, id: &JobId) -> impl Iterator<Item = &Arc<Status>> {
+    /// Whether there is any record under the number in `id`.
+    pub fn has_number(&self, id: &JobId) -> bool {
         let array = id.with_task(None);
-        let folded = self.folded.get(&array).into_iter().flatten().map(|(_, status)| status);
-        let range = self.single.range(array..=id.with_task(Some(u32::MAX)));
-        range.map(|(_, status)| status).chain(folded)
+        self.single.contains_key(&array) || self.is_array(&array)
     }
 
     /// Whether the array is listed, and has no unfinished task but these, which are in rising order.
     pub fn has_only(&self, array: &JobId, tasks: &[u32]) -> bool {
-        let is_named = |task| tasks.binary_search(&task).is_ok();
-        let mut single = self.single.range(array.clone()..=array.with_task(Some(u32::MAX)));
-        let mut folds = self.folded.get(array).into_iter().flatten();
-        self.parts(array).next().is_some()
-            && single.all(|(id, status)| status.has_ended() || id.task.is_some_and(is_named))
-            && folds.all(|(fold, status)| {
-                status.has_ended() || fold.as_ref().is_some_and(|fold| fold.iter().all(is_named))
-            })
+        let is_named = |id: &JobId| id.task.is_some_and(|task| tasks.binary_search(&task).is_ok());
+        let is_readable = self.folded.get(array).into_iter().flatten().all(|(tasks, _)| tasks.is_some());
+        self.is_array(array)
+            && is_readable
+            && self.tasks(array).iter().all(|(id, status)| status.has_ended() || is_named(id))
     }
 
     /// Every job and task, in order of id.
     pub fn jobs(&self) -> Vec<(JobId, Arc<Status>)> {
-        let mut jobs: Vec<_> = self.single.iter().map(|(id, status)| (id.clone(), status.clone())).collect();
-        for (array, folds) in &self.folded {
+        self.unfold(..)
+    }
+
+    /// The tasks of one array, in order.
+    pub fn tasks(&self, array: &JobId) -> Vec<(JobId, Arc<Status>)> {
+        self.unfold(array.clone()..=array.with_task(Some(u32::MAX)))
+    }
+
+    fn unfold(&self, ids: impl RangeBounds<JobId> + Clone) -> Vec<(JobId, Arc<Status>)> {
+        let mut jobs: Vec<_> =
+            self.single.range(ids.clone()).map(|(id, status)| (id.clone(), status.clone())).collect();
+        for (array, folds) in self.folded.range(ids) {
             for (tasks, status) in folds {
                 jobs.extend(
                     tasks

@@ -18,6 +18,8 @@ pub mod snapshot;
 pub mod squeue;
 mod submit;
 mod tasks;
+mod usage;
+mod whole_array;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -48,6 +50,7 @@ pub struct Slurm {
     site: Mutex<Option<Site>>,
     memory: Mutex<follow::Memory>,
     recent: Arc<submit::Recent>,
+    usage_failed: Mutex<Option<Instant>>,
 }
 
 /// The controller's settings that following jobs depends on.
@@ -90,6 +93,7 @@ impl Slurm {
             site: Mutex::default(),
             memory: Mutex::default(),
             recent: Arc::default(),
+            usage_failed: Mutex::default(),
         })
     }
 
@@ -165,8 +169,6 @@ impl Backend for Slurm {
 
     fn usage(&self, jobs: &[JobId]) -> Vec<(JobId, Usage)> {
         self.usage_of(jobs)
-            .inspect_err(|error| log::warn!("can't tell what jobs used: {error}"))
-            .unwrap_or_default()
     }
 
     fn reservations(&self) -> Result<&dyn Reservations> {

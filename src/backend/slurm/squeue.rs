@@ -149,7 +149,10 @@ fn query(commands: &Commands, cluster: Option<&str>, scope: &Scope, unfold: bool
     }
     match commands.run("squeue", args) {
         // This is the answer to a single id that Slurm doesn't know.
-        Err(error) if error.kind == ErrorKind::InvalidJob && matches!(scope, Scope::Numbers(_)) => {
+        Err(error)
+            if error.kind == ErrorKind::InvalidJob
+                && matches!(scope, Scope::Numbers(numbers) if numbers.len() == 1) =>
+        {
             Ok(Vec::new())
         }
         Err(error) => Err(ErrorKind::Communication.because(error.message)),

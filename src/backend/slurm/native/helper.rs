@@ -101,7 +101,9 @@ impl Helper {
             }
             Request::Terminate(targets) => Ok(Reply::Terminated(self.kill_each(&targets))),
         };
-        reply.unwrap_or_else(Reply::Failed)
+        reply.unwrap_or_else(
+            |failure| if failure.is_refusal { Reply::Refused } else { Reply::Failed }(failure.words),
+        )
     }
 
     fn kill_each(&self, targets: &[String]) -> Vec<Complaint> {

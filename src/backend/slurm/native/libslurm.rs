@@ -58,6 +58,18 @@ functions! {
     slurm_free_kill_jobs_response_msg: fn(*mut c::kill_jobs_resp_msg_t),
 }
 
+pub struct Failure {
+    pub words: String,
+    /// The controller certainly did nothing.
+    pub is_refusal: bool,
+}
+
+impl From<&str> for Failure {
+    fn from(words: &str) -> Self {
+        Self { words: words.into(), is_refusal: false }
+    }
+}
+
 pub struct LibSlurm {
     library: Library,
     call: Functions,
@@ -131,12 +143,15 @@ impl LibSlurm {
         unsafe { text((self.call.slurm_strerror)(code)) }
     }
 
-    fn check(&self, result: c_int) -> Result<(), String> {
+    fn check(&self, result: c_int) -> Result<(), Failure> {
         let errno = std::io::Error::last_os_error().raw_os_error().unwrap_or(0);
-        if result == 0 { Ok(()) } else { Err(self.words(if result > 0 { result } else { errno })) }
+        let code = if result > 0 { result } else { errno };
+        // No connection, a full controller, or one of the controller's own errors.
+        let is_refusal = matches!(code, 1800 | libc::EAGAIN | 2000..3000);
+        if result == 0 { Ok(()) } else { Err(Failure { words: self.words(code), is_refusal }) }
     }
 
-    pub fn submit(&self, job: &Description, callback: Option<SocketAddr>) -> Result<u64, String> {
+    pub fn submit(&self, job: &Description, callback: Option<SocketAddr>) -> Result<u64, Failure> {
         // SAFETY: all zeroes is a valid C struct, which libslurm then gives its defaults.
         let mut desc = unsafe {
             let mut desc = std::mem::zeroed();
@@ -164,7 +179,7 @@ impl LibSlurm {
         }
     }
 
-    pub fn own_jobs(&self) -> Result<Vec<Record>, String> {
+    pub fn own_jobs(&self) -> Result<Vec<Record>, Failure> {
         let mut response = std::ptr::null_mut();
         // SAFETY: the response is copied before it is freed.
         unsafe {
@@ -221,6 +236,7 @@ impl LibSlurm {
         self.check(unsafe {
             (self.call.slurm_kill_job2)(target.as_ptr(), libc::SIGKILL as u16, 0, std::ptr::null())
         })
+        .map_err(|failure| failure.words)
     }
 
     /// Terminates jobs with one request.
@@ -236,7 +252,7 @@ impl LibSlurm {
             // These two values mean any state and any user.
             (request.signal, request.state, request.user_id) = (libc::SIGKILL as u16, c::JOB_END, 99);
             if let Err(why) = self.check((self.call.slurm_kill_jobs)(&mut request, &mut response)) {
-                return targets.iter().map(|target| (target.clone(), why.clone())).collect();
+                return targets.iter().map(|target| (target.clone(), why.words.clone())).collect();
             }
             let Some(answers) = response.as_ref() else { return Vec::new() };
             let failed =

@@ -27,7 +27,7 @@ pub struct Link {
     pub was_called_back: Arc<AtomicBool>,
     idle_lanes: Mutex<Vec<UnixStream>>,
     lane_freed: Condvar,
-    cues: UnixStream,
+    cues: Option<UnixStream>,
     listener: Option<JoinHandle<()>>,
     /// The fork generation, user and group that it was started by.
     owner: (u32, u32, u32),
@@ -94,7 +94,7 @@ impl Link {
             was_called_back,
             idle_lanes: Mutex::new(lanes),
             lane_freed: Condvar::new(),
-            cues,
+            cues: Some(cues),
             listener,
             owner: owner(),
         })
@@ -130,11 +130,16 @@ impl Link {
 impl Drop for Link {
     fn drop(&mut self) {
         if self.owner.0 != sync::generation() {
-            // The helper and the thread are the parent's.
-            return std::mem::forget(self.listener.take());
+            // The helper and the thread are the parent's. The child may have closed the descriptors and
+            // reused their numbers, so they aren't ours to close either.
+            return std::mem::forget((
+                self.listener.take(),
+                self.cues.take(),
+                std::mem::take(&mut *self.idle_lanes.lock()),
+            ));
         }
         // The helper leaves when this closes, even if a fork of ours holds a copy.
-        let _ = self.cues.shutdown(Shutdown::Both);
+        let _ = self.cues.as_ref().map(|cues| cues.shutdown(Shutdown::Both));
         if let Some(listener) = self.listener.take() {
             let _ = listener.join();
         }

@@ -138,7 +138,7 @@ impl Native {
         let (why, in_doubt) = match link.call(request) {
             Ok(Reply::Outdated) => ("Slurm's configuration or commands have changed".into(), false),
             Ok(reply) => {
-                if !matches!(reply, Reply::Failed(_)) {
+                if !matches!(reply, Reply::Refused(_) | Reply::Failed(_)) {
                     self.state.lock().retry.1 = FIRST_RETRY;
                 }
                 return Ok(reply);
@@ -166,8 +166,8 @@ impl Native {
                 probes.extend((is_probe && probes.len() < 16).then(|| JobId::new(number)));
                 Some(Attempt::Accepted(JobId::new(number)))
             }
-            Ok(Reply::Failed(words)) => match errors::kind_of(&words) {
-                Some(kind) if errors::leaves_doubt(&words) => Some(Attempt::Unanswered(kind.because(words))),
+            Ok(Reply::Failed(words)) => Some(Attempt::Unanswered(ErrorKind::Communication.because(words))),
+            Ok(Reply::Refused(words)) => match errors::kind_of(&words) {
                 Some(kind @ (ErrorKind::Communication | ErrorKind::TryLater)) => {
                     Some(Attempt::Refused(kind.because(format!("Slurm did not take the job: {words}"))))
                 }
@@ -185,7 +185,9 @@ impl Native {
         let link = self.link()?;
         match self.call(&link, &Request::OwnJobs).ok()? {
             Reply::Jobs(records) => Some(Ok(records)),
-            Reply::Failed(words) if words.contains("connect failure") || words.contains("timed out") => {
+            Reply::Refused(words) | Reply::Failed(words)
+                if words.contains("connect failure") || words.contains("timed out") =>
+            {
                 Some(Err(ErrorKind::Communication.because(words)))
             }
             // Such as a controller that has been upgraded past this libslurm.
@@ -198,7 +200,12 @@ impl Native {
 
     pub fn terminate(&self, targets: &[String]) -> Option<Vec<Complaint>> {
         let reply = self.call(&self.link()?, &Request::Terminate(targets.into())).ok()?;
-        if let Reply::Terminated(complaints) = reply { Some(complaints) } else { None }
+        let Reply::Terminated(complaints) = reply else { return None };
+        // scancel knows how to wait for a job that is between two states.
+        complaints
+            .iter()
+            .all(|(_, why)| errors::kind_of(why) != Some(ErrorKind::TryLater))
+            .then_some(complaints)
     }
 
     /// Callbacks that a firewall drops would tie up the controller's threads, so we stop asking for them.

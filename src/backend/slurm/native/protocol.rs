@@ -8,7 +8,7 @@ use crate::backend::slurm::control::Complaint;
 use crate::backend::slurm::record::Record;
 
 /// Both sides must be the same release of libdrmaa. Raise the number after `/` with any change here.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/1");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/2");
 
 /// The helper gets this many sockets for requests, each served by a thread, and then one for cues.
 pub const LANES: usize = 6;
@@ -42,7 +42,9 @@ pub enum Reply {
     Submitted(u64),
     Jobs(Vec<Record>),
     Terminated(Vec<Complaint>),
-    /// Slurm's words.
+    /// Slurm's words, where the controller certainly made no job.
+    Refused(String),
+    /// Slurm's words for any other failure.
     Failed(String),
     /// Slurm's configuration has changed since the helper read it, so it did nothing.
     Outdated,
