@@ -323,3 +323,25 @@ impl Drop for Session {
         self.close();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_wake_up_is_lost_as_the_session_empties_and_fills() {
+        for wait_thread in [true, false] {
+            let session =
+                Session::open_with(Some("dummy"), Config { wait_thread, ..Config::default() }).unwrap();
+            let work = |seed| {
+                let mut random = fastrand::Rng::with_seed(seed);
+                for _ in 0..150 {
+                    let job = session.submit(&JobSpec::new("true", [""; 0])).unwrap().remove(0);
+                    session.wait(&job, Some(Duration::from_secs(60))).unwrap();
+                    std::thread::sleep(Duration::from_micros(random.u64(..2000)));
+                }
+            };
+            std::thread::scope(|threads| (0..3).for_each(|seed| _ = threads.spawn(move || work(seed))));
+        }
+    }
+}

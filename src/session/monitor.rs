@@ -209,15 +209,20 @@ impl Monitor {
 
     fn poll_or_sleep<'a>(
         &'a self,
-        board: Guard<'a, Board>,
+        mut board: Guard<'a, Board>,
         alarm: &Condvar,
         deadline: Option<Instant>,
     ) -> Guard<'a, Board> {
-        let due = board.schedule.due().filter(|_| !board.polling && board.has_unfinished());
-        if due.is_some_and(|due| due <= Instant::now()) {
+        // It sleeps by the schedule alone, so that only a change to the schedule has to wake it.
+        let due = board.schedule.due().filter(|_| !board.polling);
+        if due.is_none_or(|due| due > Instant::now()) {
+            return alarm.wait(board, due.into_iter().chain(deadline).min());
+        }
+        if board.has_unfinished() {
             return self.poll(board);
         }
-        alarm.wait(board, due.into_iter().chain(deadline).min())
+        board.schedule.clear();
+        board
     }
 
     /// Sleeps until something may have changed. Without a wait thread, the caller takes its place.
@@ -251,7 +256,7 @@ impl Monitor {
     /// Polls once, with the lock released. Nobody else may be polling.
     pub fn poll<'a>(&'a self, mut board: Guard<'a, Board>) -> Guard<'a, Board> {
         board.polling = true;
-        board.schedule.poll_begins();
+        board.schedule.clear();
         let touched: BTreeSet<_> = std::mem::take(&mut board.touched).into_iter().collect();
         let is_unfinished = |id: &JobId| board.sets.values().any(|set| set.unfinished().contains(id));
         let touched: Vec<_> = touched.into_iter().filter(is_unfinished).collect();
@@ -298,8 +303,7 @@ impl Shared {
     fn reschedule(&self, board: &mut Board, change: impl FnOnce(&mut Schedule)) {
         let before = board.schedule.due();
         change(&mut board.schedule);
-        // A poll that was overdue for lack of jobs needs a wake-up as well.
-        if board.schedule.due() != before || before.is_some_and(|due| due <= Instant::now()) {
+        if board.schedule.due() != before {
             if board.has_thread() { &self.rescheduled } else { &self.changed }.notify_all();
         }
     }

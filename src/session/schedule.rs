@@ -130,7 +130,8 @@ impl Schedule {
         self.no_later_than(now + self.gap(now));
     }
 
-    pub fn poll_begins(&mut self) {
+    /// A poll begins, or there is nothing to poll for.
+    pub fn clear(&mut self) {
         (self.next, self.activity) = (None, Activity::Held);
     }
 
@@ -167,7 +168,7 @@ mod tests {
         let mut times = Vec::new();
         while let Some(now) = schedule.due().filter(|due| *due - start < Duration::from_secs(seconds)) {
             times.push((now - start).as_secs_f64());
-            schedule.poll_begins();
+            schedule.clear();
             schedule.poll_ended(now, now, false, Some(activity));
             each(&mut schedule, now);
         }

@@ -66,27 +66,30 @@ pub fn niceness() -> i32 {
     unsafe { libc::getpriority(libc::PRIO_PROCESS, 0) }
 }
 
-/// The soft value of each resource limit, named as in `RLIMIT_*`.
+/// The resource limits that jobs inherit, named as in `RLIMIT_*`.
+pub const RESOURCES: [(&str, i32); 10] = [
+    ("CPU", libc::RLIMIT_CPU as _),
+    ("FSIZE", libc::RLIMIT_FSIZE as _),
+    ("DATA", libc::RLIMIT_DATA as _),
+    ("STACK", libc::RLIMIT_STACK as _),
+    ("CORE", libc::RLIMIT_CORE as _),
+    ("RSS", libc::RLIMIT_RSS as _),
+    ("NPROC", libc::RLIMIT_NPROC as _),
+    ("NOFILE", libc::RLIMIT_NOFILE as _),
+    ("MEMLOCK", libc::RLIMIT_MEMLOCK as _),
+    ("AS", libc::RLIMIT_AS as _),
+];
+
+/// The soft value of each of [`RESOURCES`].
 pub fn soft_limits() -> Vec<(&'static str, u64)> {
-    [
-        ("CPU", libc::RLIMIT_CPU),
-        ("FSIZE", libc::RLIMIT_FSIZE),
-        ("DATA", libc::RLIMIT_DATA),
-        ("STACK", libc::RLIMIT_STACK),
-        ("CORE", libc::RLIMIT_CORE),
-        ("RSS", libc::RLIMIT_RSS),
-        ("NPROC", libc::RLIMIT_NPROC),
-        ("NOFILE", libc::RLIMIT_NOFILE),
-        ("MEMLOCK", libc::RLIMIT_MEMLOCK),
-        ("AS", libc::RLIMIT_AS),
-    ]
-    .into_iter()
-    .filter_map(|(name, resource)| {
-        let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-        // SAFETY: `limit` is valid for the call.
-        (unsafe { libc::getrlimit(resource, &mut limit) } == 0).then_some((name, limit.rlim_cur))
-    })
-    .collect()
+    RESOURCES
+        .into_iter()
+        .filter_map(|(name, resource)| {
+            let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+            // SAFETY: `limit` is valid for the call.
+            (unsafe { libc::getrlimit(resource as _, &mut limit) } == 0).then_some((name, limit.rlim_cur))
+        })
+        .collect()
 }
 
 /// Seconds since the epoch.

@@ -40,6 +40,8 @@ struct World {
     unreachable_until: Option<Instant>,
     /// The fork generation in which the clock thread runs.
     clock: Option<u32>,
+    /// A call played events before the clock thread could.
+    owes_cue: bool,
     closed: bool,
 }
 
@@ -72,7 +74,7 @@ impl Dummy {
         if world.unreachable_until.is_some_and(|until| now < until) {
             return Err(ErrorKind::Communication.because("the dummy scheduler is in a scripted outage"));
         }
-        world.scheduler.advance(now);
+        world.owes_cue |= world.scheduler.advance(now);
         self.shared.alarm.notify_all();
         Ok(world)
     }
@@ -103,7 +105,9 @@ impl Shared {
         let mut world = self.world.lock();
         while !world.closed {
             let now = Instant::now();
-            if world.scheduler.advance(now) | world.unreachable_until.take_if(|until| *until <= now).is_some()
+            if world.scheduler.advance(now)
+                | std::mem::take(&mut world.owes_cue)
+                | world.unreachable_until.take_if(|until| *until <= now).is_some()
             {
                 drop(world);
                 (self.cue)();
