@@ -1,6 +1,7 @@
 """Pilots on real Slurm: where jobs land, and what happens when a pilot or the dispatcher goes away."""
 
 import os
+import resource
 import signal
 import sys
 from collections import Counter
@@ -225,3 +226,39 @@ for native in ["-C avx512", "-C old -c 2 --mem=150", "-N 2 -H"]:
     (vector, first), (old, second), (wide, _) = (line.split() for line in pool.lines("out") or pool.lines("err"))
     assert [first, second] == ["0", "0"] and slurm.queue() == [wide]
     assert [pool.lines(job)[0].split()[:2] for job in (vector, old)] == [["n3", allocation], ["n2", allocation]]
+
+
+def test_slurms_notice_is_enough_to_end_a_pilot(connect, pool):
+    """Slurm gives notice on the worker's stderr, and then may well signal a job before it signals the worker."""
+    session = connect("pilot", one_pool())
+    notice = "*** STEP 1.0 ON n1 CANCELLED AT 2030-01-01T00:00:00 DUE TO PREEMPTION ***"
+    job = sh(session, f"echo '{notice}' >/proc/$PPID/fd/2; sleep 600")
+    assert session.wait(job).end == "SIGTERM"
+    assert "was preempted" in pool.reason("pilot", job)
+
+
+def test_limits_that_the_site_keeps_back_do_not_reach_jobs(connect, new_slurm, pool):
+    new_slurm("PropagateResourceLimitsExcept=NOFILE")
+    session, limits = connect("pilot"), resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (777, limits[1]))
+    try:
+        job = sh(session, "ulimit -n >limit")
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert in_pilot(job) and session.wait(job).end == 0 and pool.number("limit") != 777
+
+
+def test_pilots_release_themselves_when_the_dispatchers_machine_is_gone(connect, slurm, pool):
+    session = connect("pilot", one_pool(more="lost_after: 2"))
+    job = sh(session, "echo 1 >started; sleep 600")
+    pool.number("started")
+    pid = pool.dispatcher()
+    frozen = [pid, *map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())]
+    try:
+        for each in frozen:
+            os.kill(each, signal.SIGSTOP)
+        until(lambda: not pilots(slurm, "-t", "running"))
+    finally:
+        for each in frozen:
+            os.kill(each, signal.SIGCONT)
+    assert session.wait(job).end in ("SIGTERM", "aborted")

@@ -75,6 +75,8 @@ pub struct Hand {
     pub dismissal: Option<(Cause, &'static str)>,
     /// It said that it had been signalled.
     was_signalled: bool,
+    /// Slurm has given notice that it is ending the allocation.
+    is_condemned: bool,
 }
 
 /// A command that what the dispatcher inherited from its first client can't steer.
@@ -128,6 +130,7 @@ impl Hand {
             pinged: None,
             dismissal: None,
             was_signalled: false,
+            is_condemned: false,
         };
         hand.send(&setup);
         Ok(hand)
@@ -205,6 +208,7 @@ impl Hand {
     /// Acts on what the worker has sent. Tells whether it has just arrived.
     pub fn listen(&mut self, ledger: &mut Ledger) -> bool {
         self.link.fill();
+        self.overhear();
         let messages = self.decoder.feed(&self.link.inbox).unwrap_or_else(|error| {
             self.complaints.push(error.to_string());
             self.link.is_closed = true;
@@ -216,6 +220,8 @@ impl Hand {
             (self.heard, self.pinged) = (Instant::now(), None);
             match message {
                 FromWorker::Ready(node) if self.is_coming() => self.welcome(node),
+                // It may have caught Slurm's signal and exited, before the worker got its own.
+                FromWorker::Ended { .. } if self.is_condemned => {}
                 FromWorker::Ended { job, outcome, usage, reason } if self.release(job) => {
                     ledger.end(job, outcome, usage, reason)
                 }
@@ -263,8 +269,12 @@ impl Hand {
                 Some((_, "has been allocated resources")) if self.is_coming() => self.enter(Phase::Starting),
                 _ => self.complaints.push(line.chars().take(300).collect()),
             }
+            if line.contains(" CANCELLED AT ") && line.contains(" DUE TO ") {
+                (self.is_condemned, self.was_signalled) = (true, true);
+                self.say_goodbye();
+            }
         }
-        self.complaints.drain(..self.complaints.len().saturating_sub(6));
+        self.complaints.drain(..self.complaints.len().saturating_sub(12));
     }
 
     pub fn complaint(&self) -> String {

@@ -24,6 +24,7 @@ struct Job {
     /// Its processes at the last look.
     seen: Vec<u32>,
     gpus: Vec<usize>,
+    started: Instant,
     time_limit: Option<Instant>,
     /// Why it is being ended, and when SIGKILL is due.
     stopping: Option<(Cause, Instant)>,
@@ -86,6 +87,7 @@ impl Jobs {
             status: None,
             seen: Vec::new(),
             gpus,
+            started: Instant::now(),
             time_limit,
             stopping: None,
             cpu_seconds: 0.0,
@@ -137,8 +139,8 @@ impl Jobs {
         }
     }
 
-    /// Sends the signals that are due, and reports the jobs that are over.
-    pub fn advance(&mut self, now: Instant) -> Vec<FromWorker> {
+    /// Sends the signals that are due, and reports the jobs that are over, each with how long it ran.
+    pub fn advance(&mut self, now: Instant) -> Vec<(FromWorker, Duration)> {
         let overdue = self.running.iter().filter(|(_, job)| job.time_limit.is_some_and(|limit| limit <= now));
         for key in overdue.map(|(key, _)| *key).collect::<Vec<_>>() {
             self.stop(key, Cause::TimedOut);
@@ -167,7 +169,7 @@ impl Jobs {
             // A process that SIGKILL can't end must not keep the job for ever.
             let (_, kill_at) = *job.stopping.get_or_insert((Cause::Finished, now));
             let is_over = job.seen.is_empty() || now > kill_at + GRACE;
-            reports.extend(is_over.then(|| job.report(key, status)));
+            reports.extend(is_over.then(|| (job.report(key, status), now - job.started)));
             !is_over
         });
         if has_orphans && self.running.is_empty() {

@@ -25,6 +25,9 @@ use jobs::Jobs;
 /// Slurm ends an allocation by signalling all its processes, so a job may end just before the worker hears
 /// of it. A report that could be due to that is held back for this long.
 const SUSPICION: Duration = Duration::from_millis(300);
+/// Nothing warns the worker of a time limit or a preemption, so the report of any job that ran for longer than
+/// this is held back a little too. The dispatcher has a further check, for it reads Slurm's notice.
+const SHORT: Duration = Duration::from_millis(50);
 
 struct Worker {
     remote: Option<Remote>,
@@ -150,11 +153,16 @@ impl Worker {
 
     fn advance(&mut self) {
         let now = Instant::now();
-        for report in self.jobs.advance(now).into_iter().filter(|_| self.leaving.is_none()) {
+        for (report, ran) in self.jobs.advance(now).into_iter().filter(|_| self.leaving.is_none()) {
             let was_signalled = matches!(&report, FromWorker::Ended { outcome, .. } if outcome.cause == Cause::Finished
                 && matches!(outcome.ending, Ending::Signalled { signal: libc::SIGTERM | libc::SIGKILL, .. }));
-            let is_suspect = self.remote.is_some() && (was_signalled || now < self.wary_until);
-            self.held.push((if is_suspect { now + SUSPICION } else { now }, report));
+            let pause = match self.remote {
+                None => Duration::ZERO,
+                Some(_) if was_signalled || now < self.wary_until => SUSPICION,
+                Some(_) if ran < SHORT => Duration::ZERO,
+                Some(_) => (ran / 50).min(SUSPICION),
+            };
+            self.held.push((now + pause, report));
         }
         for (_, report) in self.held.extract_if(.., |(due, _)| *due <= now) {
             channel::encode(&report, &mut self.output);
@@ -176,7 +184,7 @@ impl Worker {
         let now = Instant::now();
         let moments = self.held.iter().map(|(due, _)| *due).chain(self.leaving.filter(|until| *until > now));
         let next = moments.chain(self.jobs.next_event(now)).min();
-        next.map_or(Duration::MAX, |next| next.saturating_duration_since(now)).min(Duration::from_secs(5))
+        next.map_or(Duration::MAX, |next| next.saturating_duration_since(now)).min(Duration::from_secs(2))
     }
 
     /// Where the dispatcher's machine is gone, nothing else would end the allocation before its time limit.
