@@ -1,5 +1,6 @@
 """What the tests share: the built files, private Slurm clusters, and a bare DRMAA 1.0 client."""
 
+import contextlib
 import os
 import subprocess
 import time
@@ -24,3 +25,12 @@ def run(*command, **keywords):
     done = subprocess.run(command, capture_output=True, text=True, errors="surrogateescape", **keywords)
     assert done.returncode == 0, f"{command} gave {done.returncode}:\n{done.stdout}\n{done.stderr}"
     return done.stdout
+
+
+def thread_names():
+    """The name of each of this process's threads, by its folder in /proc."""
+    names = {}
+    for task in Path("/proc/self/task").iterdir():
+        with contextlib.suppress(OSError):
+            names[task] = (task / "comm").read_text().strip()
+    return names

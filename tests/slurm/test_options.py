@@ -105,7 +105,7 @@ def test_refusals_name_the_cause_and_leave_no_job(slurm, connect, contact):
         ("-C quantum", Code.DENIED, "feature"),
         ("--mem=900G", Code.DENIED, "Memory"),
     ):
-        error = refusal(session.run, "/bin/true", native_specification=options, **HELD)
+        error = refusal(session.run, "/bin/true", native_specification=options)
         assert (error.code, cause in error.text) == (code, True), error
     assert refusal(session.bulk, session.template("/bin/true"), 1, 200_000).code == Code.DENIED
     assert not slurm.queue()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import until
+from harness import thread_names, until
 from harness.drmaa1 import ALL, HELD, TERMINATE, USER_HOLD
 
 pytestmark = pytest.mark.native
@@ -136,7 +136,7 @@ def test_the_helper_leaves_with_the_session(slurm, connect, log):
 def test_the_end_of_a_job_is_cued(slurm, connect, log):
     """Only a callback from the controller wakes the thread that listens for cues."""
     session, pid = connect(), helper_pid(log())
-    cues = next(task for task in Path("/proc/self/task").iterdir() if (task / "comm").read_text() == "drmaa-cue\n")
+    [cues] = until(lambda: [task for task, name in thread_names().items() if name == "drmaa-cue"])
 
     def wakeups():
         return re.search(r"\nvoluntary_ctxt_switches:\s*(\d+)", (cues / "status").read_text())[1]

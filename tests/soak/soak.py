@@ -22,7 +22,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from harness import BUILD, drmaa1, until
+from harness import BUILD, drmaa1, thread_names, until
 from harness.cluster import Cluster
 from harness.drmaa1 import Code
 from harness.users import ORDINARY
@@ -117,7 +117,8 @@ def footprint() -> tuple[int, int, int]:
     mallinfo = ctypes.CDLL(None).mallinfo2
     mallinfo.restype = type("Info", (ctypes.Structure,), {"_fields_": [("figures", ctypes.c_size_t * 10)]})
     figures = mallinfo().figures
-    threads = sum((task / "comm").read_text() != "drmaa-stray\n" for task in Path("/proc/self/task").iterdir())
+    # One that looks out for a stray job lives for minutes, and then ends by itself.
+    threads = sum(name != "drmaa-stray" for name in thread_names().values())
     return threads, len(os.listdir("/proc/self/fd")), (figures[4] + figures[7]) // 1024
 
 
@@ -154,8 +155,7 @@ def client(library: Path, jobs: int, seed: int, enough_faults: Path) -> None:
                 state = session.state(job := waiting.pop(0))
                 results[job] = session.wait(job, HANG)
                 assert state != drmaa1.DONE or results[job].end == 0
-                with contextlib.suppress(OSError):
-                    footprints.append(footprint())
+                footprints.append(footprint())
 
     with ThreadPoolExecutor(THREADS) as threads:
         list(threads.map(work, range(THREADS)))

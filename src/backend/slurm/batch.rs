@@ -35,8 +35,9 @@ impl Batch {
             }
             options.set("array", Some(text.into()));
         }
-        // Slurm would refuse a job whose time limit runs past its deadline, rather than end it there.
-        if spec.deadline.is_some() && options.has("time") && !options.has("time-min") {
+        // With this, Slurm cuts a time limit that runs past the deadline instead of refusing the job, and
+// starts none in the last minute, where it would set no limit at all.
+if spec.deadline.is_some() && !options.has("time-min") {
             options.set("time-min", Some("1".into()));
         }
         let fixed_directory =
