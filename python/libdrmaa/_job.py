@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import concurrent.futures
-import contextlib
 import math
 import time
 from collections.abc import Generator, Iterable, Iterator, Sequence
@@ -27,6 +26,7 @@ class _Controls:
 
     _kind: str
     _handle: _c.Owned | _c.Element
+    _tracker: Tracker
 
     def _act(self, action: str) -> None:
         _c.call(f"{self._kind}_{action}", self._handle)
@@ -46,6 +46,18 @@ class _Controls:
     def terminate(self) -> None:
         """Ends it. Its result then has the cause `cancelled`."""
         self._act("terminate")
+
+    def _give_up(self, jobs: Iterable[Job]) -> None:
+        """Terminates it, and cancels the futures of those of its jobs that have no result yet."""
+        with self._tracker.settling:
+            try:
+                self.terminate()
+            except InvalidState:
+                return
+            claimed = [job for job in jobs if self._tracker.claim(job.id)]
+        for job in claimed:
+            concurrent.futures.Future.cancel(job)
+            job.set_running_or_notify_cancel()
 
 
 class Job(_Controls, concurrent.futures.Future[JobInfo]):
@@ -112,17 +124,8 @@ class Job(_Controls, concurrent.futures.Future[JobInfo]):
 
     def cancel(self) -> bool:
         """Terminates the job and, as with any future, gives up its result. False if it has ended already."""
-        if self.done():
-            return self.cancelled()
-        with self._tracker.settling:
-            try:
-                self.terminate()
-            except InvalidState:
-                return self.cancelled()
-            is_mine = self._tracker.claim(self.id) is self
-        if is_mine:
-            super().cancel()
-            self.set_running_or_notify_cancel()
+        if not self.done():
+            self._give_up([self])
         return self.cancelled()
 
     def reap(self) -> None:
@@ -137,8 +140,8 @@ class JobArray(_Controls, Sequence[Job]):
 
     _kind = "jarray"
 
-    def __init__(self, handle: _c.Owned, tasks: Sequence[Job]) -> None:
-        self._handle, self._tasks = handle, tuple(tasks)
+    def __init__(self, tracker: Tracker, handle: _c.Owned, tasks: Sequence[Job]) -> None:
+        self._tracker, self._handle, self._tasks = tracker, handle, tuple(tasks)
         self.id = _c.take_string(_c.pointer("jarray_get_id", handle))
 
     def __repr__(self) -> str:
@@ -162,10 +165,10 @@ class JobArray(_Controls, Sequence[Job]):
                 return list(await asyncio.shield(asyncio.gather(*map(asyncio.wrap_future, self._tasks))))
             except asyncio.CancelledError:
                 # One request to the scheduler, instead of one for each task.
-                with contextlib.suppress(InvalidState):
-                    self.terminate()
+                self._give_up(self._tasks)
                 raise
 
+        self._tracker.staff()
         return gather().__await__()
 
     def results(self, timeout: Duration | None = None) -> list[JobInfo]:

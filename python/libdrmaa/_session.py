@@ -103,7 +103,7 @@ class Session:
         most = _abi.UNSET_NUM if max_parallel is None else positive("max_parallel", max_parallel)
         template = Template(program, args, options)
         array = _c.Owned("jarray", "jsession_run_bulk_jobs", self._handle, template, *span, most)
-        return JobArray(array, self._tracker.follow(_c.elements("jarray_get_jobs", array)))
+        return JobArray(self._tracker, array, self._tracker.follow(_c.elements("jarray_get_jobs", array)))
 
     def jobs(self) -> list[Job]:
         """The session's jobs that are not reaped, whichever process submitted them."""

@@ -3,10 +3,12 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use libc::{SIGHUP, SIGINT, SIGPIPE, SIGTERM};
 
-use super::capture::{Echo, Spool};
+use super::capture::{self, Echo, Spool};
 use super::follow::Follower;
 use super::report::{self, Job};
 use super::table::tell;
@@ -14,12 +16,17 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::job::{Action, JobId, JobSpec, Text};
 use crate::session::Session;
 
+/// How often a thread looks whether a signal has come.
+const GLANCE: Duration = Duration::from_millis(20);
+
 /// A job to run in the foreground.
 pub struct Attended {
     pub session: Arc<Session>,
     pub spec: JobSpec,
     /// Kept until the job has ended.
     pub spool: Spool,
+    /// Whether the job reads this process's stdin.
+    pub feeds_stdin: bool,
     /// Whether to copy the files that `spec` names for stdout and stderr to this process's.
     pub echoes: bool,
     pub shows_progress: bool,
@@ -33,10 +40,23 @@ pub struct Running {
 }
 
 impl Attended {
-    pub fn submit(self) -> Result<Running> {
+    pub fn submit(mut self) -> Result<Running> {
         // From here on a signal is only noted, so that none can fall between the submission and its id.
         let interrupt = catch_signals()
             .map_err(|error| ErrorKind::Internal.because(format!("can't catch signals: {error}")))?;
+        if self.feeds_stdin {
+            let path = self.spool.folder().join("stdin");
+            self.spec.stdin = Some(Text::from(&path));
+            let copier = thread::spawn(move || capture::keep_stdin(&path));
+            while !copier.is_finished() && interrupt.load(Ordering::Relaxed) == 0 {
+                thread::sleep(GLANCE);
+            }
+            if let signal @ 1.. = interrupt.load(Ordering::Relaxed) {
+                drop(self);
+                die_of(signal);
+            }
+            joined(copier)?;
+        }
         if self.spec.array.is_none() {
             self.echo(None).iter().for_each(Echo::create_files);
         }
@@ -64,7 +84,7 @@ impl Running {
         }
         drop(self.job);
         if signal != 0 {
-            let _ = signal_hook::low_level::emulate_default_handler(signal as i32);
+            die_of(signal);
         }
         Ok(jobs)
     }
@@ -72,7 +92,7 @@ impl Running {
     /// A single job's output is shown as it comes, and a task's all at once when it ends.
     fn relay(&self, follower: &mut Follower) -> Result<()> {
         let mut live = self.job.echo(None).filter(|_| self.job.spec.array.is_none());
-        let (mut is_cancelled, mut can_write) = (false, true);
+        let (mut canceller, mut is_told, mut can_write) = (Some(self.cancel_on_signal()), false, true);
         while !follower.is_done() {
             let ended = follower.next_end()?;
             let mut of_task = ended.as_ref().and_then(|id| self.job.echo(Some(id.task?)));
@@ -94,28 +114,39 @@ impl Running {
                 }
             }
             of_task.iter().for_each(Echo::remove_files);
-            if !is_cancelled && !follower.is_done() && self.interrupt.load(Ordering::Relaxed) != 0 {
-                follower.make_room(|| self.cancel())?;
-                is_cancelled = true;
+            let signal = self.interrupt.load(Ordering::Relaxed) as i32;
+            if signal != 0 && signal != SIGPIPE && !std::mem::replace(&mut is_told, true) {
+                follower.make_room(|| tell(format!("cancelling job {}", report::ids(&self.ids))));
             }
+            canceller.take_if(|thread| thread.is_finished()).map(joined).transpose()?;
         }
         Ok(())
     }
 
-    fn cancel(&self) -> Result<()> {
-        let job = report::ids(&self.ids);
-        if self.interrupt.load(Ordering::Relaxed) != SIGPIPE as usize {
-            tell(format!("cancelling job {job}"));
-        }
-        let within = |error: Error| error.within(format!("job {job} was not cancelled"));
-        let refused = self.job.session.control_many(&self.ids, Action::Terminate).map_err(within)?.refused;
-        let has_ended = |error: &Error| matches!(error.kind, ErrorKind::InvalidState | ErrorKind::InvalidJob);
-        refused
-            .into_iter()
-            .map(|(_, error)| error)
-            .find(|error| !has_ended(error))
-            .map_or(Ok(()), |error| Err(within(error)))
+    /// A thread of its own, because this one may be stuck writing to a pager.
+    fn cancel_on_signal(&self) -> JoinHandle<Result<()>> {
+        let (session, ids, interrupt) = (self.job.session.clone(), self.ids.clone(), self.interrupt.clone());
+        thread::spawn(move || {
+            while interrupt.load(Ordering::Relaxed) == 0 {
+                thread::sleep(GLANCE);
+            }
+            let within = |error: Error| error.within(format!("job {} was not cancelled", report::ids(&ids)));
+            let refused = session.control_many(&ids, Action::Terminate).map_err(within)?.refused;
+            let has_ended =
+                |error: &Error| matches!(error.kind, ErrorKind::InvalidState | ErrorKind::InvalidJob);
+            let refusal = refused.into_iter().map(|(_, error)| error).find(|error| !has_ended(error));
+            refusal.map_or(Ok(()), |error| Err(within(error)))
+        })
     }
+}
+
+fn joined(thread: JoinHandle<Result<()>>) -> Result<()> {
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+fn die_of(signal: usize) -> ! {
+    let _ = signal_hook::low_level::emulate_default_handler(signal as i32);
+    std::process::exit(128 + signal as i32)
 }
 
 /// Gives the place where a signal's number appears. A second Ctrl-C ends the command at once.

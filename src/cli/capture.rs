@@ -38,21 +38,19 @@ impl Spool {
     pub fn pattern(&self, stream: &str) -> Text {
         indexed(&self.0.join(stream))
     }
-
-    /// Copies this process's stdin, to its end, into a file.
-    pub fn keep_stdin(&self) -> Result<Text> {
-        let path = self.0.join("stdin");
-        File::create(&path).and_then(|mut file| io::copy(&mut io::stdin(), &mut file)).map_err(|error| {
-            ErrorKind::OutOfResource.because(format!("can't copy stdin to {}: {error}", path.display()))
-        })?;
-        Ok(path.into())
-    }
 }
 
 impl Drop for Spool {
     fn drop(&mut self) {
         let _ = fs::remove_dir_all(&self.0);
     }
+}
+
+/// Copies this process's stdin, to its end, into a file.
+pub fn keep_stdin(path: &Path) -> Result<()> {
+    File::create(path).and_then(|mut file| io::copy(&mut io::stdin(), &mut file)).map(drop).map_err(|error| {
+        ErrorKind::OutOfResource.because(format!("can't copy stdin to {}: {error}", path.display()))
+    })
 }
 
 /// `PATH.INDEX`

@@ -166,7 +166,7 @@ impl Findings {
 
     fn state(&mut self) {
         match state_dir::private("") {
-            Ok(folder) => self.note("state", folder.components().as_path().display()),
+            Ok(folder) => self.note("state directory", folder.components().as_path().display()),
             Err(error) => self.warnings.push(finding(
                 error,
                 "Set DRMAA_STATE_DIR to a folder of yours. Only DRMAA 1.0 on Slurm works without one.",

@@ -62,12 +62,11 @@ fn attend(mut spec: JobSpec) -> Exit<Vec<Job>> {
     let general = |error| (GENERAL, error);
     let session = Arc::new(super::open(None).map_err(general)?);
     let spool = Spool::create(&session).map_err(general)?;
-    if !std::io::stdin().is_terminal() {
-        spec.stdin = Some(spool.keep_stdin().map_err(general)?);
-    }
+    let feeds_stdin = !std::io::stdin().is_terminal();
     spec.stdout.get_or_insert(spool.pattern("stdout"));
     spec.stderr.get_or_insert(spool.pattern("stderr"));
-    let job = Attended { session, echoes: spec.array.is_none(), spec, spool, shows_progress: false };
+    let job =
+        Attended { session, echoes: spec.array.is_none(), spec, spool, feeds_stdin, shows_progress: false };
     job.submit().map_err(|error| (REFUSED, error))?.follow().map_err(|error| (WAIT_FAILED, error))
 }
 

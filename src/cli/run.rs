@@ -34,11 +34,15 @@ pub fn run(session: Session, args: &Run) -> Result<ExitCode> {
     }
 
     let spool = Spool::create(&session)?;
-    if reads_stdin(args) {
-        spec.stdin = Some(spool.keep_stdin()?);
-    }
     (spec.stdout, spec.stderr) = (Some(spool.pattern("stdout")), Some(spool.pattern("stderr")));
-    let job = Attended { session: Arc::new(session), spec, spool, echoes: true, shows_progress: !args.quiet };
+    let job = Attended {
+        session: Arc::new(session),
+        spec,
+        spool,
+        feeds_stdin: reads_stdin(args),
+        echoes: true,
+        shows_progress: !args.quiet,
+    };
     let jobs = job.submit()?.follow()?;
     if args.array.is_some() {
         if !args.quiet || report::exit_status(&jobs) != 0 {

@@ -85,6 +85,24 @@ def test_a_reader_that_leaves_ends_the_job(local):
     assert states() == ["failed"]
 
 
+def test_a_signal_cancels_even_while_the_reader_is_stuck(local):
+    job = ("sh", "-c", "head -c 1000000 /dev/zero; touch written; sleep 600")
+    with subprocess.Popen(["drmaa", "run", *job], stdout=subprocess.PIPE) as process:
+        until(Path("written").exists)
+        process.stdout.read(1)
+        process.terminate()
+        until(lambda: states() == ["failed"])
+        process.communicate()
+    assert (process.returncode, spools()) == (-signal.SIGTERM, [])
+
+
+def test_ctrl_c_while_stdin_is_read_leaves_nothing(local):
+    terminal = Terminal("run", "--input", "-", "cat")
+    until(lambda: any((spool / "stdin").exists() for spool in spools()))
+    terminal.press(b"\x03")
+    assert (terminal.finish()[0], spools(), jobs()) == (-signal.SIGINT, [], [])
+
+
 def test_output_that_can_t_be_written_is_kept(local):
     done = command("sh", "-c", "drmaa run echo precious >/dev/full")
     [spool] = spools()

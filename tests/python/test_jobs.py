@@ -113,6 +113,7 @@ def test_jobs_can_be_awaited(libdrmaa, session):
         return [job, *array]
 
     given_up = asyncio.run(main())
+    assert all(job.cancelled() for job in given_up)
     until(lambda: {job.info().cause for job in given_up} == {"cancelled"})
 
 
