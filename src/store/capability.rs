@@ -4,6 +4,11 @@ use crate::backend::Contact;
 use crate::config::Config;
 use crate::error::{ErrorKind, Result};
 
+/// Whether there is a Slurm behind the backend, with its queues and reservations.
+pub fn is_on_slurm(contact: &Contact) -> bool {
+    matches!(contact.name(), "slurm" | "pilot")
+}
+
 /// Numbered as in the C binding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Capability {
@@ -39,17 +44,18 @@ impl Capability {
         Self::MachineArch,
     ];
 
-    /// The dummy backend takes every job template, as it stands in for the others.
+    /// The dummy backend takes every job template, as it stands in for the others. The pilot backend hands
+    /// Slurm the jobs that its pilots can't serve.
     pub fn is_offered_by(self, contact: &Contact) -> bool {
         match self {
             Self::Callback | Self::MaxParallel | Self::Staging | Self::Deadline | Self::MaxSlots => true,
-            Self::Email | Self::AccountingId => matches!(contact.name(), "slurm" | "dummy"),
+            Self::Email | Self::AccountingId => contact.name() != "local",
             Self::AdvanceReservation
             | Self::ReserveSlots
             | Self::StartNow
             | Self::Duration
             | Self::MachineOs
-            | Self::MachineArch => contact.name() == "slurm",
+            | Self::MachineArch => is_on_slurm(contact),
         }
     }
 

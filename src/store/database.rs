@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior, ffi};
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::sys::sync::{Mutex, NoFork};
+use crate::sys::sync::{self, Mutex, NoFork};
 
 /// "DRM2", in the file's header.
 const APPLICATION_ID: i32 = 0x4452_4d32;
@@ -32,15 +32,16 @@ pub struct Heading {
 }
 
 pub struct Database {
-    /// `None` only while it is dropped.
     connection: Option<Connection>,
+    /// The fork generation that the connection belongs to.
+    generation: u32,
     path: PathBuf,
 }
 
 impl Database {
     pub fn create(path: &Path, heading: &Heading, tables: &str) -> Result<()> {
         let _no_fork = NoFork::enter();
-        Self::connect(path, OpenFlags::SQLITE_OPEN_CREATE)?.write(|sql| {
+        Self::new(path, Some(connect(path, OpenFlags::SQLITE_OPEN_CREATE)?)).write(|sql| {
             sql.pragma_update(None, "application_id", APPLICATION_ID)?;
             sql.pragma_update(None, "user_version", VERSION)?;
             sql.execute_batch(&format!("{SESSION_TABLE}{tables}"))?;
@@ -50,24 +51,21 @@ impl Database {
 
     pub fn open(path: &Path) -> Result<(Self, Heading)> {
         patiently(&Mutex::new(()), |()| {
-            let mut database = Self::connect(path, OpenFlags::empty())?;
+            let mut database = Self::new(path, None);
             let heading = database.read_heading()?;
             Ok((database, heading))
         })
     }
 
-    fn connect(path: &Path, flags: OpenFlags) -> Result<Self> {
-        let flags = flags | OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        let connected = Connection::open_with_flags(path, flags).and_then(|connection| {
-            connection.busy_timeout(Duration::from_millis(100))?;
-            // A journal that stays saves creating a file for each change, and keeps its room on a full disk.
-            connection.execute_batch(
-                "PRAGMA journal_mode = PERSIST; PRAGMA journal_size_limit = 262144;
-                 PRAGMA synchronous = FULL; PRAGMA temp_store = MEMORY; PRAGMA cell_size_check = ON;",
-            )?;
-            Ok(connection)
-        });
-        Ok(Self { connection: Some(connected.map_err(|error| explain(path, &error))?), path: path.into() })
+    fn new(path: &Path, connection: Option<Connection>) -> Self {
+        Self { connection, generation: sync::generation(), path: path.into() }
+    }
+
+    /// A forked child may have closed the inherited descriptor and reused its number, so it isn't touched.
+    fn forget_parent(&mut self) {
+        if std::mem::replace(&mut self.generation, sync::generation()) != self.generation {
+            std::mem::forget(self.connection.take());
+        }
     }
 
     fn read_heading(&mut self) -> Result<Heading> {
@@ -112,7 +110,14 @@ impl Database {
         work: impl FnOnce(&Connection) -> rusqlite::Result<T>,
     ) -> Result<T> {
         let is_there = |path: &Path| path.try_exists().unwrap_or(true);
-        let connection = self.connection.as_mut().filter(|_| is_there(&self.path)).ok_or_else(destroyed)?;
+        if !is_there(&self.path) {
+            return Err(destroyed());
+        }
+        self.forget_parent();
+        let connection = match &mut self.connection {
+            Some(connection) => connection,
+            none => none.insert(connect(&self.path, OpenFlags::empty())?),
+        };
         let done = connection.transaction_with_behavior(behaviour).and_then(|transaction| {
             let value = work(&transaction)?;
             transaction.commit().map(|()| value)
@@ -124,8 +129,23 @@ impl Database {
 impl Drop for Database {
     fn drop(&mut self) {
         let _no_fork = NoFork::enter();
+        self.forget_parent();
         self.connection = None;
     }
+}
+
+fn connect(path: &Path, flags: OpenFlags) -> Result<Connection> {
+    let flags = flags | OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    let connected = Connection::open_with_flags(path, flags).and_then(|connection| {
+        connection.busy_timeout(Duration::from_millis(100))?;
+        // A journal that stays saves creating a file for each change, and keeps its room on a full disk.
+        connection.execute_batch(
+            "PRAGMA journal_mode = PERSIST; PRAGMA journal_size_limit = 262144;
+             PRAGMA synchronous = FULL; PRAGMA temp_store = MEMORY; PRAGMA cell_size_check = ON;",
+        )?;
+        Ok(connection)
+    });
+    connected.map_err(|error| explain(path, &error))
 }
 
 /// Runs `work` under the lock, and again while another process has the file. It waits with the lock released.

@@ -273,7 +273,7 @@ fn withdraw(open: &OpenJobs, ids: &[JobId], error: Error) -> Error {
     error.within(format!("job {} could not be stored and {fate}", array_id(&ids[0])))
 }
 
-/// Brings jobs up to date with at most one query, and stores their outcomes.
+/// Brings jobs up to date with at most one query, and stores their starts and outcomes.
 fn refresh(open: &OpenJobs, mut jobs: Vec<Job>) -> Result<Vec<Job>> {
     let unfinished = jobs.iter().filter(|job| !job.status.has_ended());
     let ids: Vec<_> = unfinished.map(|job| job.id.clone()).collect();
@@ -283,13 +283,11 @@ fn refresh(open: &OpenJobs, mut jobs: Vec<Job>) -> Result<Vec<Job>> {
         .zip(statuses)
         .for_each(|(job, status)| job.status = status);
     open.with_ledger(|ledger| {
-        let ended = || jobs.iter().filter(|job| job.status.has_ended());
-        for job in ended() {
-            if ledger.has(&job.id) {
-                ledger.note(&job.id, job.status.clone());
-            }
+        let mut must_save = false;
+        for job in &jobs {
+            must_save |= ledger.note_milestone(job);
         }
-        if ended().any(|job| !ledger.is_saved(&job.id)) {
+        if must_save {
             match ledger.save() {
                 // The outcome is true all the same. It stays unsaved, and closing the session says so.
                 Err(error) if error.kind == ErrorKind::OutOfResource => log::warn!("{error}"),

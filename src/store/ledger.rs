@@ -108,14 +108,14 @@ impl Ledger {
         Ok(())
     }
 
-    /// Takes in a newer status, unless the job has its outcome. [`Self::save`] stores it.
-    pub fn note(&mut self, id: &JobId, status: Arc<Status>) {
+    /// Takes in a status, unless it is from before the job's start or end. [`Self::save`] stores it.
+    fn note(&mut self, id: &JobId, status: Arc<Status>) {
         let book = &mut self.book;
         let Some(Record { job, .. }) = book.records.get_mut(id) else {
             book.early.insert(id.clone(), status);
             return;
         };
-        if job.status.has_ended() {
+        if job.status.has_ended() || job.status.has_left_queue() && !status.has_left_queue() {
             return;
         }
         job.undetermined = matches!(status.state, State::Ended(outcome) if outcome.cause == Cause::Lost)
@@ -138,8 +138,14 @@ impl Ledger {
         self.book.session.next_changes(Some(Duration::ZERO)).map(|changes| self.note_all(changes))
     }
 
-    pub fn is_saved(&self, id: &JobId) -> bool {
-        !self.book.unsaved.contains(id)
+    /// Takes in a job's first start or its end, ahead of the recorded changes. Tells whether either is unsaved.
+    /// The start matters because `missing_jobs` goes by it.
+    pub fn note_milestone(&mut self, job: &Job) -> bool {
+        let Ok(known) = self.get(&job.id) else { return false };
+        if job.status.has_ended() || job.status.has_left_queue() && !known.status.has_left_queue() {
+            self.note(&job.id, job.status.clone());
+        }
+        job.status.has_left_queue() && self.book.unsaved.contains(&job.id)
     }
 
     pub fn save(&mut self) -> Result<()> {

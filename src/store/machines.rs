@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+use super::capability::is_on_slurm;
 use super::template::invalid;
 use crate::cluster::{Cluster, Machine};
 use crate::error::{Result, quoted};
@@ -115,7 +116,7 @@ impl RecentCluster {
         /// Names and architectures seldom change.
         const MAX_AGE: Duration = Duration::from_secs(30);
         // Slurm checks the queue itself. The other backends would ignore it.
-        let queue = spec.queue.as_ref().filter(|_| session.choice().contact.name() != "slurm");
+        let queue = spec.queue.as_ref().filter(|_| !is_on_slurm(&session.choice().contact));
         if let Some(queue) = queue
             && self.get(session, MAX_AGE)?.queue(queue).is_none()
         {

@@ -15,8 +15,8 @@ use crate::config::Category;
 use crate::error::{Error, ErrorKind, Result, quoted};
 use crate::reservation::{Request, Reservation, Reservations};
 use crate::session::Session;
-use crate::sys::host;
 use crate::sys::sync::Mutex;
+use crate::sys::{groups, host};
 
 const TABLES: &str = "
     CREATE TABLE reservations (
@@ -81,6 +81,14 @@ impl ReservationTemplate {
                 "reservationName",
                 "it takes 200 bytes, without commas or control characters",
             ));
+        }
+        // Slurm gives the same error for an unknown user as for a caller who may not reserve.
+        let is_known = |user: &&String| {
+            let user = user.trim_start_matches('-');
+            user.parse::<u32>().is_ok() || groups::primary(user).is_some()
+        };
+        if let Some(user) = self.users.iter().find(|user| !is_known(user)) {
+            return Err(invalid("usersACL", format!("there is no user {}", quoted(user))));
         }
         let mut machines = Vec::new();
         if self.needs.picks_machines() || self.needs.memory_kb.is_some() {

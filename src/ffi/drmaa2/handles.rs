@@ -122,13 +122,14 @@ pointer!(drmaa2_msession, drmaa2_msession_s, "the monitoring session");
 
 /// The job handles that we made and that are not freed, by address, each with the monitoring session that
 /// found it. Clients free the result of `wait_any` although it is only lent, and it may be their own copy.
+/// The addresses are inverted, so that a leak checker still finds a handle that the caller has lost.
 static LIVE_JOBS: Mutex<BTreeMap<usize, Option<Arc<Monitoring>>>> = Mutex::new(BTreeMap::new());
 
 /// The monitoring session that last listed jobs or reservations, for copies of their handles.
 static LAST_MONITORING: Mutex<Option<Arc<Monitoring>>> = Mutex::new(None);
 
 fn retire(address: usize) -> bool {
-    let entry = LIVE_JOBS.lock().remove(&address);
+    let entry = LIVE_JOBS.lock().remove(&!address);
     entry.is_some()
 }
 
@@ -156,7 +157,7 @@ impl drmaa2_j {
             session_name: session.into(),
             job_name: job.status.name.as_ref().into(),
         });
-        LIVE_JOBS.lock().insert(handle.address().addr(), found_by.cloned());
+        LIVE_JOBS.lock().insert(!handle.address().addr(), found_by.cloned());
         handle
     }
 
@@ -172,7 +173,7 @@ impl drmaa2_j {
         if let Some(name) = self.get()?.session_name.text("the job's session name")? {
             return JobSession::of_job(&name).map(Home::Stored);
         }
-        let found_by = LIVE_JOBS.lock().get(&self.address().addr()).cloned().flatten();
+        let found_by = LIVE_JOBS.lock().get(&!self.address().addr()).cloned().flatten();
         found_by.map_or_else(last_monitoring, Ok).map(Home::Monitored)
     }
 }
