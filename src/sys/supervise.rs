@@ -8,6 +8,7 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::time::Duration;
 
+use super::host::RESOURCES;
 use super::{process, signal};
 
 /// Sleeps until one of the descriptors can be read, or written if its flag says so. Tells which can be read.
@@ -69,20 +70,7 @@ pub fn take_charge() {
     }
 }
 
-const RESOURCES: [(&str, i32); 10] = [
-    ("CPU", libc::RLIMIT_CPU as _),
-    ("FSIZE", libc::RLIMIT_FSIZE as _),
-    ("DATA", libc::RLIMIT_DATA as _),
-    ("STACK", libc::RLIMIT_STACK as _),
-    ("CORE", libc::RLIMIT_CORE as _),
-    ("RSS", libc::RLIMIT_RSS as _),
-    ("NPROC", libc::RLIMIT_NPROC as _),
-    ("NOFILE", libc::RLIMIT_NOFILE as _),
-    ("MEMLOCK", libc::RLIMIT_MEMLOCK as _),
-    ("AS", libc::RLIMIT_AS as _),
-];
-
-/// The number of a resource that `host::soft_limits` names.
+/// The number of a resource that [`RESOURCES`] names.
 pub fn resource(name: &str) -> Option<i32> {
     RESOURCES.iter().find(|(known, _)| *known == name).map(|(_, number)| *number)
 }

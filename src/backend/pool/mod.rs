@@ -14,9 +14,9 @@ pub mod dispatcher;
 mod home;
 mod local;
 mod pilot;
-mod protocol;
+pub mod protocol;
 pub mod wishes;
-mod work;
+pub mod work;
 mod worker;
 
 use std::ffi::OsString;

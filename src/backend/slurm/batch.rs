@@ -36,8 +36,8 @@ impl Batch {
             options.set("array", Some(text.into()));
         }
         // With this, Slurm cuts a time limit that runs past the deadline instead of refusing the job, and
-// starts none in the last minute, where it would set no limit at all.
-if spec.deadline.is_some() && !options.has("time-min") {
+        // starts none in the last minute, where it would set no limit at all.
+        if spec.deadline.is_some() && !options.has("time-min") {
             options.set("time-min", Some("1".into()));
         }
         let fixed_directory =
