@@ -201,7 +201,8 @@ static void submit_everything(void) {
     }
     OK(drmaa2_j_reap(job_at(ja->job_list, 0)));
     CHECK(finish(submit(js, quick())) == DRMAA2_DONE);
-    OK(drmaa2_close_jsession(js));
+    submit(js, held(script("in the inbox", "")));
+    _exit(0);
 }
 
 static void check_everything(void) {

@@ -123,7 +123,7 @@ fn flush(folder: &Path) -> io::Result<()> {
     fs::File::open(folder)?.sync_all()
 }
 
-fn failed(verb: &str, path: &Path, error: &io::Error) -> Error {
+pub fn failed(verb: &str, path: &Path, error: &io::Error) -> Error {
     let kind = match error.raw_os_error() {
         Some(libc::ENOSPC | libc::EDQUOT | libc::EMFILE | libc::ENFILE) => ErrorKind::OutOfResource,
         _ => ErrorKind::Internal,

@@ -12,7 +12,7 @@ use crate::sys::sync::{self, Mutex, NoFork};
 
 /// "DRM2", in the file's header.
 const APPLICATION_ID: i32 = 0x4452_4d32;
-/// The stored format: these tables, `rows`, and the templates' JSON.
+/// The stored format: these tables, `rows`, `inbox`, and the templates' JSON.
 const VERSION: i32 = 1;
 /// How long a call waits for other processes to finish with the file.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -95,13 +95,17 @@ impl Database {
         })
     }
 
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     pub fn read<T>(&mut self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
         self.transact(TransactionBehavior::Deferred, work)
     }
 
     /// All of `work` is on the disk when this returns, or none of it.
     pub fn write<T>(&mut self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
-        self.transact(TransactionBehavior::Immediate, work)
+        self.transact(TransactionBehavior::Exclusive, work)
     }
 
     fn transact<T>(

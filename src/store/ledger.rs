@@ -10,6 +10,7 @@ use rusqlite::{Connection, OptionalExtension};
 
 use super::database::Database;
 use super::events::{self, Event};
+use super::inbox::{Inbox, Line};
 use super::info::{Job, JobState};
 use super::rows;
 use super::template::JobTemplate;
@@ -42,11 +43,11 @@ struct Book {
     /// Follows the unfinished jobs.
     session: Arc<Session>,
     missing_jobs: MissingJobs,
-    revision: i64,
+    inbox: Inbox,
     records: BTreeMap<JobId, Record>,
     /// The tasks of arrays, by submission.
     tasks: BTreeSet<(i64, JobId)>,
-    /// Jobs whose row is out of date.
+    /// Jobs whose row is out of date, or that are still in the inbox.
     unsaved: BTreeSet<JobId>,
     /// News of jobs whose submitter has yet to enter them.
     early: BTreeMap<JobId, Arc<Status>>,
@@ -59,7 +60,7 @@ impl Ledger {
             name: name.into(),
             session,
             missing_jobs,
-            revision: 0,
+            inbox: Inbox::beside(database.path()),
             records: BTreeMap::new(),
             tasks: BTreeSet::new(),
             unsaved: BTreeSet::new(),
@@ -91,11 +92,15 @@ impl Ledger {
 
     /// Enters the jobs of one submission, which has an id of its own if it is an array.
     pub fn add(&mut self, template: &JobTemplate, array_id: Option<&str>, jobs: &[Job]) -> Result<()> {
-        let submission = self.write(|sql, _, revision| {
-            let row = (revision, array_id, rows::to_json(template)?);
-            sql.prepare_cached("INSERT INTO submissions VALUES (?, ?, ?)")?.execute(row)?;
-            jobs.iter().try_for_each(|job| rows::put(sql, job, revision, revision))
-        })?;
+        let submission = match jobs {
+            [job] if array_id.is_none() && !job.status.has_left_queue() && self.book.inbox.has_room() => {
+                self.database.write(|sql| self.book.append(sql, job, template))?
+            }
+            _ => self.write(|sql, _, revision| {
+                rows::put_submission(sql, revision, array_id, template)?;
+                jobs.iter().try_for_each(|job| rows::put(sql, job, revision, revision))
+            })?,
+        };
         for job in jobs {
             let first = if job.state() == JobState::QueuedHeld { job.state() } else { JobState::Queued };
             events::publish(|| Event { job: job.id.clone(), session: self.book.name.clone(), state: first });
@@ -193,6 +198,9 @@ impl Ledger {
     }
 
     pub fn template(&mut self, submission: i64) -> Result<JobTemplate> {
+        if let Some(line) = self.book.inbox.lines().iter().find(|line| line.revision == submission) {
+            return Ok(line.template.clone());
+        }
         let query = "SELECT template FROM submissions WHERE number = ?";
         let found =
             self.database.read(|sql| sql.query_row(query, [submission], rows::from_json).optional())?;
@@ -226,9 +234,12 @@ impl Ledger {
     /// Stores all that is unsaved and the result of `work` as one revision, and gives its number.
     fn write(&mut self, work: impl FnOnce(&Connection, &Book, i64) -> rusqlite::Result<()>) -> Result<i64> {
         let book = &mut self.book;
-        book.revision = self.database.write(|sql| {
+        let revision = self.database.write(|sql| {
             book.catch_up(sql)?;
-            let revision = book.revision + 1;
+            let revision = book.inbox.revision().saturating_add(1);
+            for line in book.inbox.lines() {
+                rows::put_submission(sql, line.revision, None, &line.template)?;
+            }
             for record in book.unsaved.iter().filter_map(|id| book.records.get(id)) {
                 rows::put(sql, &record.job, record.submission, revision)?;
             }
@@ -236,9 +247,10 @@ impl Ledger {
             sql.prepare_cached("UPDATE session SET revision = ?")?.execute([revision])?;
             Ok(revision)
         })?;
+        book.inbox.rebase(revision);
         book.unsaved.clear();
         self.synced = Instant::now();
-        Ok(book.revision)
+        Ok(revision)
     }
 }
 
@@ -251,18 +263,38 @@ impl Book {
         })
     }
 
+    /// Puts a job in the inbox, and gives the number of its submission.
+    fn append(&mut self, sql: &Connection, job: &Job, template: &JobTemplate) -> rusqlite::Result<i64> {
+        self.catch_up(sql)?;
+        self.inbox.append(Line::new(self.inbox.revision().saturating_add(1), job, template))?;
+        self.unsaved.insert(job.id.clone());
+        Ok(self.inbox.revision())
+    }
+
     fn catch_up(&mut self, sql: &Connection) -> rusqlite::Result<()> {
+        self.read_tables(sql)?;
+        while let Some((job, submission)) = self.inbox.fetch()? {
+            let id = job.id.clone();
+            let new = self.merge(job, submission);
+            self.unsaved.insert(id);
+            let _ = self.session.restore(new);
+        }
+        Ok(())
+    }
+
+    fn read_tables(&mut self, sql: &Connection) -> rusqlite::Result<()> {
+        let seen = self.inbox.base();
         let revision: i64 =
             sql.prepare_cached("SELECT revision FROM session")?.query_row([], |row| row.get(0))?;
-        if revision == self.revision {
+        if revision == seen {
             return Ok(());
         }
         let (changed, reaped);
-        if self.revision > 0 && (0..REAPED_REVISIONS).contains(&revision.saturating_sub(self.revision)) {
-            changed = rows::changed_after(sql, self.revision)?;
+        if seen > 0 && (0..REAPED_REVISIONS).contains(&revision.saturating_sub(seen)) {
+            changed = rows::changed_after(sql, seen)?;
             let mut ids = sql.prepare_cached("SELECT id FROM reaped WHERE revision > ?")?;
             let id = |row: &rusqlite::Row| row.get_ref(0)?.as_str()?.parse().map_err(rows::unreadable);
-            reaped = ids.query_map([self.revision], id)?.collect::<rusqlite::Result<Vec<_>>>()?;
+            reaped = ids.query_map([seen], id)?.collect::<rusqlite::Result<Vec<_>>>()?;
         } else {
             changed = rows::changed_after(sql, 0)?;
             let present: BTreeSet<_> = changed.iter().map(|(job, _)| &job.id).collect();
@@ -273,7 +305,7 @@ impl Book {
         let new: Vec<_> = new.collect();
         // It fails only once the session is closed, when nothing needs following.
         let _ = self.session.restore(new);
-        self.revision = revision;
+        self.inbox.rebase(revision);
         Ok(())
     }
 
@@ -290,7 +322,8 @@ impl Book {
             self.insert(stored, submission, state);
             return (!status.has_ended()).then_some((id, status));
         };
-        if stored.status.has_ended() {
+        // What this process knows stands, unless the other's is final or further on.
+        if stored.status.has_ended() || stored.status.has_left_queue() && !job.status.has_left_queue() {
             *job = stored;
             self.unsaved.remove(&id);
             self.announce(&id);

@@ -20,6 +20,7 @@ mod capability;
 mod catalog;
 mod database;
 pub mod events;
+mod inbox;
 mod info;
 mod job_session;
 mod ledger;

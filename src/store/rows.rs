@@ -83,6 +83,16 @@ pub fn put(sql: &Connection, job: &Job, submission: i64, revision: i64) -> Resul
     Ok(())
 }
 
+pub fn put_submission(
+    sql: &Connection,
+    number: i64,
+    array_id: Option<&str>,
+    template: &impl Serialize,
+) -> Result<()> {
+    let mut statement = sql.prepare_cached("INSERT INTO submissions VALUES (?, ?, ?)")?;
+    statement.execute((number, array_id, to_json(template)?)).map(drop)
+}
+
 /// The jobs that changed after a revision, each with its submission.
 pub fn changed_after(sql: &Connection, revision: i64) -> Result<Vec<(Job, i64)>> {
     let mut statement = sql.prepare_cached("SELECT * FROM jobs WHERE revision > ?")?;

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::catalog::{self, Catalog};
 use super::database::{Database, Heading};
+use super::inbox::Inbox;
 use crate::error::{ErrorKind, Result, quoted};
 use crate::session::Session;
 use crate::sys::host;
@@ -36,7 +37,14 @@ pub fn create(
     let given = contact.filter(|contact| !contact.trim().is_empty());
     let contact = given.map_or_else(|| session.choice().contact.to_string(), Into::into);
     let heading = Heading { contact, site: site(session) };
-    catalog.create(&name, |path: &Path| Database::create(path, &heading, tables))?;
+    catalog.create(&name, |path: &Path| {
+        if matches!(catalog, Catalog::Jobs) {
+            Inbox::beside(path)
+                .create()
+                .map_err(|error| catalog::failed("create the inbox of", path, &error))?;
+        }
+        Database::create(path, &heading, tables)
+    })?;
     Ok(name)
 }
 

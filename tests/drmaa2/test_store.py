@@ -140,6 +140,7 @@ def test_format_version_1(store, state, category):
         [FAILED, "7", "", "every field"],
         [FAILED, "-1", "lost", "every field"],
         [DONE, "0", "", "true"],
+        [FAILED, "-1", "lost", "in the inbox"],
     ]
 
 
@@ -169,6 +170,18 @@ def test_a_damaged_store_is_named_and_left_alone(store, state, damage):
     assert store("list")[0].startswith(expected)
     assert file.read_bytes() == damaged
     assert store("destroy", "create", "list") == []
+
+
+def test_a_torn_inbox_line_is_dropped_and_a_garbled_one_reported(store, state):
+    shutil.copytree(FIXTURE, state)
+    inbox = database(state).with_suffix(".inbox")
+    line = inbox.read_bytes()
+    inbox.write_bytes(b"?" + line)
+    assert "is damaged" in store("list")[0] and inbox.read_bytes() == b"?" + line
+    inbox.write_bytes(line + line[:50])
+    store("abandon")
+    scripts = [job[3] for job in jobs(store).values()]
+    assert scripts[3:5] == ["in the inbox", "exit 3"] and len(scripts) == 6
 
 
 def on_a_small_disk(state, script, *args):
