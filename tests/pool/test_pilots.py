@@ -262,3 +262,12 @@ def test_pilots_release_themselves_when_the_dispatchers_machine_is_gone(connect,
         for each in frozen:
             os.kill(each, signal.SIGCONT)
     assert session.wait(job).end in ("SIGTERM", "aborted")
+
+
+def test_relative_paths_hold_for_the_dispatcher(built, connect, slurm, monkeypatch):
+    Path("drmaa").symlink_to(built / "drmaa")
+    monkeypatch.setenv("DRMAA_EXECUTABLE", "./drmaa")
+    monkeypatch.setenv("SLURM_CONF", os.path.relpath(slurm.conf))
+    session = connect("pilot")
+    job = session.run("/bin/true")
+    assert in_pilot(job) and session.wait(job).end == 0

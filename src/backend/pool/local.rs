@@ -44,7 +44,11 @@ impl Local {
             tags: Default::default(),
             remote: None,
         };
-        Ok(Self { client: Client::open(NAME, cue)?, room, source: [(work::digest(&source), source)] })
+        Ok(Self {
+            client: Client::open(NAME, std::env::vars_os().collect(), cue)?,
+            room,
+            source: [(work::digest(&source), source)],
+        })
     }
 }
 

@@ -15,7 +15,7 @@ use crate::backend::pool::HELPER_ARGUMENT;
 use crate::backend::pool::home::Home;
 use crate::backend::pool::protocol::{Reply, Request, VERSION};
 use crate::error::{Error, ErrorKind, Result};
-use crate::sys::process::{self, Child};
+use crate::sys::process::{self, Child, Environment};
 use crate::sys::sync::{self, Guard, Mutex, NoFork};
 use crate::sys::{executable, signal};
 use crate::wire;
@@ -27,6 +27,8 @@ const MAX_IDLE: usize = 8;
 pub struct Line {
     pub home: Home,
     executable: PathBuf,
+    /// The dispatcher's.
+    environment: Environment,
     cue: Cue,
     connections: Mutex<Connections>,
 }
@@ -45,9 +47,12 @@ fn is_timeout(error: &io::Error) -> bool {
 }
 
 impl Line {
-    pub fn new(home: Home, cue: Cue) -> Result<Self> {
+    pub fn new(home: Home, mut environment: Environment, cue: Cue) -> Result<Self> {
         let executable = executable::drmaa().map_err(|why| ErrorKind::Init.because(why))?;
-        Ok(Self { home, executable, cue, connections: Mutex::default() })
+        // Both the host and the dispatcher change directory. The dispatcher knows its own path.
+        let executable = std::path::absolute(&executable).unwrap_or(executable);
+        environment.retain(|(name, _)| name != "DRMAA_EXECUTABLE");
+        Ok(Self { home, executable, environment, cue, connections: Mutex::default() })
     }
 
     fn connections(&self) -> Guard<'_, Connections> {
@@ -163,7 +168,7 @@ impl Line {
             let null = File::options().read(true).write(true).open("/dev/null")?;
             let (ours, theirs) = process::socket_pair()?;
             let descriptors = [null.as_fd(), null.as_fd(), null.as_fd(), theirs.as_fd()];
-            (Child::spawn(&argv, &std::env::vars_os().collect(), &descriptors)?, ours)
+            (Child::spawn(&argv, &self.environment, &descriptors)?, ours)
         };
         verdict.set_read_timeout(Some(PATIENCE))?;
         let verdict = wire::receive(&mut verdict);

@@ -14,6 +14,7 @@ use crate::backend::{Cue, Report, Submitted};
 use crate::error::{Error, ErrorKind, Result};
 use crate::job::{Action, JobId, JobSpec, Status};
 use crate::sys::host;
+use crate::sys::process::Environment;
 use crate::sys::sync::Mutex;
 use line::Line;
 
@@ -59,9 +60,9 @@ fn report((key, found): (Key, Found)) -> Result<(JobId, Report)> {
 }
 
 impl Client {
-    /// `kind` tells the pool from this machine's others.
-    pub fn open(kind: &str, cue: Cue) -> Result<Self> {
-        Ok(Self { line: Line::new(Home::make(kind)?, cue)?, cursor: Mutex::default() })
+    /// `kind` tells the pool from this machine's others. `environment` is for its dispatcher.
+    pub fn open(kind: &str, environment: Environment, cue: Cue) -> Result<Self> {
+        Ok(Self { line: Line::new(Home::make(kind)?, environment, cue)?, cursor: Mutex::default() })
     }
 
     pub fn home(&self) -> &Home {

@@ -96,7 +96,7 @@ impl Pilot {
         );
         Ok(Self {
             slurm: Slurm::open(&for_slurm.parse()?, config, cue.clone())?,
-            client: Client::open(&kind, cue)?,
+            client: Client::open(&kind, commands.environment().clone(), cue)?,
             commands,
             pools,
             allocation,
