@@ -18,7 +18,9 @@ fn main() {
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,{soname}");
     // Threads and fork handlers of ours may outlast a dlclose, so the code must stay mapped.
     println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
-    println!("cargo::rustc-check-cfg=cfg(libslurm, libslurm_kill_jobs, libslurm_step_id)");
+    println!(
+        "cargo::rustc-check-cfg=cfg(libslurm, libslurm_kill_jobs, libslurm_oom_kill_step, libslurm_step_id)"
+    );
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rerun-if-env-changed=SLURM_INCLUDE_DIR");
     let why_not = bind_libslurm().err().unwrap_or_default();
@@ -66,7 +68,12 @@ fn bind_libslurm() -> Result<(), String> {
     let out = PathBuf::from(std::env::var_os("OUT_DIR").ok_or("no OUT_DIR")?);
     bindings.write_to_file(out.join("slurm.rs")).map_err(|error| error.to_string())?;
     println!("cargo::rustc-env=LIBSLURM_RELEASE={release}");
-    for (flag, since) in [("libslurm", 0), ("libslurm_kill_jobs", 2405), ("libslurm_step_id", 2511)] {
+    for (flag, since) in [
+        ("libslurm", 0),
+        ("libslurm_kill_jobs", 2405),
+        ("libslurm_oom_kill_step", 2411),
+        ("libslurm_step_id", 2511),
+    ] {
         if release >= since {
             println!("cargo::rustc-cfg={flag}");
         }

@@ -119,10 +119,11 @@ def pytest_generate_tests(metafunc):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_pyfunc_call(pyfuncitem):
-    """Runs the test's body as an ordinary user where its backend or its marker says so."""
+    """Runs the test's body in a process of its own, or as an ordinary user, where its backend or a marker says so."""
     backend = pyfuncitem.funcargs.get("backend")
-    if not (backend and backend.unprivileged or pyfuncitem.get_closest_marker("unprivileged")):
+    unprivileged = bool(backend and backend.unprivileged or pyfuncitem.get_closest_marker("unprivileged"))
+    if not (unprivileged or pyfuncitem.get_closest_marker("isolated")):
         return None
     arguments = {name: pyfuncitem.funcargs[name] for name in inspect.signature(pyfuncitem.obj).parameters}
-    in_child(lambda: pyfuncitem.obj(**arguments), unprivileged=True)
+    in_child(lambda: pyfuncitem.obj(**arguments), unprivileged)
     return True

@@ -38,9 +38,17 @@ pub struct Entry {
     told: bool,
 }
 
-/// A scheduler's ids come round again, and its accounting keeps the old jobs. The margin is for clocks that differ.
-fn is_of_an_earlier_job(reported: &Status, known: &Status) -> bool {
-    reported.ended.zip(known.submitted).is_some_and(|(ended, submitted)| ended < submitted - 600)
+/// A scheduler's ids come round again, so a record may be of a job before ours or of one after it.
+fn is_of_another_job(reported: &Status, known: &Status) -> bool {
+    // For clocks that differ.
+    const MARGIN: i64 = 600;
+    let Some(ours) = known.submitted else { return false };
+    let is_earlier = reported.ended.is_some_and(|ended| ended < ours - MARGIN);
+    // Requeueing resets the time of submission, and accounting doesn't count restarts.
+    let is_later = reported.submitted.is_some_and(|theirs| theirs > ours + MARGIN)
+        && reported.restarts == 0
+        && reported.name != known.name;
+    is_earlier || is_later
 }
 
 pub struct JobSet {
@@ -166,7 +174,7 @@ impl JobSet {
         }
         entry.stale = false;
         let status = match report {
-            Report::Known(status) if !is_of_an_earlier_job(status, &entry.status) => status.clone(),
+            Report::Known(status) if !is_of_another_job(status, &entry.status) => status.clone(),
             _ => {
                 let (status, owes_error) =
                     missing::conclude(&entry.status, entry.last_action, self.config.missing_jobs);
@@ -270,20 +278,29 @@ mod tests {
     const DONE: State = State::Ended(Outcome::exited(0));
 
     #[test]
-    fn an_earlier_job_with_the_same_id_is_not_taken_for_ours() {
-        let (mut set, id, now) = (JobSet::new(Arc::default()), JobId::new(1), Instant::now());
-        set.insert(
-            id.clone(),
-            Arc::new(Status { submitted: Some(90_000), ..Status::default() }),
-            Origin::Member,
-            now,
-        );
-        set.apply(
-            &id,
-            &Report::Known(Arc::new(Status { state: DONE, ended: Some(1000), ..Status::default() })),
-            now,
-        );
-        assert_eq!(set.get(&id).unwrap().status.outcome().unwrap().to_string(), "lost");
+    fn another_job_with_the_same_id_is_not_taken_for_ours() {
+        let done = |name: &str, time| Status {
+            state: DONE,
+            name: Some(name.into()),
+            submitted: Some(time),
+            ended: Some(time),
+            ..Status::default()
+        };
+        for (reported, outcome) in [
+            (done("ours", 1000), "lost"),
+            (done("other", 99_000), "lost"),
+            (done("ours", 99_000), "exit status 0"),
+        ] {
+            let (mut set, id, now) = (JobSet::new(Arc::default()), JobId::new(1), Instant::now());
+            set.insert(
+                id.clone(),
+                Arc::new(Status { state: State::Queued, ..done("ours", 90_000) }),
+                Origin::Member,
+                now,
+            );
+            set.apply(&id, &Report::Known(Arc::new(reported)), now);
+            assert_eq!(set.get(&id).unwrap().status.outcome().unwrap().to_string(), outcome);
+        }
     }
 
     #[test]

@@ -144,6 +144,14 @@ impl Session {
         Ok(())
     }
 
+    /// Notes that an earlier session or another process terminated these jobs. Should the scheduler turn
+    /// out to have forgotten them, they count as cancelled.
+    pub fn note_terminated(&self, jobs: &[JobId]) -> Result<()> {
+        self.with_set(|set| {
+            jobs.iter().for_each(|id| _ = set.expect(id, Some(crate::job::Action::Terminate)))
+        })
+    }
+
     /// Drops all that is known of these jobs.
     pub fn forget(&self, jobs: &[JobId]) -> Result<()> {
         self.with_set(|set| jobs.iter().for_each(|id| set.remove(id)))

@@ -4,8 +4,13 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
+
 from harness import until
 from harness.drmaa1 import ALL, HELD, RUNNING, TERMINATE, USER_HOLD, Code, refusal
+
+# A submission without an answer leaves a thread that watches for its job for minutes.
+pytestmark = pytest.mark.isolated
 
 IMPATIENT = "MessageTimeout=2"
 

@@ -11,7 +11,7 @@ const NOT_DELIVERED: &[&str] = &[
     "communication connection failure",
     "in standby mode",
     "persistent connection",
-    "problem talking to the database",
+    "problem talking to",
 ];
 
 /// The request may have arrived, but no answer that could be read did. These cover every error of

@@ -305,6 +305,9 @@ fn fill(desc: &mut c::job_desc_msg_t, job: &Description) {
     (desc.user_id, desc.group_id) = (host::uid(), host::gid());
     (desc.contiguous, desc.task_dist) = (0, c::SLURM_DIST_UNKNOWN);
     (desc.mail_type, desc.min_cpus) = (job.mail_type, job.min_cpus);
+    // libslurm's default is "no", which would override the site's. sbatch leaves it unset.
+    #[cfg(libslurm_oom_kill_step)]
+    set(&mut desc.oom_kill_step, Some(NO_VAL as u16));
     set(&mut desc.priority, job.hold.then_some(0));
     set(&mut desc.requeue, job.requeue.map(Into::into));
     set(
