@@ -1,5 +1,7 @@
 //! The expressions of `sbatch --constraint`.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 /// The longest expression, in bytes. As in Slurm, only parentheses nest, and only inside brackets.
@@ -64,6 +66,23 @@ impl Constraint {
         }
     }
 
+    /// Sets of features, of which a machine needs one whole. `None` if there are more than `most` sets.
+    pub fn alternatives(&self, most: usize) -> Option<Vec<BTreeSet<String>>> {
+        self.0.iter().try_fold(vec![BTreeSet::new()], |so_far, (operator, term)| {
+            let own = match term {
+                Term::Feature(name) => vec![BTreeSet::from([name.clone()])],
+                Term::Group(inner) => inner.alternatives(most)?,
+            };
+            let all: Vec<_> = match operator {
+                Operator::And => {
+                    so_far.iter().flat_map(|one| own.iter().map(move |other| one | other)).collect()
+                }
+                Operator::Or => [so_far, own].concat(),
+            };
+            (all.len() <= most).then_some(all)
+        })
+    }
+
     /// As in Slurm, `&` and `|` bind equally and are read from left to right.
     pub fn matches(&self, features: &[impl AsRef<str>]) -> bool {
         self.0.iter().fold(true, |so_far, (operator, term)| {
@@ -109,7 +128,13 @@ mod tests {
             let constraint = Constraint::parse(text).unwrap();
             let found = machines.map(|features| if constraint.matches(features) { "1" } else { "0" });
             assert_eq!(found.concat(), matched, "{text}");
+            let sets = constraint.alternatives(2).unwrap();
+            for features in machines {
+                let has_one = sets.iter().any(|set| set.iter().all(|name| features.contains(&name.as_str())));
+                assert_eq!(has_one, constraint.matches(features), "{text}");
+            }
         }
+        assert_eq!(Constraint::parse("(a|b)&(c|d)").unwrap().alternatives(3), None);
     }
 
     #[test]
