@@ -7,6 +7,8 @@ use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 
+use super::signal;
+
 /// Takes the range, unless another open file has any of it. The range may lie past the file's end.
 pub fn try_lock(file: &File, range: Range<u64>) -> io::Result<bool> {
     match set(file, libc::F_OFD_SETLK, libc::F_WRLCK, range) {
@@ -45,8 +47,12 @@ fn set(file: &File, command: i32, kind: i32, range: Range<u64>) -> io::Result<()
 pub struct Holder(Child);
 
 impl Holder {
-    /// Call it from a thread that outlives the child.
+    /// Call it from a thread that outlives the child. That thread gets SIGCHLD, even if it had it blocked.
     pub fn spawn(mut command: Command, locked: Option<&File>) -> io::Result<Self> {
+        // SAFETY: the set is valid for the call, and the old one is not asked for.
+        unsafe {
+            libc::pthread_sigmask(libc::SIG_UNBLOCK, &signal::set_of(&[libc::SIGCHLD]), std::ptr::null_mut())
+        };
         let (descriptor, parent) = (locked.map(File::as_raw_fd), std::process::id());
         // SAFETY: the closure makes only system calls that are safe between fork and exec.
         unsafe {

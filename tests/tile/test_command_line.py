@@ -196,6 +196,17 @@ def test_a_hangup_stays_ignored_under_nohup(start):
     assert run.wait() == 0
 
 
+@pytest.mark.parametrize("how", ["block", "ignore"])
+def test_the_launchers_end_is_seen_whatever_the_caller_did_with_sigchld(start, how):
+    run = start("-np 1 sim", before=["env", f"--{how}-signal=CHLD"], STATUS="3")
+    hosts(run)
+    run.stdin.close()
+    try:
+        assert run.wait(timeout=60) == 3
+    finally:
+        run.kill()
+
+
 def test_ctrl_c_reaches_the_launcher_once():
     ours, theirs = pty.openpty()
     command = ["env", "--default-signal", "TRAP=2 10", "setsid", "--ctty", "mpitile", "-np", "1", "sim"]
