@@ -262,6 +262,14 @@ impl QueueState {
 }
 
 impl Access {
+    pub fn admits_all(&self) -> bool {
+        match self {
+            Self::All => true,
+            Self::Only(_) => false,
+            Self::Except(names) => names.is_empty(),
+        }
+    }
+
     pub fn admits(&self, name: &str) -> bool {
         match self {
             Self::All => true,

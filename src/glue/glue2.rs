@@ -132,8 +132,8 @@ impl Tree<'_> {
             .with("GLUE2ExecutionEnvironmentUnavailableInstances", count(|machine| !machine.is_available()))
     }
 
-    /// A share and its mapping policy.
-    fn share(&self, service: &Entry, queue: &Queue, vo: Option<&str>, environments: &[String]) -> [Entry; 2] {
+    /// A share and, if it is known to admit anybody, its mapping policy.
+    fn share(&self, service: &Entry, queue: &Queue, vo: Option<&str>, environments: &[String]) -> Vec<Entry> {
         let for_vo = vo.map_or(String::new(), |vo| format!(":vo:{}", uri(vo)));
         let (id, endpoint) =
             (format!("{}:share:{}{for_vo}", self.id, uri(&queue.name)), format!("{}:endpoint", self.id));
@@ -150,11 +150,19 @@ impl Tree<'_> {
             .with_all("GLUE2EntityOtherInfo", share.gpu_notes());
         let entry = job_counts(figures(entry, &share), "GLUE2ComputingShare", share.jobs)
             .with("GLUE2ComputingShareRequestedSlots", share.requested_cpus);
-        let all: Vec<_> = self.identity.vos.iter().map(String::as_str).collect();
-        let policy = self
-            .policy(&entry, "MappingPolicy", &id, if vo.is_some() { vo.as_slice() } else { &all })
-            .with("GLUE2MappingPolicyShareForeignKey", id);
-        [entry, policy]
+        let is_for_all =
+            self.identity.vos.is_empty() && queue.groups.admits_all() && queue.accounts.admits_all();
+        let vos = match vo {
+            Some(vo) => vec![vo],
+            None if is_for_all => Vec::new(),
+            None => self.site.vos_in(queue, self.identity),
+        };
+        if vos.is_empty() && !is_for_all {
+            return vec![entry];
+        }
+        let policy =
+            self.policy(&entry, "MappingPolicy", &id, &vos).with("GLUE2MappingPolicyShareForeignKey", id);
+        vec![entry, policy]
     }
 }
 

@@ -71,9 +71,11 @@ impl<'a> Site<'a> {
 
     /// The VOs that get a view of the queue in a complete tree.
     pub(super) fn vos_in<'b>(&'b self, queue: &Queue, identity: &'b Identity) -> Vec<&'b str> {
-        let known = self.policies[queue.name.as_str()].by_vo.keys();
-        let vos: Vec<_> =
-            if identity.vos.is_empty() { known.collect() } else { identity.vos.iter().collect() };
+        let admitted = self.policies[queue.name.as_str()].by_vo.keys();
+        // Of a VO without users in accounting, nothing tells where it may run.
+        let is_unknown = |vo| self.policies.values().all(|policies| !policies.by_vo.contains_key(vo));
+        let named = identity.vos.iter().filter(|vo| self.has_policy(queue, vo) || is_unknown(*vo));
+        let vos: Vec<_> = if identity.vos.is_empty() { admitted.collect() } else { named.collect() };
         vos.into_iter().map(String::as_str).collect()
     }
 

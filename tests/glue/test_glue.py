@@ -159,6 +159,22 @@ def test_glue1_tree():
     assert "FreeAcceleratorSlots=GPU:1" in find(entries, "GlueCEUniqueID=ce/sandbox-gpu")["GlueCECapability"]
 
 
+def test_no_vo_is_invited_to_a_partition_that_refuses_it():
+    def rules(form, dn, attribute, *vos):
+        entries = load(run("drmaa", "info", "--format", form, "--host", "ce", *(f"--vo={vo}" for vo in vos)))
+        return {
+            found[1]: entry[attribute]
+            for entry in entries
+            if (found := re.match(dn, entry["dn"][0])) and entry[attribute]
+        }
+
+    policies = ("glue2", r"GLUE2PolicyID=urn:ogf:ce:sandbox:share:(main|capped|an-in[\w-]*):policy", "GLUE2PolicyRule")
+    ces = ("glue1", r"GlueCEUniqueID=ce/sandbox-(main|capped|an-in[\w-]*),", "GlueCEAccessControlBaseRule")
+    assert rules(*policies) == {"main": ["ALL"]}
+    assert rules(*policies, "daemon:atlas") == rules(*ces, "daemon:atlas") == {"main": ["VO:atlas"]}
+    assert rules(*ces, "daemon:atlas", "unknown")["capped"] == ["VO:unknown"]
+
+
 def configure(main="", rest="", save=lambda text: text):
     """Writes the provider's files, each as `save` changes it."""
     Path("ldif").mkdir(exist_ok=True)
