@@ -14,7 +14,7 @@ pub struct Request {
     /// Any of these queues; with none, the default one.
     pub queues: Vec<String>,
     pub constraint: Constraint,
-    /// If not empty, only these machines.
+    /// If not empty, only these machines, unless the job is too large for them: then these and any others.
     pub hosts: BTreeSet<String>,
     pub excluded_hosts: BTreeSet<String>,
     pub reservation: Option<String>,
@@ -89,7 +89,7 @@ impl Request {
                 .map(Into::into)
                 .collect(),
             constraint: options.read("constraint", Constraint::parse)?.unwrap_or_default(),
-            hosts: if listed.len() as u64 >= min_machines { listed } else { BTreeSet::new() },
+            hosts: listed,
             excluded_hosts: hosts("exclude")?,
             reservation: options.text("reservation").map(Into::into),
             time: options

@@ -1,6 +1,7 @@
 //! Which tasks go to which placement.
 
 use std::cmp::Reverse;
+use std::ffi::OsString;
 use std::fmt;
 
 use super::choose::{self, Room};
@@ -88,6 +89,7 @@ fn parts(spec: &JobSpec) -> Result<Vec<Part>> {
         shared.overlay(Options::parse(text)?);
     }
     let mut base = JobSpec { placements: Vec::new(), array: None, ..spec.clone() };
+    base.env.splice(..0, spec.array.iter().flat_map(whole_array_variables));
     for placement in &spec.placements {
         let options = Options::parse(placement).map_err(|error| error.within(within(placement)))?;
         DIMENSIONS.into_iter().filter(|name| options.has(name)).for_each(|name| shared.remove(name));
@@ -117,6 +119,21 @@ fn parts(spec: &JobSpec) -> Result<Vec<Part>> {
         .iter()
         .map(|placement| part(placement).map_err(|error| error.within(within(placement))))
         .collect()
+}
+
+/// Slurm would give each task those of its placement's array alone, and tasks divide their work by them.
+fn whole_array_variables(Array { indices, .. }: &Array) -> Vec<(OsString, OsString)> {
+    let (Some(first), Some(last)) = (indices.first(), indices.last()) else { return Vec::new() };
+    let step = indices.get(1).map_or(1, |second| second - first);
+    let is_even = indices.windows(2).all(|pair| pair[1] - pair[0] == step);
+    [
+        ("COUNT", indices.len() as u32),
+        ("MIN", *first),
+        ("MAX", *last),
+        ("STEP", if is_even { step } else { 1 }),
+    ]
+    .map(|(name, value)| (format!("SLURM_ARRAY_TASK_{name}").into(), value.to_string().into()))
+    .into()
 }
 
 /// Counts each machine once. Where placements overlap, the one with the fewest machines counts it first.

@@ -119,6 +119,19 @@ def test_tasks_run_where_there_is_room(slurm, drain):
     assert refusal(*BOTH).count("down, drained or reserved") == 2
 
 
+def test_tasks_see_the_whole_array(slurm):
+    script = "echo $SLURM_ARRAY_TASK_COUNT $SLURM_ARRAY_TASK_MIN $SLURM_ARRAY_TASK_MAX $SLURM_ARRAY_TASK_STEP >>seen"
+    run("drmaa", "run", "--array", "3-12:3", *BOTH, "--", "sh", "-c", script)
+    assert Path("seen").read_text() == "4 3 12 3\n" * 4
+
+
+def test_a_job_may_need_more_nodes_than_it_names(slurm, drain):
+    run("drmaa", "run", "--native=-n6", "--across=-C old -w n1", "--", "sh", "-c", "echo $SLURM_NODELIST >nodes")
+    assert Path("nodes").read_text() == "n[1-2]\n"
+    drain("n1")
+    assert [row[2] for row in plan("--array", "1-2", "--native=-N2", "--across=-w n1", "--across=-w n3")] == [0, 2]
+
+
 def test_what_counts_as_room(slurm):
     assert plan() == [(16, 16, 1)]
     assert plan("--native=-c3", *BOTH) == [(2, 2, 1), (2, 2, 0)]

@@ -181,6 +181,7 @@ impl<'a> Ledger<'a> {
             View::Live => machine.is_available(),
             View::Free => machine.condition == Condition::Ready,
         };
+        let needs_others = self.cluster.outgrows_its_hosts(request);
         let candidate = |(index, machine): (usize, &'a Machine)| {
             // On a cluster with a long queue, this spares the other checks for most machines.
             if self.view == View::Free && self.left[index].cpus == 0 {
@@ -190,7 +191,7 @@ impl<'a> Ledger<'a> {
             let mut gres =
                 request.gres_per_machine.iter().chain(&request.gres_per_task).chain(&request.gres_per_job);
             let suits = is_in_view(machine)
-                && (request.hosts.is_empty() || request.hosts.contains(&machine.name))
+                && (request.hosts.is_empty() || needs_others || request.hosts.contains(&machine.name))
                 && !request.excluded_hosts.contains(&machine.name)
                 && request.constraint.matches(&machine.features)
                 && gres.all(|wanted| {
@@ -198,11 +199,32 @@ impl<'a> Ledger<'a> {
                 });
             suits.then_some(Candidate { index, machine, queue })
         };
-        self.cluster.machines.iter().enumerate().filter_map(candidate).collect()
+        let candidates: Vec<_> = self.cluster.machines.iter().enumerate().filter_map(candidate).collect();
+        let named = candidates.iter().filter(|each| request.hosts.contains(&each.machine.name));
+        if needs_others
+            && named.filter(|each| self.room_in_tasks(request, **each) > 0).count() < request.hosts.len()
+        {
+            return Vec::new();
+        }
+        candidates
     }
 }
 
 impl Cluster {
+    /// Whether Slurm has to add machines to those that the job names.
+    fn outgrows_its_hosts(&self, request: &Request) -> bool {
+        let named = request.hosts.len() as u64;
+        if named == 0 || request.max_machines.is_some_and(|most| most <= named) {
+            return false;
+        }
+        let tasks = |machine: &Machine| {
+            let fitting = machine.cpus.checked_div(request.cpus_per_task).unwrap_or(request.tasks);
+            fitting.min(request.max_tasks_per_machine.unwrap_or(u64::MAX))
+        };
+        let machines = self.machines.iter().filter(|machine| request.hosts.contains(&machine.name));
+        named < request.min_machines || machines.map(tasks).fold(0, u64::saturating_add) < request.tasks
+    }
+
     /// With no default queue, the site routes jobs in a way of its own, so any queue may be the one.
     fn queues_for(&self, request: &Request) -> Vec<&Queue> {
         if !request.queues.is_empty() {
