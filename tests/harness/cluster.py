@@ -66,7 +66,8 @@ class Cluster:
 
     def record(self, job):
         """The fields of `scontrol show job` whose values have no spaces."""
-        return dict(re.findall(r"(\S+?)=(\S*)", self.run("scontrol", "show", "job", str(job))))
+        text = re.sub("SubmitLine=.*", "", self.run("scontrol", "show", "job", str(job)))
+        return dict(re.findall(r"(\S+?)=(\S*)", text))
 
     def queue(self, *options):
         """The ids of unfinished jobs, or of those that squeue's `options` pick."""

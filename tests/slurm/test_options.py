@@ -13,7 +13,6 @@ OWN_FIELDS = {
     "AllocNode:Sid",
     "SLUID",
     "OriginalSLUID",
-    "SubmitLine",
     "StdErr",
     "Command",
 }

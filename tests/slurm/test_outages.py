@@ -60,8 +60,10 @@ def test_a_job_that_appears_after_its_submission_failed_is_cancelled(new_slurm, 
 def test_a_full_controller_means_try_later(new_slurm, connect, contact):
     cluster = new_slurm("MaxJobCount=4\nMaxArraySize=2")
     session = connect(contact)
-    jobs = [session.run("/bin/true", **HELD) for _ in range(3)]
-    assert refusal(session.run, "/bin/true").code == Code.TRY_LATER
+    jobs = []
+    # Releases differ on whether the fourth job fits.
+    error = refusal(lambda: [jobs.append(session.run("/bin/true", **HELD)) for _ in range(5)])
+    assert (error.code, len(jobs) >= 3) == (Code.TRY_LATER, True)
     assert sorted(cluster.queue()) == jobs
 
 

@@ -37,7 +37,6 @@ OWN_FIELDS = {
     "AllocNode:Sid",
     "SLUID",
     "OriginalSLUID",
-    "SubmitLine",
     "ArrayJobId",
 }
 OWN_VARIABLES = re.compile(
