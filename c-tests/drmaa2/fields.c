@@ -146,6 +146,10 @@ static void slurm_machines(void) {
     jt->candidateMachines = strings("n3", "n4", "retired", NULL);
     drmaa2_j j = submit(js, jt);
     CHECK(strcmp(first_host(j), "n3") >= 0 && records(j, "NumNodes=1"));
+    jt = quick();
+    jt->candidateMachines = strings("n3", "n4", NULL);
+    OK(drmaa2_set_instance_value(jt, "libdrmaa_jt_native", "--exclude=n3"));
+    CHECK(equal(first_host(submit(js, jt)), "n4"));
 
     jt = quick();
     OK(drmaa2_set_instance_value(jt, "libdrmaa_jt_placements", "-p short -w n2\n-p gpu\n"));

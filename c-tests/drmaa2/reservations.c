@@ -36,7 +36,12 @@ static void life_of_a_reservation(void) {
     rt->startTime = DRMAA2_NOW;
     drmaa2_r r = reserve(rs, rt);
     CHECK(is(drmaa2_r_get_id(r), name) && is(drmaa2_r_get_session_name(r), "mine"));
-    GIVES(NULL, INVALID_ARGUMENT, "Duplicate", reserve(rs, lasting(name, 60, 1)));
+    drmaa2_r again = reserve(rs, lasting(name, 60, 1));
+    CHECK(is(drmaa2_r_get_id(again), "a Users=b-2"));
+    CHECK(shell("scontrol update 'ReservationName=%s' Users=daemon", again->id));
+    FAILS(INVALID_ARGUMENT, drmaa2_r_terminate(again));
+    CHECK(shell("scontrol delete 'ReservationName=%s'", again->id));
+    drmaa2_r_free(&again);
     OK(drmaa2_close_rsession(rs));
     FAILS(INVALID_SESSION, drmaa2_close_rsession(rs));
     IS_NULL(INVALID_SESSION, drmaa2_rsession_get_reservations(rs));
@@ -66,7 +71,7 @@ static void life_of_a_reservation(void) {
     drmaa2_j j = submit(js, jt);
     OK(drmaa2_j_wait_started(j, LONG));
     OK(drmaa2_r_terminate(r));
-    CHECK(finish(j) == DRMAA2_FAILED && size_of(drmaa2_rsession_get_reservations(rs)) == 1);
+    CHECK(finish(j) == DRMAA2_FAILED && size_of(drmaa2_rsession_get_reservations(rs)) == 2);
     IS_NULL(INVALID_ARGUMENT, drmaa2_r_get_info(r));
     discard(js);
 
@@ -161,6 +166,7 @@ static void fields(void) {
     BAD("machineArch", rt->machineArch = DRMAA2_ALPHA);
     BAD("category", rt->jobCategory = strdup("unknown"));
     BAD("usersACL", rt->usersACL = strings("no-such-user", NULL));
+    BAD("usersACL", rt->usersACL = strings("-daemon", NULL));
     BAD("Key=Value", drmaa2_set_instance_value(rt, "libdrmaa_rt_native", "--help"));
     BAD("Colour", drmaa2_set_instance_value(rt, "libdrmaa_rt_native", "Colour=red"));
     CHECK(size_of(drmaa2_rsession_get_reservations(rs)) == 3);

@@ -66,6 +66,16 @@ static void abandon(void) {
     _exit(0);
 }
 
+/* Terminates a running job and a waiting task, and leaves before either is seen to end. */
+static void cancel_and_leave(void) {
+    drmaa2_jsession js = kept();
+    drmaa2_j j = submit(js, endless());
+    OK(drmaa2_j_wait_started(j, LONG));
+    OK(drmaa2_j_terminate(job_at(submit_array(js, held(quick()), 2, DRMAA2_UNSET_NUM)->job_list, 0)));
+    OK(drmaa2_j_terminate(j));
+    _exit(0);
+}
+
 static void wait_for_the_lost(void) {
     drmaa2_jsession js = kept();
     drmaa2_j_list jobs = drmaa2_jsession_get_jobs(js, NULL);
@@ -235,6 +245,7 @@ static void check_reservation(void) {
     CHECK(is(drmaa2_get_instance_value(rt, "libdrmaa_rt_native"), "Flags=FLEX"));
 }
 
-MAIN(CASE(destroy), CASE(create), CASE(churn), CASE(abandon), CASE(wait_for_the_lost), CASE(usage), CASE(share),
+MAIN(CASE(destroy), CASE(create), CASE(churn), CASE(abandon), CASE(cancel_and_leave),
+     CASE(wait_for_the_lost), CASE(usage), CASE(share),
      CASE(join_in), CASE(end_on_a_full_disk), CASE(submit_many), CASE(drain), CASE(beside_drmaa1),
      CASE(submit_everything), CASE(check_everything), CASE(check_reservation), CASE(list))

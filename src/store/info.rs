@@ -82,11 +82,13 @@ pub struct Job {
     pub dispatched: Option<i64>,
     /// It is lost, and `missing_jobs` says to reveal that.
     pub undetermined: bool,
+    /// Some process has asked for its end. If it vanishes after that, it was cancelled.
+    pub terminating: bool,
 }
 
 impl Job {
     pub fn new(id: JobId, status: Arc<Status>) -> Self {
-        Self { id, dispatched: status.started, status, undetermined: false }
+        Self { id, dispatched: status.started, status, undetermined: false, terminating: false }
     }
 
     pub fn state(&self) -> JobState {

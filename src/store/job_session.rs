@@ -155,7 +155,18 @@ impl JobSession {
         if action == Action::Hold {
             jobs = refresh(&open, jobs)?;
         }
-        control(&open.session, &jobs, action)
+        if action != Action::Terminate {
+            return control(&open.session, &jobs, action);
+        }
+        // Stored first: another process may be the one that finds the job gone.
+        open.with_ledger(|ledger| ledger.set_terminating(ids, true))?;
+        let controlled = control(&open.session, &jobs, action);
+        // A request that got no answer may have worked.
+        if controlled.as_ref().is_err_and(|error| error.kind != ErrorKind::Communication) {
+            let refused: Vec<_> = jobs.into_iter().filter(|job| !job.terminating).map(|job| job.id).collect();
+            open.with_ledger(|ledger| ledger.set_terminating(&refused, false))?;
+        }
+        controlled
     }
 
     /// Drops those of the jobs that have ended, and tells how many they were.
@@ -288,11 +299,7 @@ fn refresh(open: &OpenJobs, mut jobs: Vec<Job>) -> Result<Vec<Job>> {
             must_save |= ledger.note_milestone(job);
         }
         if must_save {
-            match ledger.save() {
-                // The outcome is true all the same. It stays unsaved, and closing the session says so.
-                Err(error) if error.kind == ErrorKind::OutOfResource => log::warn!("{error}"),
-                saved => saved?,
-            }
+            ledger.save_if_there_is_room()?;
         }
         let latest = |job: &Job| ledger.get(&job.id).ok().filter(|stored| stored.status.has_ended()).cloned();
         Ok(jobs.iter().map(|job| latest(job).unwrap_or_else(|| job.clone())).collect())

@@ -16,7 +16,7 @@ use super::rows;
 use super::template::JobTemplate;
 use crate::config::MissingJobs;
 use crate::error::{ErrorKind, Result, quoted};
-use crate::job::{Cause, JobId, State, Status, Usage};
+use crate::job::{Cause, JobId, Outcome, State, Status, Usage};
 use crate::session::Session;
 
 /// For how many revisions the ids of reaped jobs are kept. A process that is further behind reads all anew.
@@ -130,8 +130,31 @@ impl Ledger {
                 MissingJobs::Fail | MissingJobs::Ignore => false,
             };
         (job.dispatched, job.status) = (job.dispatched.or(status.started), status);
+        credit_termination(job);
         book.unsaved.insert(id.clone());
         book.announce(id);
+    }
+
+    /// Stores that the jobs are about to be terminated, or that they were not after all.
+    pub fn set_terminating(&mut self, ids: &[JobId], terminating: bool) -> Result<()> {
+        for id in ids {
+            if let Some(record) =
+                self.book.records.get_mut(id).filter(|record| !record.job.status.has_ended())
+            {
+                record.job.terminating = terminating;
+                self.book.unsaved.insert(id.clone());
+            }
+        }
+        self.save_if_there_is_room()
+    }
+
+    /// What can't be stored is true all the same. It stays unsaved, and closing the session says so.
+    pub fn save_if_there_is_room(&mut self) -> Result<()> {
+        match self.save() {
+            Err(error) if error.kind == ErrorKind::OutOfResource => log::warn!("{error}"),
+            saved => saved?,
+        }
+        Ok(())
     }
 
     pub fn note_all(&mut self, changes: Vec<(JobId, Arc<Status>)>) {
@@ -324,11 +347,16 @@ impl Book {
         };
         // What this process knows stands, unless the other's is final or further on.
         if stored.status.has_ended() || stored.status.has_left_queue() && !job.status.has_left_queue() {
-            *job = stored;
-            self.unsaved.remove(&id);
+            let is_ahead = job.terminating && !stored.terminating && !stored.status.has_ended();
+            *job = Job { terminating: job.terminating || stored.terminating, ..stored };
+            if !is_ahead {
+                self.unsaved.remove(&id);
+            }
             self.announce(&id);
-        } else {
+        } else if !job.status.has_ended() || self.unsaved.contains(&id) {
             job.dispatched = stored.dispatched.or(job.dispatched);
+            job.terminating |= stored.terminating;
+            credit_termination(job);
         }
         None
     }
@@ -362,5 +390,21 @@ impl Book {
             events::publish(|| Event { job: id.clone(), session: self.name.clone(), state });
             *announced = state;
         }
+    }
+}
+
+/// The core knows only of the control calls that went through it, and not of another process's. A job that
+/// it gives up as lost, whatever `missing_jobs` makes of that, may well have been cancelled.
+fn credit_termination(job: &mut Job) {
+    let has_vanished = job.status.outcome().is_some_and(|outcome| match outcome.cause {
+        Cause::Lost => true,
+        Cause::Finished => job.status.reason.as_ref().is_some_and(|reason| reason.starts_with("lost")),
+        _ => false,
+    });
+    if job.terminating && has_vanished {
+        let status = Arc::make_mut(&mut job.status);
+        status.state = State::Ended(Outcome::aborted(Cause::Cancelled));
+        status.reason = Some("cancelled; the scheduler has no record of its end".into());
+        job.undetermined = false;
     }
 }

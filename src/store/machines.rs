@@ -8,8 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use super::capability::is_on_slurm;
 use super::template::invalid;
+use crate::backend::options::Options;
 use crate::cluster::{Cluster, Machine};
-use crate::error::{Result, quoted};
+use crate::config::{Category, Config};
+use crate::error::{Error, Result, quoted};
 use crate::job::JobSpec;
 use crate::session::Session;
 use crate::sys::sync::Mutex;
@@ -128,7 +130,26 @@ impl RecentCluster {
                 needs.select(&cluster)?.into_iter().map(|machine| &machine.name).collect();
             let names = cluster.machines.iter().map(|machine| &machine.name);
             spec.excluded_hosts = names.filter(|name| !allowed.contains(name)).cloned().collect();
+            keep_exclusions(&*session.config()?, spec)?;
         }
         Ok(())
     }
+}
+
+/// An `--exclude` in the category or the native specification would replace ours, so the two are joined.
+fn keep_exclusions(config: &Config, spec: &mut JobSpec) -> Result<()> {
+    let excluded = |spec: &JobSpec| Ok::<_, Error>(Options::of(spec)?.text("exclude").map(String::from));
+    let mut native = spec.native.clone();
+    if let Some(Category::Options(options)) = config.category(spec.category.as_deref())? {
+        native.insert(0, options.clone());
+    }
+    let ours = excluded(&JobSpec { excluded_hosts: spec.excluded_hosts.clone(), ..JobSpec::default() })?;
+    if let Some((ours, theirs)) = ours.zip(excluded(&JobSpec { native, ..JobSpec::default() })?) {
+        let joined = format!("--exclude={ours},{theirs}");
+        let word = shlex::try_quote(&joined).ok().filter(|_| !theirs.contains('/'));
+        let word =
+            word.ok_or_else(|| invalid("candidateMachines", "it can't be combined with --exclude=FILE"))?;
+        spec.native.push(word.into());
+    }
+    Ok(())
 }

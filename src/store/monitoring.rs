@@ -82,7 +82,10 @@ impl Monitoring {
     pub fn control(&self, ids: &[JobId], action: Action) -> Result<()> {
         let jobs: Vec<_> = ids.iter().map(|id| self.job(id)).collect::<Result<_>>()?;
         let controlled = job_session::control(&self.session, &jobs, action);
-        *self.listing.lock() = None;
+        // The session follows these from now on, and knows what was done to them.
+        if let Some((_, listing)) = &mut *self.listing.lock() {
+            ids.iter().for_each(|id| drop(Arc::make_mut(listing).remove(id)));
+        }
         controlled
     }
 

@@ -22,7 +22,7 @@ const TABLES: &str = "
     CREATE TABLE reservations (
         id TEXT NOT NULL UNIQUE,
         template TEXT NOT NULL,  -- JSON
-        ends INTEGER NOT NULL    -- 0 once it is terminated
+        mark TEXT                -- its end and its users as granted; NULL once it is terminated
     ) STRICT;";
 
 /// Slurm keeps times in 32 bits.
@@ -84,8 +84,7 @@ impl ReservationTemplate {
         }
         // Slurm gives the same error for an unknown user as for a caller who may not reserve.
         let is_known = |user: &&String| {
-            let user = user.trim_start_matches('-');
-            user.parse::<u32>().is_ok() || groups::primary(user).is_some()
+            !user.starts_with(['-', '+']) && (user.parse::<u32>().is_ok() || groups::primary(user).is_some())
         };
         if let Some(user) = self.users.iter().find(|user| !is_known(user)) {
             return Err(invalid("usersACL", format!("there is no user {}", quoted(user))));
@@ -208,13 +207,21 @@ impl ReservationSession {
     /// Gives the reservation's id.
     pub fn request(&self, template: &ReservationTemplate) -> Result<String> {
         self.check()?;
-        let (request, scheduler) = (template.request(&self.session)?, self.scheduler()?);
+        let (mut request, scheduler) = (template.request(&self.session)?, self.scheduler()?);
+        // The name is the id, and the session keeps its past reservations.
+        let (wanted, taken) = (request.name.clone(), self.ids()?);
+        for number in 2.. {
+            if !taken.contains(&request.name) {
+                break;
+            }
+            request.name = format!("{wanted}-{number}");
+        }
         scheduler.create(&request)?;
         let stored = scheduler.find(&request.name).and_then(|made| {
             patiently(&self.database, |database| {
                 database.write(|sql| {
-                    let row = (&made.name, rows::to_json(template)?, made.end);
-                    sql.execute("INSERT OR REPLACE INTO reservations VALUES (?, ?, ?)", row)
+                    let row = (&made.name, rows::to_json(template)?, mark(&made));
+                    sql.execute("INSERT INTO reservations VALUES (?, ?, ?)", row)
                 })
             })
         });
@@ -240,11 +247,11 @@ impl ReservationSession {
 
     /// Fails once the reservation is over, even if a later one has its name.
     pub fn info(&self, id: &str) -> Result<Reservation> {
-        let (_, ends) = self.stored(id)?;
+        let (_, granted) = self.stored(id)?;
         let found = self.scheduler()?.find(id)?;
-        // An administrator may have moved it, so it counts as another's only once our time is up.
-        if found.start >= ends && host::now() >= ends {
-            return Err(ErrorKind::InvalidArgument.because(format!("the reservation {} is over", quoted(id))));
+        if granted != Some(mark(&found)) {
+            let why = format!("the reservation {} is over, or has been changed from outside", quoted(id));
+            return Err(ErrorKind::InvalidArgument.because(why));
         }
         Ok(found)
     }
@@ -254,7 +261,8 @@ impl ReservationSession {
         self.info(id)?;
         self.scheduler()?.delete(id)?;
         patiently(&self.database, |database| {
-            database.write(|sql| sql.execute("UPDATE reservations SET ends = 0 WHERE id = ?", [id]).map(drop))
+            database
+                .write(|sql| sql.execute("UPDATE reservations SET mark = NULL WHERE id = ?", [id]).map(drop))
         })
     }
 
@@ -262,8 +270,8 @@ impl ReservationSession {
         self.session.backend().reservations()
     }
 
-    fn stored(&self, id: &str) -> Result<(ReservationTemplate, i64)> {
-        let query = "SELECT template, ends FROM reservations WHERE id = ?";
+    fn stored(&self, id: &str) -> Result<(ReservationTemplate, Option<String>)> {
+        let query = "SELECT template, mark FROM reservations WHERE id = ?";
         let found = patiently(&self.database, |database| {
             database.read(|sql| {
                 sql.query_row(query, [id], |row| Ok((rows::from_json(row)?, row.get(1)?))).optional()
@@ -274,6 +282,11 @@ impl ReservationSession {
             ErrorKind::InvalidArgument.because(format!("the session {name} has no reservation {id}"))
         })
     }
+}
+
+/// Tells a reservation from a later one with its name. Slurm moves the start of one whose nodes change.
+fn mark(reservation: &Reservation) -> String {
+    format!("{} {}", reservation.end, reservation.users.join(","))
 }
 
 fn unsupported() -> Error {

@@ -29,7 +29,8 @@ pub const TABLES: &str = "
         cpus INTEGER,
         submitted INTEGER, dispatched INTEGER, started INTEGER, ended INTEGER,
         restarts INTEGER NOT NULL,
-        cpu_seconds REAL, memory INTEGER, virtual_memory INTEGER
+        cpu_seconds REAL, memory INTEGER, virtual_memory INTEGER,
+        terminating INTEGER NOT NULL
     ) STRICT, WITHOUT ROWID;
     CREATE INDEX changes ON jobs (revision);
     CREATE TABLE reaped (revision INTEGER, id TEXT, PRIMARY KEY (revision, id)) STRICT, WITHOUT ROWID;";
@@ -55,7 +56,7 @@ pub fn put(sql: &Connection, job: &Job, submission: i64, revision: i64) -> Resul
         Some(Ending::Signalled { signal, core_dumped: true }) => (Some("dumped_core"), Some(signal)),
     };
     let size = |bytes: Option<u64>| bytes.and_then(|bytes| i64::try_from(bytes).ok());
-    let statement = "INSERT OR REPLACE INTO jobs VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)";
+    let statement = "INSERT OR REPLACE INTO jobs VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)";
     sql.prepare_cached(statement)?.execute(params![
         job.id.to_string(),
         submission,
@@ -79,6 +80,7 @@ pub fn put(sql: &Connection, job: &Job, submission: i64, revision: i64) -> Resul
         status.usage.cpu_seconds,
         size(status.usage.memory),
         size(status.usage.virtual_memory),
+        job.terminating,
     ])?;
     Ok(())
 }
@@ -127,6 +129,7 @@ fn job(row: &Row) -> Result<Job> {
         status: Arc::new(status),
         dispatched: row.get(15)?,
         undetermined: word == "undetermined",
+        terminating: row.get(22)?,
     })
 }
 
@@ -188,8 +191,11 @@ mod tests {
                 restarts: 6,
                 usage: Usage { cpu_seconds: Some(7.5), memory: Some(8), virtual_memory: Some(9) },
             };
-            let job =
-                Job { dispatched: Some(3), ..Job::new(JobId::new(1).with_task(Some(2)), Arc::new(status)) };
+            let job = Job {
+                dispatched: Some(3),
+                terminating: true,
+                ..Job::new(JobId::new(1).with_task(Some(2)), Arc::new(status))
+            };
             put(&sql, &job, 10, revision).unwrap();
             assert_eq!(changed_after(&sql, revision - 1).unwrap(), [(job, 10)]);
         }

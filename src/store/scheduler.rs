@@ -36,7 +36,7 @@ pub fn create(
     let name = name.map_or_else(catalog::unique_name, Into::into);
     let given = contact.filter(|contact| !contact.trim().is_empty());
     let contact = given.map_or_else(|| session.choice().contact.to_string(), Into::into);
-    let heading = Heading { contact, site: site(session) };
+    let heading = Heading { contact, site: site(session)? };
     catalog.create(&name, |path: &Path| {
         if matches!(catalog, Catalog::Jobs) {
             Inbox::beside(path)
@@ -51,21 +51,23 @@ pub fn create(
 /// Home directories are often shared, and a job's id names another job, or none, at another site.
 pub fn reconnect(name: &str, heading: &Heading) -> Result<Session> {
     let session = connect(Some(&heading.contact))?;
-    match (&heading.site, site(&session)) {
+    match (&heading.site, site(&session)?) {
         (Some(then), Some(now)) if *then != now => Err(ErrorKind::InvalidArgument
             .because(format!("the session {} belongs to the {then}, and this is the {now}", quoted(name)))),
         _ => Ok(session),
     }
 }
 
-/// Where the backend's ids have their meaning, if that is known.
-fn site(session: &Session) -> Option<String> {
+/// Where the backend's ids have their meaning.
+fn site(session: &Session) -> Result<Option<String>> {
     match session.choice().contact.name() {
-        "dummy" => None,
+        "dummy" => Ok(None),
         "slurm" => {
             let cluster = session.backend().about().facts.into_iter().find(|(topic, _)| topic == "cluster");
-            cluster.map(|(_, name)| format!("cluster {name}"))
+            let silent =
+                || ErrorKind::Communication.because("Slurm's controller doesn't tell which cluster this is");
+            Ok(Some(format!("cluster {}", cluster.ok_or_else(silent)?.1)))
         }
-        _ => Some(format!("machine {}", host::hostname())),
+        _ => Ok(Some(format!("machine {}", host::hostname()))),
     }
 }

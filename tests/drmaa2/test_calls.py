@@ -12,8 +12,8 @@ def test_memory_and_misuse(cases):
 
 
 def test_sessions(cases, backend):
-    # Users and transports make no difference to memory, and valgrind is slow.
-    valgrind = not backend.unprivileged and "commands" not in backend.contact
+    # Valgrind is slow, and the others run the same code of the binding.
+    valgrind = not backend.unprivileged and backend.contact not in ("slurm:transport=commands", "pilot")
     cases("sessions", backend.contact, valgrind=valgrind)
 
 

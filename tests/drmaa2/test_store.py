@@ -115,6 +115,14 @@ def test_a_forgotten_job_ends_by_the_policy_and_stays_so(store, policy, end):
     assert [job[:3] for job in jobs(store).values()] == [[FAILED, "3", ""], end]
 
 
+@pytest.mark.parametrize("contact", ["dummy", "slurm"], indirect=True)
+@pytest.mark.parametrize("policy", ["ignore", "reveal"])
+def test_a_terminated_job_that_vanishes_was_cancelled(store, contact, policy):
+    configure(f"missing_jobs: {policy}, wait_thread: 0")
+    store("create", "cancel_and_leave")
+    until(lambda: [job[:3] for job in jobs(store).values()][:2] == [[FAILED, "-1", "cancelled"]] * 2, seconds=30)
+
+
 def test_draining_costs_no_request_for_each_job(store, new_slurm, monkeypatch):
     cluster = new_slurm()
     monkeypatch.setenv("DRMAA_CONTACT", "slurm")
@@ -133,7 +141,7 @@ def test_a_session_of_another_site_is_refused(store, state, contact):
     assert store("list")[0].startswith('error 7: the session "kept" belongs to the ')
 
 
-def test_format_version_1(store, state, category):
+def test_format_version_1(store, state, category, slurm):
     shutil.copytree(FIXTURE, state)
     store("check_everything", "check_reservation")
     assert list(jobs(store).values()) == [

@@ -13,7 +13,7 @@ use super::list::{drmaa2_j_list, drmaa2_list, drmaa2_string_list};
 use super::memory::{drmaa2_string, optional, required};
 use super::templates::drmaa2_jtemplate;
 use crate::error::{ErrorKind, Result, quoted};
-use crate::job::Array;
+use crate::job::{Array, JobId};
 use crate::session::Stage;
 use crate::store::JobSession;
 
@@ -144,16 +144,15 @@ pub extern "C" fn drmaa2_jsession_run_bulk_jobs(
     })
 }
 
-/// The jobs in a list. Ids are unique only within a session, so one of another session is refused here.
-pub fn listed_jobs(js: &drmaa2_jsession, list: &drmaa2_j_list) -> Result<Vec<ManuallyDrop<drmaa2_j>>> {
-    let (name, jobs) = (js.name()?, list.entries::<drmaa2_j>());
-    for job in &jobs {
+/// The ids in a list. They are unique only within a session, so a job of another session is refused here.
+pub fn listed_jobs(name: &str, list: &drmaa2_j_list) -> impl Iterator<Item = Result<JobId>> {
+    list.entries::<drmaa2_j>().map(move |job| {
         if job.get()?.session_name.as_bytes().is_some_and(|other| other != name.as_bytes()) {
             let why = format!("job {} is not in the session {}", job.id()?, quoted(name));
             return Err(ErrorKind::InvalidJob.because(why));
         }
-    }
-    Ok(jobs)
+        job.id()
+    })
 }
 
 fn wait_any(
@@ -162,10 +161,15 @@ fn wait_any(
     stage: Stage,
     timeout: time_t,
 ) -> ManuallyDrop<drmaa2_j> {
+    /// Checking the whole list in each call would make draining it quadratic.
+    const ALWAYS_CHECKED: usize = 64;
     value(|| {
-        let (session, mut jobs) = (js.session()?, listed_jobs(js, list)?);
-        let found = session.wait_any(jobs.iter().map(|job| job.id()), stage, patience(timeout)?)?;
-        Ok(jobs.swap_remove(found))
+        let (session, name) = (js.session()?, js.name()?);
+        listed_jobs(name, list).take(ALWAYS_CHECKED).try_for_each(|id| session.last_known(&id?).map(drop))?;
+        let found = session.wait_any(listed_jobs(name, list), stage, patience(timeout)?)?;
+        Ok(list
+            .entry(found)
+            .ok_or_else(|| ErrorKind::InvalidArgument.because("the list shrank during the wait"))?)
     })
 }
 

@@ -76,11 +76,15 @@ impl drmaa2_list {
     }
 
     /// The entries, of the type that the standard gives this list. NULL has none.
-    pub fn entries<P: Pointer>(&self) -> Vec<ManuallyDrop<P>> {
+    pub fn entries<P: Pointer>(&self) -> impl Iterator<Item = ManuallyDrop<P>> {
+        (0..).map_while(|position| self.entry(position))
+    }
+
+    pub fn entry<P: Pointer>(&self, position: usize) -> Option<ManuallyDrop<P>> {
         const { assert!(size_of::<P>() == size_of::<*mut c_void>()) };
+        let value = self.target()?.entries.lock().get(position)?.value;
         // SAFETY: `P` is a transparent pointer, and the caller of the export vouches for the entries.
-        let lend = |entry: &Entry| unsafe { std::mem::transmute_copy(&entry.value) };
-        self.target().map_or(Vec::new(), |list| list.entries.lock().iter().map(lend).collect())
+        Some(unsafe { std::mem::transmute_copy(&value) })
     }
 
     /// Reads each string of the list, which `what` names.
@@ -91,7 +95,7 @@ impl drmaa2_list {
     ) -> Result<Vec<T>> {
         let read =
             |entry: &ManuallyDrop<_>| read(entry)?.ok_or_else(|| is_null(&format!("an entry of {what}")));
-        self.entries().iter().map(read).collect()
+        self.entries().map(|entry| read(&entry)).collect()
     }
 
     pub fn texts(&self, what: &str) -> Result<Vec<String>> {
