@@ -87,6 +87,14 @@ fn set_soft_limit(resource: i32, value: u64) {
     }
 }
 
+/// Makes stdin and stdout `/dev/null`.
+pub fn hide_standard_streams() -> io::Result<()> {
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    // SAFETY: it takes no pointers, and both descriptors stay open.
+    let has_failed = [0, 1].into_iter().any(|fd| unsafe { libc::dup2(null.as_raw_fd(), fd) } < 0);
+    if has_failed { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
+
 /// Signals one process.
 pub fn kill(pid: u32, signal: i32) {
     if let Ok(pid @ 1..) = i32::try_from(pid) {

@@ -182,3 +182,15 @@ def test_a_dispatcher_whose_folder_is_removed_leaves_with_its_jobs(connect, pool
     shutil.rmtree(pool.folder)
     until(lambda: not any(map(pool.state_of, pids)))
     assert "pool/local@" in refusal(session.run, "/bin/true").text
+
+
+def test_the_next_dispatcher_ends_what_both_helpers_left(connect, pool):
+    session = connect(ONE)
+    job = session.run("/bin/sh", "-c", "echo $PPID >worker; sleep 600 & echo $! >child; wait")
+    child, helpers = pool.number("child"), [pool.number("worker"), pool.dispatcher()]
+    session.close()
+    for how in (signal.SIGSTOP, signal.SIGKILL):
+        for pid in helpers:
+            os.kill(pid, how)
+    assert connect(ONE).wait(job).end == "aborted"
+    until(lambda: not pool.state_of(child))

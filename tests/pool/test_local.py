@@ -172,6 +172,10 @@ def test_cpu_time_and_peak_memory_are_real(connect):
 def test_a_named_pipe_holds_up_no_other_job(connect):
     session = connect(TWO)
     os.mkfifo("pipe")
+    blocked = session.run("/bin/cat", input_path=":pipe")
+    until(lambda: session.state(blocked) == RUNNING)
+    session.control(blocked, TERMINATE)
+    assert session.wait(blocked).end == "SIGTERM"
     reader = session.run("/bin/cat", input_path=":pipe", output_path=":out")
     assert session.wait(sh(session, "echo through >pipe")).end == 0
     assert (session.wait(reader).end, Path("out").read_text()) == (0, "through\n")

@@ -271,3 +271,50 @@ def test_relative_paths_hold_for_the_dispatcher(built, connect, slurm, monkeypat
     session = connect("pilot")
     job = session.run("/bin/true")
     assert in_pilot(job) and session.wait(job).end == 0
+
+
+def test_pilots_that_cannot_start_hold_up_no_other_job(connect, slurm):
+    slurm.run("sbatch", "-w", "n3", "--exclusive", "-o", "/dev/null", "--wrap=sleep 600")
+    until(lambda: slurm.queue("-t", "running"))
+    session = connect("pilot", "pilot_pools: {two: {options: '-c 2', max_pilots: 2}}")
+    stuck = [sh(session, "true", "-C avx512") for _ in range(5)]
+    until(lambda: len(pilots(slurm, "-t", "pending")) == 2)
+    assert session.wait(sh(session, "true"), 60).end == 0
+    assert session.state(stuck[0]) == QUEUED
+
+
+def test_a_pilot_that_ends_in_an_outage_is_released_after_it(connect, new_slurm, pool):
+    cluster = new_slurm("MessageTimeout=2")
+    session = connect("pilot", one_pool(more="idle_time: 0"))
+    job = sh(session, f"echo $PPID >worker; {pool.gate()}")
+    pool.number("worker")
+    pid = pool.dispatcher()
+    (srun,) = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    with cluster.controller_down():
+        Path("open").touch()
+        assert session.wait(job).end == 0
+        until(lambda: not pool.state_of(srun))
+    until(lambda: not pilots(cluster, "-t", "running"))
+
+
+def test_the_workers_channel_is_no_stream_of_a_job(connect):
+    session = connect("pilot")
+    assert session.wait(session.run("/bin/cat", input_path=":/dev/stdin"), 60).end == 0
+
+
+def test_a_dispatcher_outlives_the_local_job_that_started_it(connect, pool):
+    script = f"{pool.command} --contact pilot run --detach -- sh -c 'echo 1 >started; {pool.gate()}' >id"
+    outer = pool.drmaa("local", "run", "--", "sh", "-c", f"{script}; {pool.gate('started')}")
+    assert outer.returncode == 0, outer.stderr
+    Path("open").touch()
+    assert connect("pilot").wait(str(pool.number("id"))).end == 0
+
+
+def test_a_pilot_stays_while_its_jobs_end_one_by_one_with_none_to_follow(connect, new_slurm):
+    cluster = new_slurm()
+    with cluster.controller_down():
+        cluster.conf.write_text(cluster.conf.read_text().replace("CoresPerSocket=4", "CoresPerSocket=16"))
+    cluster.run("scontrol", "reconfigure")
+    session = connect("pilot", one_pool("-c 16", "lost_after: 4"))
+    jobs = [session.run("sleep", str(0.7 * count)) for count in range(1, 17)]
+    assert all(map(in_pilot, jobs)) and [session.wait(job).end for job in jobs] == [0] * 16

@@ -14,6 +14,7 @@ use crate::backend::Cue;
 use crate::backend::pool::HELPER_ARGUMENT;
 use crate::backend::pool::home::Home;
 use crate::backend::pool::protocol::{Reply, Request, VERSION};
+use crate::backend::pool::worker::environment::JOB_VARIABLE;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::process::{self, Child, Environment};
 use crate::sys::sync::{self, Guard, Mutex, NoFork};
@@ -49,9 +50,9 @@ fn is_timeout(error: &io::Error) -> bool {
 impl Line {
     pub fn new(home: Home, mut environment: Environment, cue: Cue) -> Result<Self> {
         let executable = executable::drmaa().map_err(|why| ErrorKind::Init.because(why))?;
-        // Both the host and the dispatcher change directory. The dispatcher knows its own path.
+        // Both the host and the dispatcher change directory. The dispatcher knows its own path, and is no job's.
         let executable = std::path::absolute(&executable).unwrap_or(executable);
-        environment.retain(|(name, _)| name != "DRMAA_EXECUTABLE");
+        environment.retain(|(name, _)| name != "DRMAA_EXECUTABLE" && name != JOB_VARIABLE);
         Ok(Self { home, executable, environment, cue, connections: Mutex::default() })
     }
 

@@ -8,6 +8,7 @@ use super::home::Home;
 use super::protocol::{Cursor, Found, Reply, Request, WorkerSummary};
 use super::wishes::{self, Size};
 use super::work::{self, Context, Digest, Inheritance, Key, Needs, Program, Source, Submission};
+use super::worker::environment::POOL_VARIABLE;
 use crate::backend::launch::Launch;
 use crate::backend::options::Options;
 use crate::backend::{Cue, Report, Submitted};
@@ -82,8 +83,11 @@ impl Client {
         variables.extend(std::env::current_dir().map(|here| ("SLURM_SUBMIT_DIR".into(), here.into())));
         let program = Program { launch: Launch::resolve(spec, options)?, variables };
         let limits = host::soft_limits().into_iter().filter(|(name, _)| passes_limit(name));
+        let mut environment = wishes::exported(options, std::env::vars_os().collect());
+        // The later of two variables with one name counts.
+        environment.push((POOL_VARIABLE.into(), self.home().folder().into()));
         let inheritance = Inheritance {
-            environment: wishes::exported(options, std::env::vars_os().collect()),
+            environment,
             umask: host::umask().unwrap_or(0o022),
             niceness: host::niceness(),
             limits: limits.map(|(name, value)| (name.into(), value)).collect(),

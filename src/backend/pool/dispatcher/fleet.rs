@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use super::hand::{Hand, Phase};
 use super::ledger::Ledger;
+use super::releases::Releases;
 use super::supply::Setbacks;
 use crate::backend::pool::channel::ToWorker;
 use crate::backend::pool::protocol::WorkerSummary;
@@ -17,6 +18,7 @@ pub struct Fleet {
     /// Oldest first.
     pub hands: Vec<Hand>,
     pub setbacks: Setbacks,
+    pub releases: Releases,
     /// A worker has come, gone or spoken since this was last cleared.
     pub has_changed: bool,
     /// A worker on this machine was killed, and the processes of its jobs have become the dispatcher's children.
@@ -46,6 +48,7 @@ impl Fleet {
     /// Collects the launchers that have ended.
     pub fn reap(&mut self) {
         while let Some(child) = supervise::reap() {
+            self.releases.reaped(&child);
             if let Some(hand) = self.hands.iter_mut().find(|hand| hand.pid == Some(child.pid)) {
                 hand.pid = None;
             }
@@ -66,10 +69,12 @@ impl Fleet {
         for mut hand in gone {
             self.has_strays |= hand.source.remote.is_none() && !hand.jobs.is_empty();
             hand.bury(ledger);
+            self.releases.add(&hand, now);
             self.setbacks.judge_departure(&hand);
             self.has_changed = true;
             self.reap();
         }
+        self.releases.advance(now);
     }
 
     /// Starts every job that a worker has room for.

@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -70,6 +70,8 @@ pub struct Hand {
     remembered: HashSet<Digest>,
     ends: Option<Instant>,
     heard: Instant,
+    /// A worker that hears nothing for long takes the dispatcher for gone.
+    spoke: Instant,
     pinged: Option<Instant>,
     /// The dispatcher chose to end it, for this reason.
     pub dismissal: Option<(Cause, &'static str)>,
@@ -80,7 +82,7 @@ pub struct Hand {
 }
 
 /// A command that what the dispatcher inherited from its first client can't steer.
-fn command(program: impl AsRef<std::ffi::OsStr>) -> Command {
+pub fn command(program: impl AsRef<std::ffi::OsStr>) -> Command {
     let mut command = Command::new(program);
     for (name, _) in std::env::vars_os() {
         let is_slurms =
@@ -127,6 +129,7 @@ impl Hand {
             remembered: HashSet::new(),
             ends: None,
             heard: now,
+            spoke: now,
             pinged: None,
             dismissal: None,
             was_signalled: false,
@@ -138,6 +141,7 @@ impl Hand {
 
     pub fn send(&mut self, message: &ToWorker) {
         channel::encode(message, &mut self.link.outbox);
+        self.spoke = Instant::now();
     }
 
     fn enter(&mut self, phase: Phase) {
@@ -313,8 +317,8 @@ impl Hand {
             (Phase::Starting, _) => now > self.since + MAX_START,
             (Phase::Leaving, _) => now > self.since + MAX_GOODBYE,
             (Phase::Working | Phase::Draining, Some(patience)) => {
-                let is_due =
-                    now > self.heard + patience / 4 || is_wanted && self.free.cpus > 0 && !self.is_fresh(now);
+                let is_due = now > self.heard.min(self.spoke) + patience / 4
+                    || is_wanted && self.free.cpus > 0 && !self.is_fresh(now);
                 if is_due && self.pinged.is_none() {
                     self.pinged = Some(now);
                     self.send(&ToWorker::Ping);
@@ -340,13 +344,6 @@ impl Hand {
         let is_silent = !self.link.is_closed;
         if let Some(pid) = self.pid.filter(|_| is_silent || self.phase != Phase::Leaving) {
             supervise::kill(pid, libc::SIGKILL);
-        }
-        let scancel = self.source.remote.as_ref().and_then(|remote| remote.scancel.as_ref());
-        if let Some((scancel, id)) =
-            scancel.zip(self.allocation.as_ref()).filter(|_| is_silent || self.phase != Phase::Leaving)
-        {
-            let mut command = command(scancel);
-            let _ = supervise::spawn_helper(command.arg(id).stdin(Stdio::null()), false);
         }
         let said = |words: &str| self.complaints.iter().any(|line| line.to_uppercase().contains(words));
         let (cause, why) = match self.dismissal {

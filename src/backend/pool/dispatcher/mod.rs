@@ -8,6 +8,7 @@ mod ledger;
 mod link;
 mod queue;
 mod recovery;
+mod releases;
 mod supply;
 mod waiting;
 
@@ -130,6 +131,7 @@ impl Dispatcher {
             && now > self.had_client + LINGER
             && self.ledger.queue.is_empty()
             && !self.ledger.awaits_a_time()
+            && self.fleet.releases.is_empty()
     }
 
     fn stop(&mut self) {

@@ -9,8 +9,9 @@ use super::journal::{self, Record, Tail};
 use super::ledger::{Batch, Ledger};
 use crate::backend::pool::home::Home;
 use crate::backend::pool::work::{Needs, Submission};
+use crate::backend::pool::worker::tree::Forest;
 use crate::job::Cause;
-use crate::sys::host;
+use crate::sys::{host, supervise};
 
 const DAY: i64 = 86_400;
 /// An ended job is kept for a day, and for up to [`KEEP_DAYS`] while it is among this many of the newest.
@@ -54,9 +55,17 @@ impl Ledger {
         let unfinished = ledger.batches.iter().filter(|(_, batch)| batch.unfinished > 0);
         let jobs: Vec<_> = unfinished
             .flat_map(|(&number, batch)| {
-                batch.keys(number).map(|(key, task)| (key, task.progress.is_waiting()))
+                batch.keys(number).filter(|(_, task)| task.progress.outcome().is_none())
             })
+            .map(|(key, task)| (key, task.progress.is_waiting()))
             .collect();
+        // If their worker was killed too, nothing has ended their processes.
+        let running: Vec<_> =
+            jobs.iter().filter(|(_, is_waiting)| !is_waiting).map(|(key, _)| *key).collect();
+        if !running.is_empty() {
+            let left = Forest::read().left_by(ledger.home.folder(), &running);
+            left.into_iter().for_each(|pid| supervise::kill(pid, libc::SIGKILL));
+        }
         for (key, is_waiting) in jobs {
             match doubt.or((!is_waiting).then_some("lost: the dispatcher was killed while the job ran")) {
                 Some(reason) => ledger.abort(key, Cause::Lost, reason),

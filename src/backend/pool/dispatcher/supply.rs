@@ -121,12 +121,18 @@ impl Setbacks {
 }
 
 impl Hand {
-    /// Whether this worker, which has not arrived yet, is expected to suit these jobs.
+    /// Whether this worker, which has not arrived yet, is expected to suit these jobs. One in Slurm's queue
+    /// may be waiting for something that they don't need, so it counts only if they would order the same.
     pub fn promises(&self, needs: &Needs) -> bool {
-        let is_as_good = (needs.constraint.is_empty() || needs.constraint == self.purpose.constraint)
-            && needs.resources.fit_in(self.order.room);
-        needs.routes.iter().any(|route| route.source == self.digest)
-            && (is_as_good || matches!(self.source.supply, Supply::Fixed(_)))
+        let Some(route) = needs.routes.iter().find(|route| route.source == self.digest) else { return false };
+        matches!(self.source.supply, Supply::Fixed(_))
+            || (needs.constraint.is_empty() || needs.constraint == self.purpose.constraint)
+                && needs.resources.fit_in(self.order.room)
+                && (self.phase != Phase::Pending || route.order.as_ref() == Some(&self.order))
+    }
+
+    fn serves(&self, needs: &Needs, now: Instant) -> bool {
+        self.is_coming() && self.promises(needs) || self.offer(now).is_some_and(|offer| offer.suits(needs))
     }
 }
 
@@ -144,10 +150,18 @@ enum Answer {
 impl Fleet {
     /// Orders workers for the waiting jobs that those on their way won't have room for.
     pub fn provide(&mut self, ledger: &mut Ledger, now: Instant) {
+        let mut demand = ledger.queue.demand();
+        demand.truncate(MAX_CLASSES);
+        // Each class gets a first worker before any gets a second.
+        for (needs, _) in &demand {
+            if !self.hands.iter().any(|hand| hand.serves(needs, now)) {
+                needs.routes.iter().any(|route| self.order(route, needs, ledger, now) == Answer::Ordered);
+            }
+        }
         // Workers that are on their way, each with the room that older jobs won't take.
         let mut rooms: Vec<_> = self.hands.iter().map(|hand| hand.order.room).collect();
         let mut is_oldest = true;
-        for (needs, count) in ledger.queue.demand().into_iter().take(MAX_CLASSES) {
+        for (needs, count) in demand {
             let mut left = u32::try_from(count).unwrap_or(u32::MAX);
             let (mut routes, mut answers, mut next) = (needs.routes.iter().peekable(), Vec::new(), 0);
             while left > 0 {
@@ -169,11 +183,7 @@ impl Fleet {
                     break;
                 }
             }
-            let is_served = |hand: &Hand| {
-                hand.is_coming() && hand.promises(&needs)
-                    || hand.offer(now).is_some_and(|offer| offer.suits(&needs))
-            };
-            if self.hands.iter().any(is_served) {
+            if self.hands.iter().any(|hand| hand.serves(&needs, now)) {
                 is_oldest = false;
             } else if answers.iter().all(|(_, answer)| *answer == Answer::Exhausted) {
                 let why = self
@@ -239,13 +249,16 @@ impl Fleet {
         if own().any(|(_, hand)| matches!(hand.phase, Phase::Draining | Phase::Leaving)) {
             return;
         }
-        // A pending one whose jobs have gone has not had its time renewed.
-        let is_unwanted =
-            |hand: &Hand| hand.phase == Phase::Pending && now > hand.since + Duration::from_secs(2);
+        // A pending one whose jobs have gone has not had its time renewed. One with a twin can be spared too.
+        let is_unwanted = |hand: &Hand| {
+            hand.phase == Phase::Pending
+                && (now > hand.since + Duration::from_secs(2)
+                    || own().filter(|(_, other)| other.order == hand.order).count() > 1)
+        };
         let candidates = own().filter(|(_, hand)| {
             is_unwanted(hand) || hand.phase == Phase::Working && (is_oldest || hand.jobs.is_empty())
         });
-        if let Some((position, _)) = candidates.min_by_key(|(_, hand)| hand.jobs.len()) {
+        if let Some((position, _)) = candidates.rev().min_by_key(|(_, hand)| hand.jobs.len()) {
             match &mut self.hands[position] {
                 hand if hand.jobs.is_empty() => hand.dismiss(Cause::Cancelled, "was released"),
                 hand => hand.phase = Phase::Draining,

@@ -10,6 +10,10 @@ use crate::backend::pool::wishes::Condition;
 use crate::backend::pool::work::Key;
 use crate::job::{Cause, State};
 
+/// A job that needs many conditions to be met watches only this many at a time, the last ones. Otherwise
+/// each end among them would have all of them judged again.
+const MAX_WATCHED: usize = 16;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wait {
     /// It is held or past the queue, or is about to be looked at.
@@ -186,7 +190,7 @@ impl Ledger {
         if open.is_empty() {
             return is_any.then_some(Wait::ImpossibleDependency);
         }
-        for verdict in open {
+        for verdict in open.into_iter().rev().take(if is_any { usize::MAX } else { MAX_WATCHED }) {
             match verdict {
                 Verdict::After(target) => _ = self.waiting.dependants.entry(target).or_default().insert(key),
                 Verdict::At(time) => _ = self.waiting.alarms.insert((time, key)),

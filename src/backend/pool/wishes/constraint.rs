@@ -1,27 +1,23 @@
-//! `--constraint`: names joined by `&` (or `,`) and `|`, with parentheses.
+//! `--constraint`: as sets of requirements, from which a pool can take away what it provides itself.
 
 use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-const MAX_DEPTH: usize = 8;
+use crate::cluster;
+
 const MAX_ALTERNATIVES: usize = 64;
-const MAX_LENGTH: usize = 4096;
 
 /// Sets of requirements, of which a worker must have one whole. With no sets, any worker will do.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Constraint(Vec<BTreeSet<String>>);
 
 impl Constraint {
-    /// Operators apply from left to right, as in Slurm. Gives `None` for bad syntax, past a limit, and for
-    /// the counts and brackets that concern jobs of several nodes.
-    pub fn parse(mut text: &str) -> Option<Self> {
-        if text.is_empty() {
-            return Some(Self::default());
-        }
-        let alternatives = (text.len() <= MAX_LENGTH).then(|| expression(&mut text, 0))??;
-        text.is_empty().then_some(Self(alternatives))
+    /// Gives `None` for bad syntax, for more than 64 alternatives, and for counts, which concern several nodes.
+    pub fn parse(text: &str) -> Option<Self> {
+        let expression = cluster::Constraint::parse(text).filter(|_| !text.contains('*'))?;
+        Some(Self(expression.alternatives(MAX_ALTERNATIVES)?).without(|_| false))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -61,34 +57,6 @@ fn both(left: &[BTreeSet<String>], right: &[BTreeSet<String>]) -> Option<Vec<BTr
     (left.len() * right.len() <= MAX_ALTERNATIVES).then(|| products.collect())
 }
 
-fn expression(text: &mut &str, depth: usize) -> Option<Vec<BTreeSet<String>>> {
-    let mut alternatives = operand(text, depth)?;
-    loop {
-        if let Some(rest) = text.strip_prefix(['&', ',']) {
-            *text = rest;
-            alternatives = both(&alternatives, &operand(text, depth)?)?;
-        } else if let Some(rest) = text.strip_prefix('|') {
-            *text = rest;
-            alternatives.extend(operand(text, depth)?);
-        } else {
-            return (alternatives.len() <= MAX_ALTERNATIVES).then_some(alternatives);
-        }
-    }
-}
-
-fn operand(text: &mut &str, depth: usize) -> Option<Vec<BTreeSet<String>>> {
-    if let Some(rest) = text.strip_prefix('(').filter(|_| depth < MAX_DEPTH) {
-        *text = rest;
-        let inner = expression(text, depth + 1)?;
-        *text = text.strip_prefix(')')?;
-        return Some(inner);
-    }
-    let end = text.find(|c: char| "&,|()[]*!".contains(c) || c.is_whitespace()).unwrap_or(text.len());
-    let (name, rest) = text.split_at(end);
-    *text = rest;
-    (!name.is_empty()).then(|| vec![BTreeSet::from([name.to_owned()])])
-}
-
 /// In `sbatch`'s syntax.
 impl fmt::Display for Constraint {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
@@ -124,7 +92,7 @@ mod tests {
     #[test]
     fn bad_and_huge_expressions_are_refused() {
         let (deep, wide) = (format!("{}a{}", "(".repeat(9), ")".repeat(9)), ["(a|b)"; 7].join("&"));
-        for text in ["a&", "|a", "(a", "a)", "a b", "a*2", "[a|b]", &deep, &wide, &"a".repeat(5000)] {
+        for text in ["a&", "|a", "(a", "a)", "a*2", &deep, &wide, &"a".repeat(5000)] {
             assert_eq!(Constraint::parse(text), None, "{text}");
         }
     }

@@ -11,6 +11,8 @@ use crate::sys::{host, supervise};
 
 /// Holds the job's id.
 pub const JOB_VARIABLE: &str = "DRMAA_POOL_JOB_ID";
+/// Holds the folder of the job's pool.
+pub const POOL_VARIABLE: &str = "DRMAA_POOL";
 pub const INDEX_VARIABLE: &str = "SLURM_ARRAY_TASK_ID";
 
 /// Each lists a process's GPUs, in the same order.

@@ -155,7 +155,9 @@ impl Jobs {
         let leaders: Vec<_> =
             self.running.values().filter(|job| job.status.is_none()).map(|job| job.leader).collect();
         let has_orphans = leaders.len() < self.running.len()
-            && tree::children().is_none_or(|children| children.iter().any(|child| !leaders.contains(child)));
+            && tree::children().is_none_or(|children| {
+                children.iter().any(|child| !leaders.contains(child) && !tree::is_dispatcher(*child))
+            });
         let mut reports = Vec::new();
         self.running.retain(|&key, job| {
             let kill_at = job.stopping.map(|(_, kill_at)| kill_at);

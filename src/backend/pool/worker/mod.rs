@@ -48,6 +48,8 @@ struct Worker {
 pub fn main() -> io::Result<()> {
     let mut input = File::from(io::stdin().as_fd().try_clone_to_owned()?);
     let mut output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    // A job's /dev/stdin or /dev/stdout must not be the channel.
+    supervise::hide_standard_streams()?;
     supervise::take_charge();
     let mut signals =
         Signals::catch(&[libc::SIGCHLD, libc::SIGCONT, libc::SIGTERM, libc::SIGINT, libc::SIGHUP])?;

@@ -4,14 +4,33 @@
 //! job by its session or, if it has left that, by a variable that it inherited.
 
 use std::collections::HashMap;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
-use super::environment::JOB_VARIABLE;
+use super::environment::{JOB_VARIABLE, POOL_VARIABLE};
+use crate::backend::pool::HELPER_ARGUMENT;
 use crate::backend::pool::work::Key;
 
 /// This process's children, or `None` on a kernel that doesn't list them.
 pub fn children() -> Option<Vec<u32>> {
     let list = std::fs::read_to_string("/proc/thread-self/children").ok()?;
     Some(list.split_whitespace().filter_map(|pid| pid.parse().ok()).collect())
+}
+
+/// Whether a process started with one of these `name=value` pairs.
+fn has_any(pid: u32, pairs: &[Vec<u8>]) -> bool {
+    let environment = std::fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+    environment.split(|&byte| byte == 0).any(|pair| pairs.iter().any(|wanted| wanted == pair))
+}
+
+fn mark(job: Key) -> Vec<u8> {
+    format!("{JOB_VARIABLE}={job}").into()
+}
+
+/// A job may have started another pool's dispatcher, which serves other clients too and leaves by itself.
+pub fn is_dispatcher(pid: u32) -> bool {
+    let argv = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    argv.split(|&byte| byte == 0).skip(1).take(2).eq([HELPER_ARGUMENT.as_bytes(), b"dispatcher"])
 }
 
 struct Process {
@@ -42,8 +61,10 @@ impl Forest {
     /// The chosen children of this process, and all their descendants.
     fn below(&self, is_chosen: impl Fn(&Process) -> bool) -> Vec<u32> {
         let children = |pid: u32| self.0.get(&pid).into_iter().flatten();
-        let mut found: Vec<_> =
-            children(std::process::id()).filter(|child| is_chosen(child)).map(|child| child.pid).collect();
+        let mut found: Vec<_> = children(std::process::id())
+            .filter(|child| is_chosen(child) && !is_dispatcher(child.pid))
+            .map(|child| child.pid)
+            .collect();
         let mut next = 0;
         while let Some(&pid) = found.get(next) {
             found.extend(children(pid).map(|child| child.pid));
@@ -54,17 +75,21 @@ impl Forest {
 
     /// The processes of the job that `leader` started. `seen` are those that an earlier look found.
     pub fn of_job(&self, job: Key, leader: u32, seen: &[u32]) -> Vec<u32> {
-        let mark = format!("{JOB_VARIABLE}={job}");
-        let is_marked = |pid| {
-            let environment = std::fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-            environment.split(|&byte| byte == 0).any(|pair| pair == mark.as_bytes())
-        };
+        let is_marked = |pid| has_any(pid, &[mark(job)]);
         self.below(|child| {
             child.pid == leader
                 || child.session == leader
                 || seen.contains(&child.pid)
                 || is_marked(child.pid)
         })
+    }
+
+    /// The processes, whoever their parents are, of jobs of the pool in `folder` whose worker is gone.
+    pub fn left_by(&self, folder: &Path, jobs: &[Key]) -> Vec<u32> {
+        let pool = [[POOL_VARIABLE.as_bytes(), folder.as_os_str().as_bytes()].join(&b'=')];
+        let marks: Vec<_> = jobs.iter().copied().map(mark).collect();
+        let all = self.0.values().flatten().map(|process| process.pid);
+        all.filter(|&pid| has_any(pid, &pool) && has_any(pid, &marks)).collect()
     }
 
     /// Every descendant of this process, but for the children in `spared` and theirs.
