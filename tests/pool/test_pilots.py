@@ -287,7 +287,7 @@ def test_a_pilot_that_ends_in_an_outage_is_released_after_it(connect, new_slurm,
     cluster = new_slurm("MessageTimeout=2")
     session = connect("pilot", one_pool(more="idle_time: 0"))
     job = sh(session, f"echo $PPID >worker; {pool.gate()}")
-    pool.number("worker")
+    stepd = int(Path(f"/proc/{pool.number('worker')}/stat").read_text().split()[3])
     pid = pool.dispatcher()
     (srun,) = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
     with cluster.controller_down():
@@ -295,6 +295,9 @@ def test_a_pilot_that_ends_in_an_outage_is_released_after_it(connect, new_slurm,
         assert session.wait(job).end == 0
         until(lambda: not pool.state_of(srun))
     until(lambda: not pilots(cluster, "-t", "running"))
+    # It would wait a minute before it told the controller again, and keep the cluster from stopping.
+    if pool.state_of(stepd):
+        os.kill(stepd, signal.SIGKILL)
 
 
 def test_the_workers_channel_is_no_stream_of_a_job(connect):
