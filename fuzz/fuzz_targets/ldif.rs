@@ -1,6 +1,8 @@
-//! The information provider's static files.
+//! The files that the tools read: LDIF, the provider's configuration, and Dakota's parameters.
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let _ = drmaa::glue::ldif::parse(text);
+    let _ = drmaa::glue::provider::config::Config::parse(text);
+    let _ = drmaa::tile::parameters::evaluation_number(text);
 });

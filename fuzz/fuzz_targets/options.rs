@@ -2,6 +2,7 @@
 #![no_main]
 
 use drmaa::backend::options::{Options, values};
+use drmaa::backend::pool::wishes;
 use drmaa::cluster::{Constraint, GresRequest};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
@@ -10,6 +11,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     assert!(
         arguments.iter().all(|argument| argument.len() > 2 && argument.to_string_lossy().starts_with("--"))
     );
+    let _ = Options::parse(text).map(|options| (wishes::Size::of(&options), wishes::terms(&options, "main")));
     let _ = (
         values::megabytes(text),
         values::time_limit(text),

@@ -2,7 +2,7 @@
 #![no_main]
 
 use drmaa::backend::slurm::listing::Listing;
-use drmaa::backend::slurm::{accounting, control, hostlist, snapshot, squeue};
+use drmaa::backend::slurm::{accounting, control, hostlist, reservation, snapshot, squeue};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let accounts =
@@ -15,7 +15,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
             listing.get(&id).or(listing.get(&id.with_task(Some(3)))).and_then(|status| status.outcome());
         assert!(is_completed || !outcome.is_some_and(|outcome| outcome.is_success()));
     }
-    let _ = (control::complaints(text), hostlist::expand(text));
+    let _ = (control::complaints(text), hostlist::expand(text), reservation::parse(text));
     let _ = snapshot::parse(&Default::default(), text, text, text);
     let _ = snapshot::accounting::parse(text, text, "22.05");
 });

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use control::Controlled;
+pub use missing::was_given_up;
 pub use wait::Stage;
 
 use crate::backend::{Backend, Choice, Contact, Report};
@@ -142,14 +143,6 @@ impl Session {
         }
         self.monitor.touch(&mut board, &unfinished, Activity::Queued);
         Ok(())
-    }
-
-    /// Notes that an earlier session or another process terminated these jobs. Should the scheduler turn
-    /// out to have forgotten them, they count as cancelled.
-    pub fn note_terminated(&self, jobs: &[JobId]) -> Result<()> {
-        self.with_set(|set| {
-            jobs.iter().for_each(|id| _ = set.expect(id, Some(crate::job::Action::Terminate)))
-        })
     }
 
     /// Drops all that is known of these jobs.

@@ -17,7 +17,7 @@ use super::template::JobTemplate;
 use crate::config::MissingJobs;
 use crate::error::{ErrorKind, Result, quoted};
 use crate::job::{Cause, JobId, Outcome, State, Status, Usage};
-use crate::session::Session;
+use crate::session::{Session, was_given_up};
 
 /// For how many revisions the ids of reaped jobs are kept. A process that is further behind reads all anew.
 const REAPED_REVISIONS: i64 = 10_000;
@@ -396,12 +396,7 @@ impl Book {
 /// The core knows only of the control calls that went through it, and not of another process's. A job that
 /// it gives up as lost, whatever `missing_jobs` makes of that, may well have been cancelled.
 fn credit_termination(job: &mut Job) {
-    let has_vanished = job.status.outcome().is_some_and(|outcome| match outcome.cause {
-        Cause::Lost => true,
-        Cause::Finished => job.status.reason.as_ref().is_some_and(|reason| reason.starts_with("lost")),
-        _ => false,
-    });
-    if job.terminating && has_vanished {
+    if job.terminating && was_given_up(&job.status) {
         let status = Arc::make_mut(&mut job.status);
         status.state = State::Ended(Outcome::aborted(Cause::Cancelled));
         status.reason = Some("cancelled; the scheduler has no record of its end".into());

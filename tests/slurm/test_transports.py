@@ -1,5 +1,6 @@
 """The native transport makes the same job as sbatch, and steps aside where it might not."""
 
+import ctypes
 import os
 import re
 import signal
@@ -145,12 +146,12 @@ def test_the_end_of_a_job_is_cued(slurm, connect, log):
     slurm.run("scontrol", "release", job)
     until(lambda: wakeups() != before)
     assert session.wait(job).end == 0
-    assert listening_address(pid)[0] == "127.0.0.1"
+    assert [host for _, (host, _) in listening_sockets(pid)] == ["127.0.0.1"]
 
 
 def test_a_flood_of_cues_stays_within_the_budget(new_slurm, connect, log):
     cluster = new_slurm()
-    session, address = connect(), listening_address(helper_pid(log()))
+    session, [(_, address)] = connect(), listening_sockets(helper_pid(log()))
     job = session.run("/bin/true", **HELD)
     before, start = cluster.requests(), time.monotonic()
     for _ in range(400):
@@ -162,16 +163,40 @@ def test_a_flood_of_cues_stays_within_the_budget(new_slurm, connect, log):
     assert session.state(job) == USER_HOLD
 
 
+def test_callbacks_that_never_come_are_given_up(slurm, connect, log):
+    session, pid = connect(), helper_pid(log())
+    # As a firewall would, close the helper's port under it, through a copy of its socket (pidfd_getfd).
+    [(fd, _)] = listening_sockets(pid)
+    with (
+        open(os.pidfd_open(pid)) as helper,
+        socket.socket(fileno=ctypes.CDLL(None).syscall(438, helper.fileno(), fd, 0)) as copy,
+    ):
+        copy.shutdown(socket.SHUT_RDWR)
+    until(lambda: session.wait(session.run("/bin/true")).end == 0 and "asking for no callback" in log())
+
+
+def test_many_jobs_are_terminated_in_one_request_where_slurm_can(new_slurm, connect):
+    cluster = new_slurm()
+    session = connect()
+    jobs = [session.run("/bin/true", **HELD) for _ in range(20)] + session.bulk(
+        session.template("/bin/true", **HELD), 1, 50
+    )
+    session.control(ALL, TERMINATE)
+    assert {session.wait(job).end for job in jobs} == {"aborted"}
+    requests = sum(map(int, re.findall(r"REQUEST_KILL_JOB.* count:(\d+)", cluster.run("sdiag"))))
+    assert requests == (21 if session.text("get_DRM_system") < "SLURM 24.05" else 1)
+
+
 def test_the_cue_can_be_turned_off(slurm, connect, log):
     connect(conf="job_end_cue: 0")
-    assert listening_address(helper_pid(log())) is None
+    assert list(listening_sockets(helper_pid(log()))) == []
 
 
-def listening_address(pid):
-    inodes = {os.readlink(fd) for fd in Path(f"/proc/{pid}/fd").iterdir()}
+def listening_sockets(pid):
+    """The descriptor and address of each TCP socket that a process listens on."""
+    descriptors = {os.readlink(fd): int(fd.name) for fd in Path(f"/proc/{pid}/fd").iterdir()}
     for line in Path("/proc/net/tcp").read_text().splitlines()[1:]:
         fields = line.split()
-        if fields[3] == "0A" and f"socket:[{fields[9]}]" in inodes:
+        if fields[3] == "0A" and (fd := descriptors.get(f"socket:[{fields[9]}]")):
             host, port = fields[1].split(":")
-            return socket.inet_ntoa(bytes.fromhex(host)[::-1]), int(port, 16)
-    return None
+            yield fd, (socket.inet_ntoa(bytes.fromhex(host)[::-1]), int(port, 16))

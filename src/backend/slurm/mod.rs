@@ -13,7 +13,7 @@ pub mod hostlist;
 pub mod listing;
 mod native;
 pub mod record;
-mod reservation;
+pub mod reservation;
 pub mod snapshot;
 pub mod squeue;
 mod submit;

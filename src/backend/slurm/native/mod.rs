@@ -159,6 +159,9 @@ impl Native {
             .map_or_else(|| translate::describe(batch, script, &link.hello), Err);
         let mut job = job.inspect_err(|why| log::debug!("submitting through sbatch: {why}")).ok()?;
         job.wants_callback = self.expects_callbacks(&link);
+        if link.hello.callback.is_some() && !job.wants_callback {
+            log::debug!("asking for no callback, since the earlier ones never came");
+        }
         let is_probe = job.wants_callback && !batch.options.has("array");
         match self.call(&link, &Request::Submit(Box::new(job))) {
             Ok(Reply::Submitted(number)) => {
