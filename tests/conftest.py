@@ -78,6 +78,7 @@ def new_slurm(workdir, monkeypatch):
             monkeypatch.setenv("SLURM_CONF", str(cluster.conf))
             return cluster
 
+        start.clusters = clusters
         yield start
         stop_pools(workdir.parent / "state")
 
@@ -125,5 +126,11 @@ def pytest_pyfunc_call(pyfuncitem):
     if not (unprivileged or pyfuncitem.get_closest_marker("isolated")):
         return None
     arguments = {name: pyfuncitem.funcargs[name] for name in inspect.signature(pyfuncitem.obj).parameters}
-    in_child(lambda: pyfuncitem.obj(**arguments), unprivileged)
+
+    def body():
+        # Clusters that the child starts are unknown to the parent's fixtures.
+        with arguments["new_slurm"].clusters if "new_slurm" in arguments else contextlib.nullcontext():
+            pyfuncitem.obj(**arguments)
+
+    in_child(body, unprivileged)
     return True
