@@ -1,6 +1,6 @@
 //! A backend and its polling, shared by every open session with the same contact and configuration.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Weak};
@@ -80,8 +80,9 @@ struct BoardQuery<'a> {
 impl Query for BoardQuery<'_> {
     fn unfinished(&self) -> Vec<JobId> {
         let board = self.shared.board.lock();
-        let mut jobs: Vec<_> = board.sets.values().flat_map(|set| set.unfinished().iter().cloned()).collect();
-        jobs.sort();
+        let mut jobs = Vec::with_capacity(board.sets.values().map(|set| set.unfinished().len()).sum());
+        jobs.extend(board.sets.values().flat_map(|set| set.unfinished().iter().cloned()));
+        jobs.sort_unstable();
         jobs.dedup();
         jobs
     }
@@ -257,9 +258,10 @@ impl Monitor {
     pub fn poll<'a>(&'a self, mut board: Guard<'a, Board>) -> Guard<'a, Board> {
         board.polling = true;
         board.schedule.clear();
-        let touched: BTreeSet<_> = std::mem::take(&mut board.touched).into_iter().collect();
-        let is_unfinished = |id: &JobId| board.sets.values().any(|set| set.unfinished().contains(id));
-        let touched: Vec<_> = touched.into_iter().filter(is_unfinished).collect();
+        let mut touched = std::mem::take(&mut board.touched);
+        touched.retain(|id| board.sets.values().any(|set| set.unfinished().contains(id)));
+        touched.sort_unstable();
+        touched.dedup();
         let began = Instant::now();
         drop(board);
 

@@ -1,6 +1,6 @@
 //! The three kinds of string list. They differ only in their C types.
 
-use std::ffi::{c_char, c_int};
+use std::ffi::{CStr, c_char, c_int};
 
 use super::codes::{DRMAA_ERRNO_INVALID_ARGUMENT, DRMAA_ERRNO_NO_MORE_ELEMENTS, DRMAA_ERRNO_SUCCESS};
 use crate::ffi::boundary::copy_out;
@@ -13,7 +13,9 @@ pub type drmaa_count_t = usize;
 
 /// Strings, and how far the caller has read them.
 pub struct List {
-    items: Vec<Vec<u8>>,
+    /// Each with its NUL. One buffer keeps a large array's ids small.
+    bytes: Vec<u8>,
+    count: usize,
     next: usize,
 }
 
@@ -22,21 +24,28 @@ pub struct drmaa_attr_values_t;
 pub struct drmaa_job_ids_t;
 
 /// A new list, as one of the opaque types above.
-pub fn new_list<Handle>(items: impl IntoIterator<Item = impl Into<Vec<u8>>>) -> *mut Handle {
-    Box::into_raw(Box::new(List { items: items.into_iter().map(Into::into).collect(), next: 0 })).cast()
+pub fn new_list<Handle>(items: impl IntoIterator<Item = impl AsRef<[u8]>>) -> *mut Handle {
+    let mut list = List { bytes: Vec::new(), count: 0, next: 0 };
+    for item in items {
+        list.bytes.extend(item.as_ref().iter().take_while(|&&byte| byte != 0).chain(&[0]));
+        list.count += 1;
+    }
+    Box::into_raw(Box::new(list)).cast()
 }
 
 unsafe fn next(list: *mut List, buffer: *mut c_char, length: usize) -> c_int {
     // Clients loop until they see this code, so a list that they never got has to give it too.
     // SAFETY: the header's rule for handles.
     let Some(list) = (unsafe { list.as_mut() }) else { return DRMAA_ERRNO_NO_MORE_ELEMENTS };
-    let Some(item) = list.items.get(list.next) else { return DRMAA_ERRNO_NO_MORE_ELEMENTS };
+    let Ok(item) = CStr::from_bytes_until_nul(&list.bytes[list.next..]) else {
+        return DRMAA_ERRNO_NO_MORE_ELEMENTS;
+    };
     if buffer.is_null() {
         return DRMAA_ERRNO_INVALID_ARGUMENT;
     }
     // SAFETY: the header's rule for buffers.
-    unsafe { copy_out(item, buffer, length) };
-    list.next += 1;
+    unsafe { copy_out(item.to_bytes(), buffer, length) };
+    list.next += item.count_bytes() + 1;
     DRMAA_ERRNO_SUCCESS
 }
 
@@ -45,7 +54,7 @@ unsafe fn count(list: *const List, size: *mut drmaa_count_t) -> c_int {
         return DRMAA_ERRNO_INVALID_ARGUMENT;
     }
     // SAFETY: the header's rules for handles and pointers.
-    unsafe { size.write((*list).items.len() as drmaa_count_t) };
+    unsafe { size.write((*list).count as drmaa_count_t) };
     DRMAA_ERRNO_SUCCESS
 }
 
