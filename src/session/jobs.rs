@@ -60,7 +60,7 @@ pub struct JobSet {
     unfinished_members: usize,
     /// Jobs whose end the caller has been told, oldest first. Only these are ever dropped.
     told: VecDeque<JobId>,
-    /// The most jobs that were ever unfinished together.
+    /// The most jobs at once whose end the caller had yet to be told.
     peak: usize,
     /// Every change since the caller last asked, once it has asked for them to be recorded.
     pub changes: Option<Vec<(JobId, Arc<Status>)>>,
@@ -109,7 +109,6 @@ impl JobSet {
         if !status.has_ended() {
             self.unfinished.insert(id.clone());
             self.unfinished_members += usize::from(origin == Origin::Member);
-            self.peak = self.peak.max(self.unfinished.len());
         } else if origin == Origin::Member {
             self.reapable.insert(id.clone());
         }
@@ -125,6 +124,7 @@ impl JobSet {
             told: false,
         };
         self.entries.insert(id.clone(), entry);
+        self.peak = self.peak.max(self.entries.len().saturating_sub(self.told.len()));
         if origin != Origin::Member {
             self.mark_told(&id);
         }
@@ -322,6 +322,19 @@ mod tests {
         set.controlled(&id, Action::Hold, before + Duration::from_millis(1));
         assert!(!set.apply(&id, &known(State::Queued), before));
         assert_eq!(set.get(&id).unwrap().status.state, State::Held(Actor::User));
+    }
+
+    #[test]
+    fn a_whole_batch_can_be_polled_and_then_reaped() {
+        let (mut set, now) =
+            (JobSet::new(Arc::new(Config { keep_ended_jobs: 10, ..Config::default() })), Instant::now());
+        let ids: Vec<_> = (0..100).map(JobId::new).collect();
+        for id in &ids {
+            set.insert(id.clone(), Arc::default(), Origin::Member, now);
+            set.apply(id, &known(DONE), now);
+        }
+        ids.iter().for_each(|id| set.mark_told(id));
+        assert!(ids.iter().all(|id| set.reap(id).is_some()));
     }
 
     #[test]
