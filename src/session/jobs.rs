@@ -169,7 +169,8 @@ impl JobSet {
         let Some(entry) = self.entries.get_mut(id).filter(|entry| !entry.status.has_ended()) else {
             return false;
         };
-        if entry.touched > began && !matches!(report, Report::Known(status) if status.has_ended()) {
+        // An end is final however early the poll began, and so is a disappearance.
+        if entry.touched > began && matches!(report, Report::Known(status) if !status.has_ended()) {
             return false;
         }
         entry.stale = false;
@@ -322,6 +323,9 @@ mod tests {
         set.controlled(&id, Action::Hold, before + Duration::from_millis(1));
         assert!(!set.apply(&id, &known(State::Queued), before));
         assert_eq!(set.get(&id).unwrap().status.state, State::Held(Actor::User));
+        set.controlled(&id, Action::Terminate, before + Duration::from_millis(2));
+        assert!(set.apply(&id, &Report::Missing, before));
+        assert_eq!(set.get(&id).unwrap().status.outcome().unwrap().to_string(), "cancelled");
     }
 
     #[test]

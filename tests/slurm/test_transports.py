@@ -95,11 +95,11 @@ def test_a_killed_helper_costs_no_call(slurm, connect, log):
     first, pid = session.run("/bin/true", **HELD), helper_pid(log())
     os.kill(pid, signal.SIGKILL)
     until(lambda: not os.path.exists(f"/proc/{pid}/fd/3"))
-    second = session.run("/bin/true", **HELD)
-    assert ran_sbatch(log())
+    second, since = session.run("/bin/true", **HELD), log()
+    assert ran_sbatch(since)
     assert [session.state(first), session.state(second)] == [USER_HOLD] * 2
     assert sorted(slurm.queue()) == sorted([first, second])
-    until(lambda: session.state(first) and "helper is process" in log())
+    until(lambda: session.state(first) and "helper is process" in since + log())
     session.control(ALL, TERMINATE)
     assert not slurm.queue()
 
