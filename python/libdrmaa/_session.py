@@ -31,11 +31,14 @@ def destroy_session(name: str) -> None:
 
 def _open(name: str | None, contact: str | None) -> _c.Owned:
     c_name, c_contact = (None if text is None else _c.encode(text) for text in (name, contact))
-    try:
-        return _c.Owned("jsession", "create_jsession", c_name, c_contact)
-    except InvalidArgument:
-        if name is None or name not in session_names():
-            raise
+    # A stored session has its own contact, so the default one must not be tried for it: that may be down.
+    if name is None or name not in session_names():
+        try:
+            return _c.Owned("jsession", "create_jsession", c_name, c_contact)
+        except InvalidArgument:
+            # Another process may have been quicker.
+            if name is None or name not in session_names():
+                raise
     return _c.Owned("jsession", "open_jsession", c_name)
 
 
