@@ -105,11 +105,13 @@ class Faults:
                     os.kill(int(process.name), signal.SIGKILL)
 
     def hurry_requeued_jobs(self) -> None:
-        """Slurm would have each of them wait two minutes."""
+        """Slurm would have each of them wait two minutes, and holds for good one whose launch failed."""
         while not self.stop.wait(3):
             for line in self.slurm("squeue", "-h", "-r", "-t", "pending", "-o", "%i %r").splitlines():
                 if line.endswith(" BeginTime"):
                     self.slurm("scontrol", "update", f"job={line.split()[0]}", "StartTime=now")
+                elif "held" in line.lower() or "hold" in line.lower():
+                    self.slurm("scontrol", "release", line.split()[0])
 
 
 def footprint() -> tuple[int, int, int]:
@@ -153,7 +155,11 @@ def client(library: Path, jobs: int, seed: int, enough_faults: Path) -> None:
                 waiting += submit(f"t{thread}-{(made := made + 1)}", chance)
             if waiting:
                 state = session.state(job := waiting.pop(0))
-                results[job] = session.wait(job, HANG)
+                try:
+                    results[job] = session.wait(job, HANG)
+                except drmaa1.Error as error:
+                    record = subprocess.run(["scontrol", "show", "job", job], capture_output=True, text=True)
+                    raise AssertionError(f"job {job}: {error}; Slurm says {record.stdout}{record.stderr}") from error
                 assert state != drmaa1.DONE or results[job].end == 0
                 footprints.append(footprint())
 
