@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import until
+from harness import allocated_bytes, until
 from harness.drmaa1 import ANY, DONE, FAILED, QUEUED, RUNNING, TERMINATE, Code, refusal
 
 CLEAN = "# site\ndummy_jobs: {\n  a: 'exit=3',\n},\njob_categories: {\n  big: \"-J a\"\n}\n"
@@ -133,15 +133,13 @@ def test_what_the_dummy_can_be_told(connect):
 
 def test_a_loop_that_only_polls_stays_the_same_size(connect):
     session = connect("dummy", conf="keep_ended_jobs: 1000, cache_job_state: 0")
-    template, mallinfo = session.template("x"), ctypes.CDLL(None).mallinfo2
-    mallinfo.restype = type("Info", (ctypes.Structure,), {"_fields_": [("figures", ctypes.c_size_t * 10)]})
+    template = session.template("x")
 
     def allocated_after(rounds):
         for _ in range(rounds):
             for job in session.bulk(template, 1, 1000):
                 until(lambda job=job: session.state(job) == DONE)
-        figures = mallinfo().figures
-        return figures[4] + figures[7]
+        return allocated_bytes()
 
     warm = allocated_after(15)
     assert allocated_after(40) - warm < 2 << 20

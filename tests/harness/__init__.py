@@ -1,6 +1,7 @@
 """What the tests share: the built files, private Slurm clusters, and a bare DRMAA 1.0 client."""
 
 import contextlib
+import ctypes
 import os
 import subprocess
 import time
@@ -34,3 +35,11 @@ def thread_names():
         with contextlib.suppress(OSError):
             names[task] = (task / "comm").read_text().strip()
     return names
+
+
+def allocated_bytes():
+    """What this process holds from malloc, in its heaps and in mappings of their own."""
+    mallinfo = ctypes.CDLL(None).mallinfo2
+    mallinfo.restype = type("Info", (ctypes.Structure,), {"_fields_": [("figures", ctypes.c_size_t * 10)]})
+    figures = mallinfo().figures
+    return figures[4] + figures[7]

@@ -8,7 +8,6 @@ is lost, duplicated or unknown to the session, on a hang, and on growth in threa
 
 import argparse
 import contextlib
-import ctypes
 import os
 import random
 import shutil
@@ -22,7 +21,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from harness import BUILD, drmaa1, thread_names, until
+from harness import BUILD, allocated_bytes, drmaa1, thread_names, until
 from harness.cluster import Cluster
 from harness.drmaa1 import Code
 from harness.users import ORDINARY
@@ -116,12 +115,9 @@ class Faults:
 
 def footprint() -> tuple[int, int, int]:
     """Threads, descriptors and allocated kilobytes."""
-    mallinfo = ctypes.CDLL(None).mallinfo2
-    mallinfo.restype = type("Info", (ctypes.Structure,), {"_fields_": [("figures", ctypes.c_size_t * 10)]})
-    figures = mallinfo().figures
     # One that looks out for a stray job lives for minutes, and then ends by itself.
     threads = sum(name != "drmaa-stray" for name in thread_names().values())
-    return threads, len(os.listdir("/proc/self/fd")), (figures[4] + figures[7]) // 1024
+    return threads, len(os.listdir("/proc/self/fd")), allocated_bytes() // 1024
 
 
 def client(library: Path, jobs: int, seed: int, enough_faults: Path) -> None:
