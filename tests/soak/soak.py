@@ -4,6 +4,7 @@
 
 The seed fixes the jobs and the order of the faults. It fails on a false or wrong outcome, on a job that
 is lost, duplicated or unknown to the session, on a hang, and on growth in threads, descriptors or memory.
+A failed run leaves a folder with the logs of Slurm and the library, and what each job noted.
 """
 
 import argparse
@@ -13,12 +14,13 @@ import random
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 from harness import BUILD, allocated_bytes, drmaa1, thread_names, until
@@ -36,8 +38,8 @@ ENDS: list[tuple[int | str, str]] = [
     (42, "exit 42"),
     ("SIGSEGV", "kill -SEGV $$"),
 ]
-# The longest that one wait may take, in seconds.
-HANG = 400
+# Seconds after which a wait is logged with Slurm's view of the job, and after which it counts as hung.
+SLOW, HANG = 50, 400
 
 
 class Faults:
@@ -61,6 +63,8 @@ class Faults:
         while not self.stop.is_set():
             for fault in self.random.sample(self.kinds, len(self.kinds)):
                 if not self.stop.wait(self.random.uniform(1, 3)):
+                    with (self.cluster.folder / "log/faults.log").open("a") as log:
+                        print(time.strftime("%T"), fault.__name__, file=log)
                     fault()
                     self.done[fault.__name__] += 1
 
@@ -144,6 +148,16 @@ def client(library: Path, jobs: int, seed: int, enough_faults: Path) -> None:
                 counts[f"submission refused: {error.code.name}"] += 1
                 time.sleep(0.5)
 
+    def wait(job: str) -> drmaa1.Result:
+        for waited in range(SLOW, HANG + 1, SLOW):
+            try:
+                return session.wait(job, SLOW)
+            except drmaa1.Error as error:
+                assert error.code == Code.TIMEOUT, f"job {job}: {error}"
+                record = subprocess.run(["scontrol", "show", "job", job], capture_output=True, text=True)
+                print(f"job {job} after {waited} s: {record.stdout}{record.stderr}", file=sys.stderr, flush=True)
+        raise AssertionError(f"the wait for job {job} hung")
+
     def work(thread: int) -> None:
         chance, waiting, made = random.Random(seed * 100 + thread), [], 0
         while waiting or len(submitted) < jobs or not enough_faults.exists():
@@ -151,16 +165,14 @@ def client(library: Path, jobs: int, seed: int, enough_faults: Path) -> None:
                 waiting += submit(f"t{thread}-{(made := made + 1)}", chance)
             if waiting:
                 state = session.state(job := waiting.pop(0))
-                try:
-                    results[job] = session.wait(job, HANG)
-                except drmaa1.Error as error:
-                    record = subprocess.run(["scontrol", "show", "job", job], capture_output=True, text=True)
-                    raise AssertionError(f"job {job}: {error}; Slurm says {record.stdout}{record.stderr}") from error
+                results[job] = wait(job)
                 assert state != drmaa1.DONE or results[job].end == 0
                 footprints.append(footprint())
 
-    with ThreadPoolExecutor(THREADS) as threads:
-        list(threads.map(work, range(THREADS)))
+    threads = ThreadPoolExecutor(THREADS)
+    for done in as_completed(threads.submit(work, thread) for thread in range(THREADS)):
+        done.result()
+    Path("results").write_text("".join(f"{submitted[job]} {result}\n" for job, result in results.items()))
     ran, ended = ({tuple(line.split()) for line in Path(name).read_text().splitlines()} for name in ("runs", "ends"))
     strays = {(name, job) for name, job in ran if submitted.get(job, [None])[0] != name}
     assert not strays, f"jobs ran that the session never gave an id for: {strays}"
@@ -186,8 +198,20 @@ def client(library: Path, jobs: int, seed: int, enough_faults: Path) -> None:
     assert late[0] <= early[0] + 1 and late[1] <= early[1] + 8 and late[2] <= early[2] + 500 + len(submitted) // 4
 
 
+@contextlib.contextmanager
+def folder_kept_on_failure(cluster: Cluster) -> Iterator[str]:
+    folder = tempfile.mkdtemp(prefix="drmaa-soak-")
+    try:
+        yield folder
+    except BaseException:
+        shutil.copytree(cluster.folder / "log", Path(folder, "slurm"))
+        print(f"The logs are in {folder}")
+        raise
+    shutil.rmtree(folder)
+
+
 def soak(jobs: int, seed: int) -> None:
-    with contextlib.closing(Cluster(SLURM_CONF, accounting=True)) as cluster, tempfile.TemporaryDirectory() as folder:
+    with contextlib.closing(Cluster(SLURM_CONF, accounting=True)) as cluster, folder_kept_on_failure(cluster) as folder:
         if not cluster.run("sbatch", "--version").split()[1].startswith("22."):
             with cluster.controller_down(), cluster.conf.open("a") as conf:
                 conf.write("SlurmctldParameters=rl_enable,rl_refill_rate=10\n")
@@ -200,7 +224,8 @@ def soak(jobs: int, seed: int) -> None:
         if (pid := os.fork()) == 0:
             try:
                 os.chdir(folder)
-                os.environ.update(SLURM_CONF=str(cluster.conf), HOME=folder)
+                os.environ.update(SLURM_CONF=str(cluster.conf), HOME=folder, DRMAA_LOG_LEVEL="debug")
+                os.dup2(os.open("library.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644), 2)
                 os.setgid(ORDINARY.pw_gid)
                 os.setuid(ORDINARY.pw_uid)
                 client(Path(folder, "libdrmaa.so"), jobs, seed, enough_faults)
