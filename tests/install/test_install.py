@@ -56,6 +56,19 @@ def test_destdir_gets_everything_and_uninstall_takes_it_back():
     assert files(tree) == []
 
 
+def test_another_library_s_files_are_never_uninstalled_nor_replaced_silently():
+    theirs = ["bin/drmaa-run", "include/drmaa.h", "lib/libdrmaa.so.1"]
+    for name in theirs:
+        Path(name).parent.mkdir()
+        Path(name).touch()
+    with pytest.raises(AssertionError, match="is not installed in"):
+        install(".", "--uninstall")
+    assert files(".") == theirs
+    script = [ROOT / "scripts/install", "--from", BUILD, "--without-gridengine", "--prefix", "."]
+    warnings = [subprocess.run(script, capture_output=True, text=True, check=True).stderr for _ in range(2)]
+    assert "replacing the other DRMAA library" in warnings[0] and warnings[1] == ""
+
+
 def test_an_ordinary_user_installs_to_their_home(built, workdir):
     for folder in ("scripts", "include", "packaging"):
         shutil.copytree(ROOT / folder, workdir / folder)
@@ -88,6 +101,11 @@ def test_the_debian_package_runs_a_job():
     run("cc", HERE / "hello.c", "-Iroot/usr/include", library, f"-Wl,-rpath,{library.parent}")
     assert run("./a.out", "exit 4", env=local) == "4\n"
     assert run("root/usr/bin/drmaa", "run", "--", "echo", "hello", env=local) == "hello\n"
+
+
+def test_the_debian_package_refuses_options_that_it_would_override():
+    with pytest.raises(AssertionError, match="unknown argument --prefix"):
+        run(ROOT / "scripts/build-deb", "--from", BUILD, "--output", ".", "--prefix", "/opt")
 
 
 def test_cargo_install_from_git_runs_a_job(workdir):
