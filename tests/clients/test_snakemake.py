@@ -1,22 +1,22 @@
 """Snakemake with snakemake-executor-plugin-drmaa. Only DRMAA_CONTACT differs between the runs."""
 
 import re
+import shlex
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from clients.pages import example
 
 
 @pytest.mark.parametrize("contact", ["slurm", "local", "pilot"], indirect=True)
 def test_a_workflow_with_a_failing_rule(contact, request):
     shutil.copy(Path(__file__).with_name("Snakefile"), ".")
-    options = "--executor drmaa --jobs 2 --keep-going --drmaa-log-dir logs --seconds-between-status-checks 1"
-    resources = ["--default-resources", "mem_mb=200", "runtime=1"]
-    native = "--drmaa-args= --cpus-per-task={threads} --mem={resources.mem_mb}M --time={resources.runtime}"
+    line = shlex.split(example("migrating.md", __file__).replace("\\\n", ""))
     done = subprocess.run(
-        [sys.executable, "-m", "snakemake", *options.split(), native, *resources],
+        [sys.executable, "-m", *line, "--keep-going", "--seconds-between-status-checks", "1"],
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
