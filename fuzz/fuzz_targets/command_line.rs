@@ -11,6 +11,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     if let Ok(array) = ranges::parse(text) {
         assert_eq!(ranges::parse(&ranges::show(&array.indices)).unwrap().indices, array.indices);
     }
+    let _ = ranges::parse_ids(text);
 
     let words: Vec<_> = text.split(' ').map(OsString::from).collect();
     if let Ok(arguments) = Arguments::parse(&words) {

@@ -4,10 +4,14 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Parser, Subcommand, ValueHint};
 
-use super::{info, ranges};
+use super::{info, ranges, tile};
 use crate::job::{Array, JobId};
+
+/// The jobs that one argument names.
+pub type Ids = Vec<JobId>;
 
 /// Run and follow batch jobs, on Slurm or on this machine
 #[derive(Parser, Debug)]
@@ -63,7 +67,7 @@ Examples:
   drmaa wait --timeout 600 --json $(drmaa run --detach --array 1-8 -- ./simulate)")]
     Wait(Wait),
     /// End jobs, waiting or running
-    #[command(after_help = "Examples:\n  drmaa cancel 1041 1042_7")]
+    #[command(after_help = "Examples:\n  drmaa cancel 1041 1042_7 '1043_[2-9]'")]
     Cancel(Control),
     /// Keep waiting jobs from starting
     #[command(after_help = "Examples:\n  drmaa hold 1041")]
@@ -79,10 +83,10 @@ Examples:
     Resume(Control),
     /// Describe the cluster's queues and machines
     Info(info::Args),
-    /// Start an MPI program on part of an allocation (see drmaa tile --help)
-    #[command(disable_help_flag = true)]
+    /// Run an MPI program on a free tile of this Slurm allocation
+    #[command(disable_help_flag = true, help_template = "{about}{after-help}", after_help = tile::help("drmaa tile"))]
     Tile {
-        #[arg(allow_hyphen_values = true, trailing_var_arg = true, value_name = "ARGS")]
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true, hide = true, value_name = "ARGS")]
         words: Vec<OsString>,
     },
     /// Say what is in use and why, what is wrong, and what to do about it
@@ -155,10 +159,10 @@ pub struct Run {
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     pub input: Option<PathBuf>,
     /// Write the job's output to a file instead of showing it; %j is its id and %a a task's index
-    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, value_parser = NonEmptyStringValueParser::new())]
     pub output: Option<String>,
     /// The same for its error output
-    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, value_parser = NonEmptyStringValueParser::new())]
     pub error: Option<String>,
     /// Show no progress, and nothing else of drmaa's own unless a job fails
     #[arg(long, short)]
@@ -172,8 +176,8 @@ pub struct Run {
 #[derive(Args, Debug)]
 pub struct Status {
     /// Jobs, tasks or arrays [default: all of yours that the scheduler lists]
-    #[arg(value_name = "ID")]
-    pub jobs: Vec<JobId>,
+    #[arg(value_name = "ID", value_parser = ranges::parse_ids)]
+    pub jobs: Vec<Ids>,
     /// List everybody's jobs
     #[arg(long, conflicts_with = "jobs")]
     pub all_users: bool,
@@ -185,8 +189,8 @@ pub struct Status {
 #[derive(Args, Debug)]
 pub struct Wait {
     /// Jobs, tasks or arrays
-    #[arg(value_name = "ID", required = true)]
-    pub jobs: Vec<JobId>,
+    #[arg(value_name = "ID", required = true, value_parser = ranges::parse_ids)]
+    pub jobs: Vec<Ids>,
     /// Give up after this long
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     pub timeout: Option<Duration>,
@@ -198,11 +202,18 @@ pub struct Wait {
 #[derive(Args, Debug)]
 pub struct Control {
     /// Jobs, tasks or arrays
-    #[arg(value_name = "ID", required = true)]
-    pub jobs: Vec<JobId>,
+    #[arg(value_name = "ID", required = true, value_parser = ranges::parse_ids)]
+    pub jobs: Vec<Ids>,
     /// Print one JSON value
     #[arg(long)]
     pub json: bool,
+}
+
+/// For a line that can't be parsed, what [`Command::wants_json`] would have said.
+pub fn mentions_json(args: &[OsString]) -> bool {
+    let options: Vec<_> = args.iter().take_while(|word| *word != "--").collect();
+    options.iter().any(|word| *word == "--json" || word.eq_ignore_ascii_case("--format=json"))
+        || options.windows(2).any(|pair| pair[0] == "--format" && pair[1].eq_ignore_ascii_case("json"))
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {

@@ -1,16 +1,17 @@
 //! Running a job as if it were a child of this command: its output is shown, and Ctrl-C ends it.
 
-use std::io;
+use std::io::{self, Write};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use libc::{SIGHUP, SIGINT, SIGPIPE, SIGTERM};
+use libc::SIGPIPE;
 
-use super::capture::{self, Echo, Spool};
+use super::echo::Echo;
 use super::follow::Follower;
 use super::report::{self, Job};
+use super::signals::{Interrupt, die_of};
+use super::spool::{self, Spool};
 use super::table::tell;
 use crate::error::{Error, ErrorKind, Result};
 use crate::job::{Action, JobId, JobSpec, Text};
@@ -36,31 +37,32 @@ pub struct Attended {
 pub struct Running {
     job: Attended,
     ids: Vec<JobId>,
-    interrupt: Arc<AtomicUsize>,
+    interrupt: Interrupt,
+    /// For a job that is no array.
+    live: Option<Echo>,
 }
 
 impl Attended {
     pub fn submit(mut self) -> Result<Running> {
         // From here on a signal is only noted, so that none can fall between the submission and its id.
-        let interrupt = catch_signals()
+        let interrupt = Interrupt::catch()
             .map_err(|error| ErrorKind::Internal.because(format!("can't catch signals: {error}")))?;
         if self.feeds_stdin {
             let path = self.spool.folder().join("stdin");
             self.spec.stdin = Some(Text::from(&path));
-            let copier = thread::spawn(move || capture::keep_stdin(&path));
-            while !copier.is_finished() && interrupt.load(Ordering::Relaxed) == 0 {
+            let copier = thread::spawn(move || spool::keep_stdin(&path));
+            while !copier.is_finished() && interrupt.signal().is_none() {
                 thread::sleep(GLANCE);
             }
-            if let signal @ 1.. = interrupt.load(Ordering::Relaxed) {
+            if let Some(signal) = interrupt.signal() {
                 drop(self);
                 die_of(signal);
             }
             joined(copier)?;
         }
-        if self.spec.array.is_none() {
-            self.echo(None).iter().for_each(Echo::create_files);
-        }
-        Ok(Running { ids: self.session.submit(&self.spec)?, job: self, interrupt })
+        let mut live = self.echo(None).filter(|_| self.spec.array.is_none());
+        live.iter_mut().for_each(Echo::prepare);
+        Ok(Running { ids: self.session.submit(&self.spec)?, job: self, interrupt, live })
     }
 
     fn echo(&self, task: Option<u32>) -> Option<Echo> {
@@ -72,10 +74,10 @@ impl Attended {
 impl Running {
     /// Follows the job to its end. After a signal it cancels the job, and then dies of that signal, as
     /// a shell expects of the command that it waits for.
-    pub fn follow(self) -> Result<Vec<Job>> {
+    pub fn follow(mut self) -> Result<Vec<Job>> {
         let mut follower = Follower::start(&self.job.session, &self.ids, self.job.shows_progress);
         let outcome = self.relay(&mut follower);
-        let (jobs, signal) = (follower.finish(), self.interrupt.load(Ordering::Relaxed));
+        let (jobs, signal) = (follower.finish(), self.interrupt.signal());
         if let Err(error) = outcome {
             // The job may still be writing there.
             let folder = self.job.spool.folder().display().to_string();
@@ -83,51 +85,61 @@ impl Running {
             return Err(error.kind.because(format!("{error}; output that was not shown is in {folder}")));
         }
         drop(self.job);
-        if signal != 0 {
+        if let Some(signal) = signal {
             die_of(signal);
         }
         Ok(jobs)
     }
 
     /// A single job's output is shown as it comes, and a task's all at once when it ends.
-    fn relay(&self, follower: &mut Follower) -> Result<()> {
-        let mut live = self.job.echo(None).filter(|_| self.job.spec.array.is_none());
-        let (mut canceller, mut is_told, mut can_write) = (Some(self.cancel_on_signal()), false, true);
+    fn relay(&mut self, follower: &mut Follower) -> Result<()> {
+        let (mut live, mut canceller) = (self.live.take(), Some(self.cancel_on_signal()));
+        let (mut is_told, mut can_write) = (false, true);
         while !follower.is_done() {
             let ended = follower.next_end()?;
             let mut of_task = ended.as_ref().and_then(|id| self.job.echo(Some(id.task?)));
-            if let Some(echo) = live.as_mut().or(of_task.as_mut()).filter(|echo| can_write && echo.has_news())
+            if let Some(echo) = live.as_mut().or(of_task.as_mut())
+                && can_write
+                && echo.has_news()
             {
-                match follower.make_room(|| echo.show(ended.is_some())) {
-                    Ok(()) => {}
-                    Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
-                        self.interrupt.store(SIGPIPE as usize, Ordering::Relaxed);
-                        can_write = false;
-                    }
-                    // The terminal is gone.
-                    Err(_) if self.interrupt.load(Ordering::Relaxed) != 0 => can_write = false,
-                    Err(error) => {
-                        let job = report::ids(&self.ids);
-                        return Err(ErrorKind::OutOfResource
-                            .because(format!("can't show the output of job {job}: {error}")));
-                    }
-                }
+                can_write = self.show(echo, ended.is_some(), follower)?;
             }
             of_task.iter().for_each(Echo::remove_files);
-            let signal = self.interrupt.load(Ordering::Relaxed) as i32;
-            if signal != 0 && signal != SIGPIPE && !std::mem::replace(&mut is_told, true) {
+            if !is_told && self.interrupt.signal().is_some_and(|signal| signal != SIGPIPE) {
                 follower.make_room(|| tell(format!("cancelling job {}", report::ids(&self.ids))));
+                is_told = true;
             }
             canceller.take_if(|thread| thread.is_finished()).map(joined).transpose()?;
         }
         Ok(())
     }
 
+    /// Tells whether anybody is still there to read.
+    fn show(&self, echo: &mut Echo, has_ended: bool, follower: &mut Follower) -> Result<bool> {
+        let has_bar = follower.has_bar();
+        let shown = follower.make_room(|| {
+            echo.show(has_ended)?;
+            // The bar is drawn from where the cursor is, and erased a whole line at a time.
+            if has_bar && echo.stopped_mid_line() { writeln!(io::stderr()) } else { Ok(()) }
+        });
+        match shown {
+            Ok(()) => Ok(true),
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                self.interrupt.note(SIGPIPE);
+                Ok(false)
+            }
+            // The terminal is gone.
+            Err(_) if self.interrupt.signal().is_some() => Ok(false),
+            Err(error) => Err(ErrorKind::OutOfResource
+                .because(format!("can't show the output of job {}: {error}", report::ids(&self.ids)))),
+        }
+    }
+
     /// A thread of its own, because this one may be stuck writing to a pager.
     fn cancel_on_signal(&self) -> JoinHandle<Result<()>> {
         let (session, ids, interrupt) = (self.job.session.clone(), self.ids.clone(), self.interrupt.clone());
         thread::spawn(move || {
-            while interrupt.load(Ordering::Relaxed) == 0 {
+            while interrupt.signal().is_none() {
                 thread::sleep(GLANCE);
             }
             let within = |error: Error| error.within(format!("job {} was not cancelled", report::ids(&ids)));
@@ -142,27 +154,4 @@ impl Running {
 
 fn joined(thread: JoinHandle<Result<()>>) -> Result<()> {
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-}
-
-fn die_of(signal: usize) -> ! {
-    let _ = signal_hook::low_level::emulate_default_handler(signal as i32);
-    std::process::exit(128 + signal as i32)
-}
-
-/// Gives the place where a signal's number appears. A second Ctrl-C ends the command at once.
-fn catch_signals() -> io::Result<Arc<AtomicUsize>> {
-    let (caught, pressed) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicBool::new(false)));
-    signal_hook::flag::register_conditional_default(SIGINT, pressed.clone())?;
-    signal_hook::flag::register(SIGINT, pressed)?;
-    for signal in [SIGINT, SIGTERM].into_iter().chain((!is_under_nohup()).then_some(SIGHUP)) {
-        signal_hook::flag::register_usize(signal, caught.clone(), signal as usize)?;
-    }
-    Ok(caught)
-}
-
-fn is_under_nohup() -> bool {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let ignored =
-        status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-    ignored.is_some_and(|signals| signals & 1 << (SIGHUP - 1) != 0)
 }

@@ -8,8 +8,8 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use super::attend::Attended;
-use super::capture::{self, Spool};
 use super::report::{self, Job};
+use super::spool::{self, Spool};
 use super::table::{self, tell};
 use crate::error::{Error, ErrorKind, quoted};
 use crate::job::{Actor, Array, Cause, Ending, JobId, JobSpec, State, Status};
@@ -101,7 +101,7 @@ pub fn run_bulk(words: &[OsString]) -> ExitCode {
             number.ok_or_else(|| usage("START, END and STEP must be whole numbers", SYNOPSIS))
         };
         let array = Array::range(number(0)?, number(1)?, number(2)?).map_err(|error| (REFUSED, error))?;
-        let file = |stream| Some(capture::indexed(Path::new(&format!(".{stream}.{}", std::process::id()))));
+        let file = |stream| Some(spool::indexed(Path::new(&format!(".{stream}.{}", std::process::id()))));
         let spec = describe(native, &words[3..], SYNOPSIS)?;
         let tasks =
             attend(JobSpec { array: Some(array), stdout: file("stdout"), stderr: file("stderr"), ..spec })?;

@@ -61,6 +61,11 @@ impl Follower {
         self.ended.len() == self.count
     }
 
+    /// Whether a bar is on the screen until the last job has ended.
+    pub fn has_bar(&self) -> bool {
+        self.count > 1 && !self.bar.is_hidden()
+    }
+
     /// The next job to end, or `None` after a short while.
     pub fn next_end(&mut self) -> Result<Option<JobId>> {
         let mut ended = None;

@@ -12,8 +12,8 @@ use super::report::{self, Job};
 use super::table::{self, Table, printable, tell};
 use super::{FAILED, TIMED_OUT, arguments};
 use crate::error::{Error, ErrorKind, Result};
-use crate::job::{Action, JobId};
-use crate::session::Session;
+use crate::job::{Action, JobId, Status};
+use crate::session::{Session, Stage};
 
 /// The ids in order, with an array's number replaced by those of its tasks that the scheduler lists.
 fn expand(session: &Session, given: &[JobId]) -> Result<Vec<JobId>> {
@@ -62,7 +62,7 @@ pub fn status(session: &Session, args: &arguments::Status) -> Result<ExitCode> {
         pilots.retain(|(topic, _)| topic.starts_with("pilot"));
         (jobs, Vec::new(), pilots)
     } else {
-        let (jobs, unknown) = look_up(session, &args.jobs)?;
+        let (jobs, unknown) = look_up(session, &args.jobs.concat())?;
         (jobs, unknown, Vec::new())
     };
     if args.json {
@@ -86,21 +86,50 @@ pub fn status(session: &Session, args: &arguments::Status) -> Result<ExitCode> {
     Ok(if unknown.is_empty() { 0 } else { FAILED }.into())
 }
 
-pub fn wait(session: Session, args: &arguments::Wait) -> Result<ExitCode> {
-    let (session, began) = (Arc::new(session), Instant::now());
-    let has_time = || args.timeout.is_none_or(|timeout| began.elapsed() < timeout);
+/// [`look_up`], tried again through an outage for as long as there is time.
+fn look_up_patiently(
+    session: &Session,
+    given: &[JobId],
+    has_time: impl Fn() -> bool,
+) -> Result<(Vec<Job>, Vec<JobId>)> {
     let mut is_told = false;
-    let (jobs, unknown) = loop {
-        match look_up(&session, &args.jobs) {
+    loop {
+        match look_up(session, given) {
             Err(error) if error.kind == ErrorKind::Communication && has_time() => {
                 if !std::mem::replace(&mut is_told, true) {
                     tell(format!("{error}; still trying"));
                 }
                 std::thread::sleep(Duration::from_secs(2));
             }
-            other => break other?,
+            other => return other,
         }
-    };
+    }
+}
+
+/// The arrays among `given` that failed although all their listed tasks succeeded. Slurm stops listing a task
+/// a while after its end, and then only accounting knows how it did.
+fn failed_out_of_sight(
+    session: &Session,
+    given: &[JobId],
+    listed: &BTreeMap<JobId, Arc<Status>>,
+    timeout: Option<Duration>,
+) -> Result<Vec<Job>> {
+    let mut looks_good = BTreeMap::new();
+    for (id, status) in listed.iter().filter(|(id, _)| id.task.is_some()) {
+        *looks_good.entry(id.with_task(None)).or_insert(true) &= report::succeeded(status);
+    }
+    let arrays: Vec<_> = given.iter().filter(|id| looks_good.get(id) == Some(&true)).cloned().collect();
+    session.wait_all(&arrays, Stage::Ended, timeout)?;
+    let known =
+        session.last_known(&arrays)?.into_iter().zip(arrays).filter_map(|(status, id)| Some((id, status?)));
+    Ok(known.filter(|(_, status)| !report::succeeded(status)).collect())
+}
+
+pub fn wait(session: Session, args: &arguments::Wait) -> Result<ExitCode> {
+    let (session, given, began) = (Arc::new(session), args.jobs.concat(), Instant::now());
+    let time_left = || args.timeout.map(|timeout| timeout.saturating_sub(began.elapsed()));
+    let has_time = || time_left() != Some(Duration::ZERO);
+    let (jobs, unknown) = look_up_patiently(&session, &given, has_time)?;
     tell_unknown(&session, &unknown);
 
     let ids: Vec<_> = jobs.iter().map(|(id, _)| id.clone()).collect();
@@ -110,6 +139,7 @@ pub fn wait(session: Session, args: &arguments::Wait) -> Result<ExitCode> {
     let mut jobs: BTreeMap<_, _> = follower.finish().into_iter().collect();
     let left: Vec<_> = ids.into_iter().filter(|id| !jobs.contains_key(id)).collect();
     jobs.extend(left.iter().cloned().zip(session.statuses(&left)?));
+    jobs.extend(failed_out_of_sight(&session, &given, &jobs, time_left())?);
     let jobs: Vec<_> = jobs.into_iter().collect();
 
     if args.json {
@@ -127,13 +157,14 @@ pub fn wait(session: Session, args: &arguments::Wait) -> Result<ExitCode> {
 }
 
 pub fn control(session: &Session, action: Action, args: &arguments::Control) -> Result<ExitCode> {
-    let ids = expand(session, &args.jobs)?;
+    let given = args.jobs.concat();
+    let ids = expand(session, &given)?;
     let mut refused: BTreeMap<JobId, Error> =
         session.control_many(&ids, action)?.refused.into_iter().collect();
     let accepted: Vec<_> = ids.iter().filter(|id| !refused.contains_key(id)).collect();
     // An action on a whole array is for those of its tasks that it suits, if there are any.
     let (named, acted_on): (BTreeSet<_>, BTreeSet<_>) =
-        (args.jobs.iter().collect(), accepted.iter().map(|id| id.with_task(None)).collect());
+        (given.iter().collect(), accepted.iter().map(|id| id.with_task(None)).collect());
     refused.retain(|id, error| {
         error.kind != ErrorKind::InvalidState || named.contains(id) || !acted_on.contains(&id.with_task(None))
     });

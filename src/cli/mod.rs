@@ -3,9 +3,9 @@
 
 pub mod arguments;
 mod attend;
-mod capture;
 mod doctor;
 mod drmaa_utils;
+mod echo;
 mod follow;
 pub mod info;
 mod jobs;
@@ -13,6 +13,8 @@ mod manual;
 pub mod ranges;
 mod report;
 mod run;
+mod signals;
+mod spool;
 pub mod table;
 pub mod tile;
 
@@ -24,7 +26,7 @@ use clap::Parser;
 use serde_json::json;
 
 use crate::config::{Config, MissingJobs};
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::job::Action;
 use crate::session::Session;
 use arguments::{Arguments, Command};
@@ -50,14 +52,25 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
         _ if args.get(1).is_some_and(|word| word == "tile") => return tile::main("drmaa tile", &args[2..]),
         _ => {}
     }
-    let Arguments { contact, command } = Arguments::parse_from(args);
+    let Arguments { contact, command } = Arguments::try_parse_from(&args).unwrap_or_else(|error| {
+        if error.use_stderr() && arguments::mentions_json(&args) {
+            let text = error.to_string();
+            let cause = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
+            print_failure(&ErrorKind::InvalidArgument.because(cause));
+        }
+        error.exit()
+    });
     dispatch(contact.as_deref(), &command).unwrap_or_else(|error| {
         if command.wants_json() {
-            report::print_json(&json!({ "error": report::error_json(&error) }));
+            print_failure(&error);
         }
         table::tell(error);
         TROUBLE.into()
     })
+}
+
+fn print_failure(error: &Error) {
+    report::print_json(&json!({ "error": report::error_json(error) }));
 }
 
 fn dispatch(contact: Option<&str>, command: &Command) -> Result<ExitCode> {

@@ -2,7 +2,7 @@
 
 use crate::backend::options::values::number;
 use crate::error::{ErrorKind, Result, quoted};
-use crate::job::{Array, MAX_TASKS};
+use crate::job::{Array, JobId, MAX_TASKS};
 
 /// Reads a list of at most [`MAX_TASKS`] indices, counting repeated ones.
 pub fn parse(text: &str) -> Result<Array> {
@@ -29,6 +29,17 @@ pub fn parse(text: &str) -> Result<Array> {
     indices.sort_unstable();
     indices.dedup();
     Ok(Array { indices, max_parallel })
+}
+
+/// Reads one id, or several tasks as the tables show them: `8_[1-3,9]`.
+pub fn parse_ids(text: &str) -> Result<Vec<JobId>> {
+    let parts = text.split_once("_[").and_then(|(number, rest)| Some((number, rest.split_once(']')?)));
+    let Some((number, (indices, cluster))) = parts else { return Ok(vec![text.parse()?]) };
+    let array: JobId = format!("{number}{cluster}").parse()?;
+    if array.task.is_some() || !(cluster.is_empty() || cluster.starts_with('.')) {
+        return Err(ErrorKind::InvalidJob.because(format!("{} is not like 123_[1-4]", quoted(text))));
+    }
+    Ok(parse(indices)?.indices.into_iter().map(|index| array.with_task(Some(index))).collect())
 }
 
 /// Rising indices, written so that [`parse`] reads them back.
@@ -58,6 +69,17 @@ mod tests {
         assert_eq!(show(&[0, 1, 2, 5, 7, 10, 20, 30, 40, 41]), "0-2,5,7,10-40:10,41");
         for text in ["", "1-", "-1", "3-1", "1-2:0", "1%0", "1,,2", "x", "1-9999999", "1-3000000,1-3000000"] {
             assert_eq!(parse(text).unwrap_err().kind, ErrorKind::InvalidArgument, "{text}");
+        }
+    }
+
+    #[test]
+    fn ids() {
+        let read =
+            |text| parse_ids(text).map(|ids| ids.iter().map(JobId::to_string).collect::<Vec<_>>().join(" "));
+        assert_eq!(read("8_[1-2,9%2].west").unwrap(), "8_1.west 8_2.west 8_9.west");
+        assert_eq!(read("8_3").unwrap(), "8_3");
+        for text in ["8_[1", "8_[]", "_[1]", "8_[1]2", "8_1_[2]", "8_[1-99999999]"] {
+            assert!(read(text).is_err(), "{text}");
         }
     }
 

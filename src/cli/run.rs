@@ -8,11 +8,11 @@ use serde_json::json;
 
 use super::arguments::Run;
 use super::attend::Attended;
-use super::capture::Spool;
 use super::report;
+use super::spool::Spool;
 use super::table::{self, Tone, printable, tell};
 use crate::error::{ErrorKind, Result};
-use crate::job::{Ending, JobSpec, Outcome};
+use crate::job::{Cause, Ending, JobSpec, Outcome};
 use crate::session::Session;
 
 pub fn run(session: Session, args: &Run) -> Result<ExitCode> {
@@ -35,6 +35,7 @@ pub fn run(session: Session, args: &Run) -> Result<ExitCode> {
 
     let spool = Spool::create(&session)?;
     (spec.stdout, spec.stderr) = (Some(spool.pattern("stdout")), Some(spool.pattern("stderr")));
+    let place = spool.folder().parent().unwrap_or(spool.folder()).display().to_string();
     let job = Attended {
         session: Arc::new(session),
         spec,
@@ -53,6 +54,16 @@ pub fn run(session: Session, args: &Run) -> Result<ExitCode> {
         && !matches!(status.outcome(), Some(Outcome { ending: Ending::Exited(_), .. }))
     {
         tell(format!("job {id} {}: {}", Tone::Bad.paint("failed"), printable(&report::why(status))));
+    }
+    if jobs
+        .iter()
+        .filter_map(|(_, status)| status.outcome())
+        .any(|outcome| outcome.cause == Cause::LaunchFailure)
+    {
+        tell(format!(
+            "the job's machine must be able to enter this directory, to open any --input, --output and --error \
+             file, and to write in {place} (DRMAA_SPOOL_DIR moves that)"
+        ));
     }
     Ok(report::exit_status(&jobs).into())
 }

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from cli.tools import command, drmaa
 
-SUBCOMMANDS = ["run", "status", "wait", "cancel", "hold", "release", "suspend", "resume", "doctor"]
+SUBCOMMANDS = ["run", "status", "wait", "cancel", "hold", "release", "suspend", "resume", "info", "tile", "doctor"]
 
 
 def doctor():
@@ -61,7 +61,8 @@ def test_help_has_examples_and_the_manual_has_the_help():
     for subcommand in SUBCOMMANDS:
         text = drmaa(subcommand, "--help").stdout
         assert f"drmaa {subcommand}" in text.split("Examples:")[1]
-        assert all(option in manual.stdout for option in re.findall(r"^ +(--[a-z-]+)", text, re.M))
+        assert drmaa("help", subcommand).stdout.split() == text.split()
+        assert all(option in manual.stdout for option in re.findall(r"^ +(?:-\w, )?(--[a-z-]+)", text, re.M))
 
 
 def test_bash_completes_subcommands_and_options():

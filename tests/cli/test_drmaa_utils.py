@@ -18,6 +18,21 @@ def test_run_takes_shell_text_and_keeps_named_files(local):
     assert (done.stdout, done.stderr) == (Path("o").read_text(), Path("e").read_text()) == ("one\n", "two\n")
 
 
+def test_run_leaves_an_earlier_file_alone_and_unshown_unless_the_job_writes_it(local, monkeypatch):
+    Path("o").write_text("precious\n")
+    for contact, status in (("dummy:refuse=denied", 2), ("dummy:end=abort", 1)):
+        done = command("env", f"DRMAA_CONTACT={contact}", "drmaa-run", "-stdout=o", "true")
+        assert (done.returncode, done.stdout, Path("o").read_text()) == (status, "", "precious\n")
+    command("drmaa-run", "-native=--open-mode=append", "-stdout=o", "echo more")
+    assert Path("o").read_text() == "precious\nmore\n"
+
+
+@pytest.mark.parametrize(("files", "shown"), [("-stdout=f -stderr=f", "one\ntwo\n"), ("-stdout=. -stderr=.", "")])
+def test_run_with_one_file_or_a_directory_for_both_streams(local, files, shown):
+    done = command("drmaa-run", *files.split(), "echo one; echo two >&2")
+    assert (done.returncode, done.stdout, done.stderr) == (0, shown, "")
+
+
 @pytest.mark.parametrize(
     ("script", "status"), [("signal=KILL", 137), ("end=timeout", 128), ("end=abort", 1), ("refuse=denied", 2)]
 )

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -49,6 +50,30 @@ def test_an_array_s_number_stands_for_its_tasks(contact):
     assert (released.returncode, json.loads(released.stdout)) == (0, {"accepted": tasks[::2], "refused": []})
     assert drmaa("wait", array).returncode == 0
     assert drmaa("release", array).returncode == 1
+
+
+def test_tasks_can_be_named_as_the_table_shows_them(local):
+    tasks = detach("--hold", "--array", "1-4", "true")
+    array = tasks[0].split("_")[0]
+    assert drmaa("cancel", f"{array}_[1,3-4]").stdout == f"Cancelled {array}_[1,3-4]\n"
+    assert states(*tasks) == ["failed", "held", "failed", "failed"]
+
+
+def test_an_array_fails_by_a_task_that_only_accounting_remembers(new_slurm, monkeypatch):
+    cluster = new_slurm(accounting=True)
+    monkeypatch.setenv("DRMAA_CONTACT", "slurm:transport=commands")
+    bad, good = (detach("--array", "1-3", "sh", "-c", f"test $SLURM_ARRAY_TASK_ID != {n}") for n in (2, 0))
+    until(lambda: cluster.run("sacct", "-nX", "-o", "state").split().count("COMPLETED") == 5)
+    until(lambda: "FAILED" in cluster.run("sacct", "-nX", "-o", "state"))
+    # The controller would take up to a minute to purge the task.
+    squeue = Path(shutil.which("drmaa")).with_name("squeue")
+    squeue.write_text(f'#!/bin/sh\n{shutil.which("squeue")} "$@" | sed /FAILED/d\n')
+    squeue.chmod(0o755)
+    bad, good = (tasks[0].split("_")[0] for tasks in (bad, good))
+    assert states(bad) == ["done", "done"]
+    done = drmaa("wait", bad)
+    assert done.returncode == 1 and re.search(rf"^{bad} +failed .* exit status 1", done.stdout, re.M)
+    assert drmaa("wait", good).returncode == 0
 
 
 def test_unknown_ids(contact):

@@ -61,6 +61,12 @@ def test_progress_is_drawn_only_on_a_terminal(local):
     assert Terminal("run", "--quiet", "--array", "1-3", "true").finish() == (0, "")
 
 
+def test_the_bar_starts_on_a_line_of_its_own(local):
+    words = ("--array", "1-2", "printf", "unfinished")
+    assert Terminal("run", *words).finish()[1].count("unfinished\r\n") == 2
+    assert Terminal("run", "--quiet", *words).finish()[1] == drmaa("run", *words).stdout == "unfinished" * 2
+
+
 def test_a_terminal_is_told_why_the_job_waits(slurm):
     terminal = Terminal("run", "--native", "--begin=now+1hour", "true")
     terminal.expect("is queued (BeginTime")
@@ -110,16 +116,17 @@ def test_output_that_can_t_be_written_is_kept(local):
     assert (spool / "stdout.0").read_text() == "precious\n"
 
 
-@pytest.mark.parametrize(("wrapper", "state"), [("env", "failed"), ("nohup", "done")])
-def test_a_hangup_cancels_except_under_nohup(local, wrapper, state):
-    words = ["env", "--default-signal=HUP", wrapper, "drmaa", "run", *GATED]
+@pytest.mark.parametrize("name", ["HUP", "INT"])
+@pytest.mark.parametrize(("setting", "state"), [("default", "failed"), ("ignore", "done")])
+def test_a_signal_cancels_unless_the_caller_has_it_ignored(local, name, setting, state):
+    words = ["env", f"--{setting}-signal={name}", "drmaa", "run", *GATED]
     with subprocess.Popen(words, stdout=subprocess.PIPE) as process:
         assert process.stdout.readline() == b"started\n"
-        process.send_signal(signal.SIGHUP)
-        if wrapper == "nohup":
+        process.send_signal(signal.Signals[f"SIG{name}"])
+        if setting == "ignore":
             Path("go").touch()
         process.communicate()
-    assert states() == [state]
+    assert (states(), process.returncode == 0) == ([state], state == "done")
 
 
 def test_detach_prints_ids_and_leaves_the_job_running(contact):
@@ -134,6 +141,11 @@ def test_a_stream_sent_to_a_file_is_not_shown(local):
     Path("in").write_text("data\n")
     done = drmaa("run", "--input", "in", "--output", "out", "sh", "-c", "cat; echo problem >&2")
     assert (done.stdout, done.stderr, Path("out").read_text()) == ("", "problem\n", "data\n")
+
+
+def test_a_job_that_can_t_start_comes_with_advice(contact):
+    done = drmaa("run", "--output", "/no/such/folder/out", "true")
+    assert (done.returncode, "could not start" in done.stderr, "DRMAA_SPOOL_DIR" in done.stderr) == (126, True, True)
 
 
 @pytest.mark.unprivileged
@@ -163,6 +175,7 @@ def test_spreading(slurm):
     [
         (["--array", "5-1"], 2, "the first index is above the last"),
         (["--array", "1-999999999"], 2, "limit"),
+        (["--output", ""], 2, "a value is required"),
         (["--native", "--time=soon"], 125, "soon"),
         (["--category", "none"], 125, "unknown job category"),
         (["--input", "missing"], 125, "--input missing"),
@@ -182,6 +195,15 @@ def test_json_is_one_value_on_failure_too():
 
     assert [job["id"].isdigit() for job in answer("dummy")["jobs"]] == [True]
     assert answer("dummy:refuse=later")["error"]["kind"] == "TryLater"
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"), [("status x --json", "not a job id"), ("wait --json", "<ID>"), ("info --format json -x", "'-x'")]
+)
+def test_json_is_one_value_after_bad_usage(line, cause):
+    done = drmaa(*line.split())
+    error = json.loads(done.stdout)["error"]
+    assert (done.returncode, error["kind"], cause in error["message"]) == (2, "InvalidArgument", True)
 
 
 def test_a_job_cancelled_from_elsewhere_before_it_ran(local):

@@ -51,7 +51,11 @@ class Terminal:
         os.set_blocking(self.master, False)
         env = os.environ | {"TERM": "xterm"} | variables
         self.process = subprocess.Popen(
-            ["setsid", "--ctty", "drmaa", *words], stdin=slave, stdout=slave, stderr=slave, env=env
+            ["env", "--default-signal", "setsid", "--ctty", "drmaa", *words],
+            stdin=slave,
+            stdout=slave,
+            stderr=slave,
+            env=env,
         )
         os.close(slave)
         self.received = b""

@@ -14,15 +14,14 @@ use libc::{SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2}
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
-use super::table;
+use super::{signals, table};
 use crate::error::{ErrorKind, Result};
 use crate::glue::text;
 use crate::sys::file_lock::Holder;
 use crate::sys::host;
 use crate::tile::{Allocation, Claim, parameters};
 
-const SYNOPSIS: &str =
-    "[OPTIONS] -np N [LAUNCHER OPTIONS] [--] PROGRAM [ARGS]... [: -np N PROGRAM [ARGS]...]...";
+const SYNOPSIS: &str = "[OPTIONS] -np N [LAUNCHER OPTIONS] [--] PROGRAM [ARGS]... [: -np N ...]...";
 const HELP: &str = "\
 Options:
   -n, -np, -c, --n N           Ranks for this program; needed in every segment
@@ -39,8 +38,16 @@ Options:
 
 Other options before the program go to the launcher.
 
-Exit status: the launcher's, or 128 plus the signal that ended it; 1 if it was not started; 2 for bad usage.
+Exit status: the launcher's, or 128+n if signal n ended it; 1 if it was not started; 2 for bad usage
 ";
+
+/// The help below its first line, for the command of that name.
+pub fn help(name: &str) -> String {
+    format!(
+        "Usage: {name} {SYNOPSIS}\n\n{HELP}\nExamples:\n  {name} --wait -np 4 ./simulate input.dat\n  \
+         {name} --static -p params.in -m NODE -np 1 ./leader : -np 7 ./worker"
+    )
+}
 
 /// Takes the arguments after `tile` or `mpitile`, untouched. `name` is what usage messages call it.
 pub fn main(name: &str, args: &[OsString]) -> ExitCode {
@@ -53,9 +60,8 @@ pub fn main(name: &str, args: &[OsString]) -> ExitCode {
         Err(Stop::SecondSeparator) => (255, "a segment may have only one `--`".into()),
         Err(Stop::Help) => {
             table::print(format!(
-                "Run an MPI program on a free tile of this Slurm allocation\n\nUsage: {name} {SYNOPSIS}\n\n{HELP}\n\
-                 Examples:\n  {name} --wait -np 4 ./simulate input.dat\n  \
-                 {name} --static -p params.in -m NODE -np 1 ./leader : -np 7 ./worker\n"
+                "Run an MPI program on a free tile of this Slurm allocation\n\n{}\n",
+                help(name)
             ));
             return ExitCode::SUCCESS;
         }
@@ -113,11 +119,9 @@ fn claim(
 
 /// Runs the launcher, passes signals on to it, and gives its status as a shell would.
 fn supervise(command: Command, claim: Option<&Claim>) -> io::Result<u8> {
-    // A signal that we ignore, as under nohup, stays ignored in the launcher only if we leave it alone.
-    let ignored = ignored_signals();
-    let passed_on = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM];
-    let passed_on = passed_on.into_iter().filter(|signal| ignored & 1 << (signal - 1) == 0);
-    let mut signals = SignalsInfo::<WithRawSiginfo>::new(passed_on.chain([SIGCHLD]))?;
+    let mut caught = signals::heeded(&[SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM]);
+    caught.push(SIGCHLD);
+    let mut signals = SignalsInfo::<WithRawSiginfo>::new(caught)?;
     let mut launcher = Holder::spawn(command, claim.map(Claim::file))?;
     loop {
         // The launcher gets Ctrl-C from the terminal itself, and a second one would make it skip its clean-up.
@@ -130,11 +134,4 @@ fn supervise(command: Command, claim: Option<&Claim>) -> io::Result<u8> {
             return Ok(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8);
         }
     }
-}
-
-/// One bit for each, from signal 1 up.
-fn ignored_signals() -> u64 {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
-    mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).unwrap_or(0)
 }

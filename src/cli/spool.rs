@@ -1,7 +1,7 @@
-//! Passing a job's streams through files that both this machine and the job's can reach.
+//! The folder for a job's streams, which both this machine and the job's must be able to reach.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
@@ -72,53 +72,4 @@ fn places(on_cluster: bool) -> Vec<PathBuf> {
     let per_node = ["/tmp".into(), "/var/tmp".into(), "/dev/shm".into(), "/run".into(), std::env::temp_dir()];
     places.sort_by_key(|place| place.parent().is_none() || per_node.iter().any(|top| place.starts_with(top)));
     places
-}
-
-/// Copies what a job writes to two files onto this process's stdout and stderr.
-pub struct Echo {
-    /// Each file, and how much of it has been shown.
-    files: [(PathBuf, u64); 2],
-}
-
-impl Echo {
-    /// The most that one call shows of a file that is still growing, so that Ctrl-C gets its turn.
-    const PORTION: u64 = 8 << 20;
-
-    pub fn new(stdout: &Text, stderr: &Text, task: Option<u32>) -> Self {
-        Self { files: [stdout, stderr].map(|path| (path.for_task(task.unwrap_or(0)).into(), 0)) }
-    }
-
-    /// Makes both files empty. NFS would remember for a while that they were missing.
-    pub fn create_files(&self) {
-        self.files.iter().for_each(|(path, _)| drop(File::create(path)));
-    }
-
-    pub fn remove_files(&self) {
-        self.files.iter().for_each(|(path, _)| drop(fs::remove_file(path)));
-    }
-
-    pub fn has_news(&self) -> bool {
-        self.files.iter().any(|(path, shown)| length(path).is_some_and(|(_, length)| length != *shown))
-    }
-
-    /// Shows what is new: all of it if the job has ended.
-    pub fn show(&mut self, has_ended: bool) -> io::Result<()> {
-        let most = if has_ended { u64::MAX } else { Self::PORTION };
-        let outputs: [&mut dyn Write; 2] = [&mut io::stdout(), &mut io::stderr()];
-        for ((path, shown), output) in self.files.iter_mut().zip(outputs) {
-            let Some((mut file, length)) = length(path) else { continue };
-            // A job that is started again truncates its files.
-            *shown = file.seek(SeekFrom::Start(if length < *shown { 0 } else { *shown }))?;
-            *shown += io::copy(&mut file.take(most.min(length - *shown)), output)?;
-            output.flush()?;
-        }
-        Ok(())
-    }
-}
-
-/// Opens the file anew each time, since that is when NFS looks for another machine's writes.
-fn length(path: &Path) -> Option<(File, u64)> {
-    let file = File::open(path).ok()?;
-    let length = file.metadata().ok()?.len();
-    Some((file, length))
 }
