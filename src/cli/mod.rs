@@ -47,7 +47,7 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
         Some("drmaa-run-bulk") => return drmaa_utils::run_bulk(&args[1..]),
         Some("drmaa-job-ps") => return drmaa_utils::job_ps(&args[1..]),
         Some("mpitile") => return tile::main("mpitile", &args[1..]),
-        Some("info-dynamic-slurm") => return info::provider_main(&args[1..]),
+        Some("info-dynamic-slurm") => return info::provider::main(&args[1..]),
         // Ahead of the parser, which would take a leading `--` for its own.
         _ if args.get(1).is_some_and(|word| word == "tile") => return tile::main("drmaa tile", &args[2..]),
         _ => {}

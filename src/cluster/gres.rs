@@ -4,6 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::backend::options::values::number;
 
+/// The longest list.
+pub const MAX_ITEMS: usize = 256;
+
 /// What a machine has of one resource.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Gres {
@@ -43,12 +46,12 @@ impl Gres {
 }
 
 impl GresRequest {
-    /// Reads a list such as `gpu:a100:4(S:0,1),gpu:t4,scratch:2G`. `None` if it is malformed or has over 256 items.
+    /// Reads a list such as `gpu:a100:4(S:0,1),gpu:t4,scratch:2G`. `None` if it is malformed or too long.
     pub fn parse(list: &str) -> Option<Vec<Self>> {
         // Parentheses hold sockets, device numbers or `(null)`.
         let bare: String = list.split('(').map(|part| part.rsplit(')').next().unwrap_or(part)).collect();
         let items = bare.split(',').filter(|item| !["", "none", "N/A"].contains(item));
-        (items.clone().count() <= 256).then(|| items.map(Self::parse_item).collect())?
+        (items.clone().count() <= MAX_ITEMS).then(|| items.map(Self::parse_item).collect())?
     }
 
     fn parse_item(item: &str) -> Option<Self> {

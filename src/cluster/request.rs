@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Constraint, GresRequest, Memory};
+use super::{Constraint, GresRequest, Memory, constraint, gres};
 use crate::backend::options::{Options, values};
 use crate::backend::slurm::hostlist;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Request {
@@ -64,12 +64,17 @@ impl Default for Request {
 impl Request {
     pub fn of(options: &Options) -> Result<Self> {
         let count = |name| options.read(name, positive);
-        let gpus = |name| {
+        let resources = |name, prefix: &str| {
             let read = |list: &str| {
-                list.split(',').map(|item| GresRequest::parse(&format!("gpu:{item}"))?.pop()).collect()
+                GresRequest::parse(&format!("{prefix}{}", list.replace(',', &format!(",{prefix}"))))
             };
-            options.read::<Vec<_>>(name, read).map(Option::unwrap_or_default)
+            let list = options.read(name, read).map_err(|error| or_over(error, gres::MAX_ITEMS, "items"));
+            list.map(Option::unwrap_or_default)
         };
+        let gpus = |name| resources(name, "gpu:");
+        let constraint = options
+            .read("constraint", Constraint::parse)
+            .map_err(|error| or_over(error, constraint::MAX_LENGTH, "bytes"))?;
         let hosts = |name| {
             // With a slash it names a file, which only Slurm reads.
             let read =
@@ -88,7 +93,7 @@ impl Request {
                 .flat_map(|list| list.split(','))
                 .map(Into::into)
                 .collect(),
-            constraint: options.read("constraint", Constraint::parse)?.unwrap_or_default(),
+            constraint: constraint.unwrap_or_default(),
             hosts: listed,
             excluded_hosts: hosts("exclude")?,
             reservation: options.text("reservation").map(Into::into),
@@ -106,11 +111,7 @@ impl Request {
             memory: (megabytes("mem")?.map(Memory::PerMachine))
                 .or(megabytes("mem-per-cpu")?.map(Memory::PerCpu))
                 .or(megabytes("mem-per-gpu")?.map(Memory::PerGpu)),
-            gres_per_machine: [
-                options.read("gres", GresRequest::parse)?.unwrap_or_default(),
-                gpus("gpus-per-node")?,
-            ]
-            .concat(),
+            gres_per_machine: [resources("gres", "")?, gpus("gpus-per-node")?].concat(),
             gres_per_task: gpus("gpus-per-task")?,
             gres_per_job: gpus("gpus")?,
             // `--exclusive=user` and the like leave room for the user's other jobs.
@@ -135,6 +136,11 @@ impl Request {
         (self.tasks.saturating_mul(self.cpus_per_task))
             .max(self.min_machines.saturating_mul(self.min_cpus_per_machine))
     }
+}
+
+/// Adds the other thing that may be wrong with a value.
+fn or_over(error: Error, limit: usize, unit: &str) -> Error {
+    error.kind.because(format!("{error}, or is over the limit of {limit} {unit}"))
 }
 
 fn positive(text: &str) -> Option<u64> {

@@ -1,8 +1,12 @@
 //! How many jobs of a kind the machines have room for.
 
+mod cost;
+
 use std::collections::BinaryHeap;
 
-use super::{Cluster, Condition, Grain, GresRequest, Machine, Memory, Phase, Queue, QueueState, Request};
+use cost::{Candidate, Left, cost};
+
+use super::{Cluster, Condition, Machine, Phase, Queue, QueueState, Request};
 
 /// What is left of each machine of a cluster. Jobs that are claimed from it leave less for the next.
 #[derive(Clone, Debug)]
@@ -17,29 +21,6 @@ enum View {
     Installed,
     Live,
     Free,
-}
-
-#[derive(Clone, Debug)]
-struct Left {
-    cpus: u64,
-    memory_mb: u64,
-    /// In the order of the machine's own list.
-    gres: Vec<u64>,
-}
-
-/// A machine that a job may use, and the queue through which it would.
-#[derive(Clone, Copy)]
-struct Candidate<'a> {
-    index: usize,
-    machine: &'a Machine,
-    queue: &'a Queue,
-}
-
-/// What some tasks of one job take of one machine.
-struct Cost<'a> {
-    cpus: u64,
-    memory_mb: u64,
-    gres: Vec<(&'a GresRequest, u64)>,
 }
 
 impl Cluster {
@@ -65,12 +46,7 @@ impl<'a> Ledger<'a> {
     }
 
     fn new(cluster: &'a Cluster, view: View) -> Self {
-        let less = |all: u64, used: u64| if view == View::Free { all.saturating_sub(used) } else { all };
-        let left = |machine: &Machine| Left {
-            cpus: less(machine.cpus, machine.used_cpus),
-            memory_mb: less(job_memory(machine), machine.used_memory_mb),
-            gres: machine.gres.iter().map(|gres| less(gres.count, gres.used)).collect(),
-        };
+        let left = if view == View::Free { Left::idle } else { Left::whole };
         Self { cluster, view, left: cluster.machines.iter().map(left).collect() }
     }
 
@@ -238,83 +214,6 @@ impl Cluster {
 fn is_within_limits(request: &Request, queue: &Queue) -> bool {
     request.time.zip(queue.max_time).is_none_or(|(time, limit)| time <= limit)
         && queue.max_machines.is_none_or(|limit| request.min_machines <= limit)
-}
-
-fn job_memory(machine: &Machine) -> u64 {
-    machine.memory_mb.saturating_sub(machine.system_memory_mb)
-}
-
-/// `None` if that is more than the machine has or the queue allows.
-fn cost<'a>(
-    request: &'a Request,
-    Candidate { machine, queue, .. }: Candidate,
-    tasks: u64,
-) -> Option<Cost<'a>> {
-    let gres: Vec<_> = (request.gres_per_machine.iter().map(|gres| (gres, gres.count)))
-        .chain(request.gres_per_task.iter().map(|gres| (gres, gres.count.saturating_mul(tasks))))
-        .chain(
-            request
-                .gres_per_job
-                .iter()
-                .map(|gres| (gres, gres.count.saturating_mul(tasks).div_ceil(request.tasks))),
-        )
-        .collect();
-    let gpus =
-        gres.iter().filter(|(gres, _)| gres.name == "gpu").fold(0, |sum, (_, n)| n.saturating_add(sum));
-    let asked = tasks.checked_mul(request.cpus_per_task)?.max(request.min_cpus_per_machine);
-    let asked = asked.max(gpus.checked_mul(request.cpus_per_gpu)?);
-    let grain = match if request.exclusive { Grain::Machine } else { queue.grain } {
-        Grain::Cpu => 1,
-        // A machine may be configured to count each core as one CPU, whatever its threads.
-        Grain::Core => {
-            machine.cpus / (u64::from(machine.sockets) * u64::from(machine.cores_per_socket)).max(1)
-        }
-        Grain::Socket => machine.cpus / u64::from(machine.sockets).max(1),
-        Grain::Machine => machine.cpus,
-    };
-    let mut cpus = asked.checked_next_multiple_of(grain.max(1))?.min(machine.cpus).max(asked);
-    let memory_mb = match request.memory.or(queue.default_memory) {
-        None | Some(Memory::PerMachine(0) | Memory::PerCpu(0)) => job_memory(machine),
-        Some(Memory::PerMachine(each)) => each,
-        Some(Memory::PerCpu(each)) => each.checked_mul(asked)?,
-        Some(Memory::PerGpu(each)) => each.checked_mul(gpus)?,
-    };
-    match queue.max_memory {
-        Some(Memory::PerMachine(limit)) if request.memory.is_some() && memory_mb > limit => return None,
-        // Slurm gives such a job as many CPUs as its memory calls for.
-        Some(Memory::PerCpu(limit @ 1..)) if request.memory.is_some() => {
-            cpus = cpus.max(memory_mb.div_ceil(limit))
-        }
-        _ => {}
-    }
-    let counted = if queue.counts_memory { memory_mb } else { 0 };
-    (memory_mb <= job_memory(machine)).then_some(Cost { cpus, memory_mb: counted, gres })
-}
-
-impl Left {
-    /// How many times the cost can be paid.
-    fn room_for(&self, cost: &Cost, Candidate { machine, queue, .. }: Candidate) -> u64 {
-        let cpus = self.cpus.min(queue.max_cpus_per_machine.unwrap_or(u64::MAX));
-        let gres = cost.gres.iter().map(|(wanted, count)| {
-            let matching = machine.gres.iter().zip(&self.gres).filter(|(gres, _)| wanted.is_met_by(gres));
-            (matching.map(|(_, left)| left).sum(), *count)
-        });
-        let pairs = [(cpus, cost.cpus), (self.memory_mb, cost.memory_mb)].into_iter().chain(gres);
-        pairs.filter_map(|(left, needed): (u64, u64)| left.checked_div(needed)).min().unwrap_or(0)
-    }
-
-    fn take(&mut self, cost: &Cost, candidate: Candidate, times: u64) {
-        self.cpus -= cost.cpus * times;
-        self.memory_mb -= cost.memory_mb * times;
-        for (wanted, count) in &cost.gres {
-            let mut owed = count * times;
-            for (gres, left) in candidate.machine.gres.iter().zip(&mut self.gres) {
-                let taken = if wanted.is_met_by(gres) { owed.min(*left) } else { 0 };
-                *left -= taken;
-                owed -= taken;
-            }
-        }
-    }
 }
 
 #[cfg(test)]

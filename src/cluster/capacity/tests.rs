@@ -1,6 +1,6 @@
 use super::*;
 use crate::backend::options::Options;
-use crate::cluster::{Gres, Jobs};
+use crate::cluster::{Grain, Gres, Jobs, Memory};
 
 /// `a` and `b` are old and have 4 CPUs; `c` is new, with 8 CPUs and 2 GPUs. Each CPU has 1000 MB.
 fn cluster() -> Cluster {
@@ -37,6 +37,16 @@ fn cluster() -> Cluster {
 
 fn request(options: &str) -> Request {
     Request::of(&Options::parse(options).unwrap()).unwrap()
+}
+
+#[test]
+fn long_values_are_refused_with_their_limit() {
+    for (option, item, limit) in
+        [("gres", "gpu,", "256 items"), ("gpus", "9P,", "256 items"), ("constraint", "a&", "4096 bytes")]
+    {
+        let options = Options::parse(&format!("--{option}={}a", item.repeat(3000))).unwrap();
+        assert!(Request::of(&options).unwrap_err().message.ends_with(limit));
+    }
 }
 
 /// Free and live.
