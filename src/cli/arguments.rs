@@ -61,6 +61,7 @@ Examples:
     Status(Status),
     /// Wait for jobs to end, and show how they did
     #[command(after_help = "Ctrl-C ends the wait and leaves the jobs alone.
+An array's number covers only the tasks that Slurm has a record of. To judge them all, name them.
 
 Examples:
   drmaa wait 1041 && echo succeeded

@@ -9,6 +9,8 @@ use clap_mangen::Man;
 use super::arguments::Arguments;
 use super::table;
 
+type Section = fn(&Man, &mut dyn io::Write) -> io::Result<()>;
+
 const ENDING: &str = r".SH OTHER NAMES
 Started under one of these names, the command takes that program's arguments.
 .TP
@@ -76,9 +78,14 @@ pub fn page() -> ExitCode {
             arg.hide(is_common)
         };
         let man = Man::new(subcommand.clone().mut_args(hidden));
-        for section in
-            [Man::render_synopsis_section, Man::render_description_section, Man::render_options_section]
-        {
+        // tile has a parser of its own, and gives its usage and options in the text below.
+        let sections: &[Section] = match subcommand.get_name() {
+            "tile" => &[Man::render_description_section],
+            _ => {
+                &[Man::render_synopsis_section, Man::render_description_section, Man::render_options_section]
+            }
+        };
+        for &section in sections {
             let lines = rendered(&man, section);
             page.extend(
                 lines.lines().flat_map(|line| [if line.starts_with(".SH") { ".PP" } else { line }, "\n"]),
@@ -90,7 +97,7 @@ pub fn page() -> ExitCode {
     ExitCode::SUCCESS
 }
 
-fn rendered(man: &Man, section: fn(&Man, &mut dyn io::Write) -> io::Result<()>) -> String {
+fn rendered(man: &Man, section: Section) -> String {
     let mut text = Vec::new();
     section(man, &mut text).expect("writing to memory can't fail");
     String::from_utf8_lossy(&text).into()
