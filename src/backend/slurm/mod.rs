@@ -14,6 +14,7 @@ pub mod listing;
 mod native;
 pub mod record;
 pub mod reservation;
+mod search;
 pub mod snapshot;
 pub mod squeue;
 mod submit;
@@ -49,7 +50,7 @@ pub struct Slurm {
     submit_patience: Duration,
     site: Mutex<Option<Site>>,
     memory: Mutex<follow::Memory>,
-    recent: Arc<submit::Recent>,
+    recent: Arc<search::Recent>,
     usage_failed: Mutex<Option<Instant>>,
 }
 
