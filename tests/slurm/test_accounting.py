@@ -1,6 +1,7 @@
 """Jobs that the controller has purged, with and without slurmdbd."""
 
 import sys
+from pathlib import Path
 
 from harness import until
 from harness.drmaa1 import FAILED, HELD, RELEASE, TERMINATE, USER_HOLD, Code, refusal
@@ -83,3 +84,21 @@ def test_accounting_that_fails_holds_up_nothing_that_is_known(new_slurm, connect
     with cluster.accounting_down():
         session.control(tasks[0], TERMINATE)
         assert session.wait(tasks[0]).usage["outcome"] == "cancelled"
+
+
+def test_a_requeued_job_is_not_judged_by_its_first_run(new_slurm, connect, stand_in):
+    cluster = new_slurm(accounting=True)
+    session = connect("slurm:transport=commands", conf="wait_thread: 0")
+    job = session.run("/bin/sh", "-c", "mkdir started && sleep 100; exit 7", native_specification="--requeue")
+    until(Path("started").exists)
+    cluster.run("scontrol", "update", f"nodename={cluster.record(job)['BatchHost']}", "state=down", "reason=test")
+    until(lambda: cluster.queue("-t", "pending"))
+    cluster.run("scontrol", "update", f"job={job}", "StartTime=now")
+    until(lambda: cluster.run("sacct", "-nXDj", job, "-o", "state").split() == ["NODE_FAIL", "FAILED"], 150)
+    # The controller has purged the job, and slurmdbd is still behind.
+    stand_in("squeue", "true")
+    stand_in("sacct", '"$REAL" --duplicates "$@" | head -n 1')
+    stand_in("sdiag", "echo DBD Agent queue size: 2")
+    assert refusal(session.wait, job, 1).code == Code.TIMEOUT
+    stand_in("sacct", 'exec "$REAL" "$@"')
+    assert session.wait(job).end == 7

@@ -10,7 +10,7 @@ use super::whole_array::WholeArray;
 use super::{Slurm, accounting};
 use crate::backend::Report;
 use crate::error::Result;
-use crate::job::{JobId, Status};
+use crate::job::{Cause, JobId, Status};
 
 /// The job numbers that Slurm's commands can be asked about.
 const NUMBERS: std::ops::Range<u64> = 1..i32::MAX as u64;
@@ -147,7 +147,7 @@ impl Slurm {
         let mut find_in = |listing: &Listing, id: &JobId| {
             let status = self.status_in(listing, id)?;
             // Accounting may know of a failed task that the controller has already purged.
-            if has_accounting && listing.get(id).is_none() && is_success(&status) {
+            if has_accounting && listing.get(id).is_none() && status.is_success() {
                 successful_arrays.insert(id.clone(), status);
                 return None;
             }
@@ -187,7 +187,11 @@ impl Slurm {
             let listing = Listing::new(accounts.into_iter().map(|account| account.record), cluster.is_some());
             inquiry.settle(|id| {
                 let whole = || id.task.is_none().then(|| WholeArray::default().update(&listing.tasks(id)))?;
-                listing.get(id).cloned().or_else(whole).filter(|status| status.has_ended()).map(Report::Known)
+                let status = listing.get(id).cloned().or_else(whole)?;
+                // A requeued job's first run is recorded so too, and the next one's record may be on its way.
+                let may_have_run_again =
+                    matches!(status.outcome()?.cause, Cause::NodeFailure | Cause::Preempted);
+                (is_current || !may_have_run_again).then_some(Report::Known(status))
             });
             if is_current || numbers(&inquiry.left).is_empty() {
                 return Ok(true);
@@ -214,8 +218,4 @@ impl Slurm {
             self.memory.lock().whole_arrays.entry(id.clone()).or_default().update(&tasks)
         })
     }
-}
-
-fn is_success(status: &Status) -> bool {
-    status.outcome().is_some_and(|outcome| outcome.is_success())
 }
