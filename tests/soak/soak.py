@@ -45,8 +45,9 @@ SLOW, HANG = 50, 400
 class Faults:
     """Breaks the cluster, one way after another, until told to stop."""
 
-    def __init__(self, cluster: Cluster, seed: int) -> None:
-        self.cluster, self.random = cluster, random.Random(seed)
+    def __init__(self, cluster: Cluster, seed: int, victims: Path) -> None:
+        """Each job that is cancelled is first noted in `victims`."""
+        self.cluster, self.random, self.victims = cluster, random.Random(seed), victims
         self.done: Counter[str] = Counter()
         self.stop = threading.Event()
         self.kinds: list[Callable[[], None]] = [
@@ -97,6 +98,8 @@ class Faults:
 
     def cancel(self) -> None:
         for job in self.victim("running,pending"):
+            with self.victims.open("a") as victims:
+                print(job, file=victims)
             self.slurm("scancel", job)
 
     def kill_helper(self) -> None:
@@ -176,18 +179,21 @@ def client(library: Path, jobs: int, seed: int, enough_faults: Path) -> None:
     ran, ended = ({tuple(line.split()) for line in Path(name).read_text().splitlines()} for name in ("runs", "ends"))
     strays = {(name, job) for name, job in ran if submitted.get(job, [None])[0] != name}
     assert not strays, f"jobs ran that the session never gave an id for: {strays}"
+    victims = Path("victims").read_text().split()
     for job, (name, end) in submitted.items():
         result = results[job]
         if result.end == end:
             assert (name, job) in ended, f"false outcome: {result}"
             counts["ended as intended"] += 1
-        elif result.usage["outcome"] == "lost":
+            continue
+        assert job in victims, f"wanted {end}: {result}"
+        if result.usage["outcome"] == "lost":
             # Slurm keeps no trace of an array's task that is cancelled while it waits.
             assert "_" in job and (name, job) not in ran, f"lost: {result}"
             counts["waiting task cancelled from outside"] += 1
         else:
-            assert result.end != 0 and result.usage["state"] in ("CANCELLED", "NODE_FAIL"), f"wanted {end}: {result}"
-            counts[result.usage["state"]] += 1
+            assert result.end != 0 and result.usage["state"] == "CANCELLED", f"wanted {end} or cancelled: {result}"
+            counts["cancelled from outside"] += 1
     quarter = len(footprints) // 4
     early, late = (
         [min(column) for column in zip(*part, strict=True)]
@@ -220,6 +226,7 @@ def soak(jobs: int, seed: int) -> None:
         for name in ("libdrmaa.so", "drmaa"):
             shutil.copy(BUILD / name, folder)
         enough_faults = Path(folder, "enough-faults")
+        Path(folder, "victims").touch()
         # The rate limit spares root, so the client is an ordinary user.
         if (pid := os.fork()) == 0:
             try:
@@ -233,7 +240,7 @@ def soak(jobs: int, seed: int) -> None:
                 print(repr(failure), flush=True)
                 os._exit(1)
             os._exit(0)
-        faults = Faults(cluster, seed)
+        faults = Faults(cluster, seed, Path(folder, "victims"))
         with ThreadPoolExecutor(2) as threads:
             running = [threads.submit(faults.run), threads.submit(faults.hurry_requeued_jobs)]
             try:
