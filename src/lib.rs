@@ -11,6 +11,7 @@ mod ffi;
 pub mod glue;
 pub mod job;
 pub mod logging;
+mod ordered;
 pub mod reservation;
 pub mod session;
 pub mod spread;

@@ -1,6 +1,6 @@
 //! One session's jobs. Every change of a job's state goes through [`JobSet::update`].
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -8,6 +8,7 @@ use super::missing;
 use crate::backend::Report;
 use crate::config::Config;
 use crate::job::{Action, Actor, JobId, State, Status, Usage};
+use crate::ordered::{OrderedMap, OrderedSet};
 
 /// How the session came to know a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,10 +54,10 @@ fn is_of_another_job(reported: &Status, known: &Status) -> bool {
 
 pub struct JobSet {
     pub config: Arc<Config>,
-    entries: BTreeMap<JobId, Entry>,
-    unfinished: BTreeSet<JobId>,
+    entries: OrderedMap<JobId, Entry>,
+    unfinished: OrderedSet<JobId>,
     /// Members that have ended and are not reaped.
-    reapable: BTreeSet<JobId>,
+    reapable: OrderedSet<JobId>,
     unfinished_members: usize,
     /// Jobs whose end the caller has been told, oldest first. Only these are ever dropped.
     told: VecDeque<JobId>,
@@ -70,9 +71,9 @@ impl JobSet {
     pub fn new(config: Arc<Config>) -> Self {
         Self {
             config,
-            entries: BTreeMap::new(),
-            unfinished: BTreeSet::new(),
-            reapable: BTreeSet::new(),
+            entries: OrderedMap::default(),
+            unfinished: OrderedSet::default(),
+            reapable: OrderedSet::default(),
             unfinished_members: 0,
             told: VecDeque::new(),
             peak: 0,
@@ -84,20 +85,20 @@ impl JobSet {
         self.entries.get(id)
     }
 
-    pub fn unfinished(&self) -> &BTreeSet<JobId> {
+    pub fn unfinished(&self) -> &OrderedSet<JobId> {
         &self.unfinished
     }
 
     /// The members that are not reaped.
     pub fn members(&self) -> Vec<JobId> {
-        let unfinished = self.unfinished.iter().filter(|id| self.entries[id].origin == Origin::Member);
-        let mut members: Vec<_> = unfinished.chain(&self.reapable).cloned().collect();
+        let unfinished = self.unfinished.keys().filter(|id| self.entries[id].origin == Origin::Member);
+        let mut members: Vec<_> = unfinished.chain(self.reapable.keys()).cloned().collect();
         members.sort();
         members
     }
 
     pub fn next_reapable(&self) -> Option<&JobId> {
-        self.reapable.first()
+        self.reapable.first_key()
     }
 
     pub fn has_unfinished_members(&self) -> bool {
@@ -107,10 +108,10 @@ impl JobSet {
     pub fn insert(&mut self, id: JobId, status: Arc<Status>, origin: Origin, now: Instant) {
         self.remove(&id);
         if !status.has_ended() {
-            self.unfinished.insert(id.clone());
+            self.unfinished.insert(id.clone(), ());
             self.unfinished_members += usize::from(origin == Origin::Member);
         } else if origin == Origin::Member {
-            self.reapable.insert(id.clone());
+            self.reapable.insert(id.clone(), ());
         }
         let entry = Entry {
             status,
@@ -133,7 +134,7 @@ impl JobSet {
     pub fn remove(&mut self, id: &JobId) {
         let Some(entry) = self.entries.remove(id) else { return };
         self.reapable.remove(id);
-        if self.unfinished.remove(id) {
+        if self.unfinished.remove(id).is_some() {
             self.unfinished_members -= usize::from(entry.origin == Origin::Member);
         }
     }
@@ -156,7 +157,7 @@ impl JobSet {
             self.unfinished.remove(id);
             if entry.origin == Origin::Member {
                 self.unfinished_members -= 1;
-                self.reapable.insert(id.clone());
+                self.reapable.insert(id.clone(), ());
             } else {
                 self.mark_told(id);
             }
@@ -227,7 +228,7 @@ impl JobSet {
     /// Ended members that ran, and whose usage hasn't been asked for.
     pub fn unmeasured(&self) -> impl Iterator<Item = &JobId> {
         self.reapable
-            .iter()
+            .keys()
             .filter(|id| !self.entries[id].measured && self.entries[id].status.started.is_some())
     }
 

@@ -81,7 +81,7 @@ impl Query for BoardQuery<'_> {
     fn unfinished(&self) -> Vec<JobId> {
         let board = self.shared.board.lock();
         let mut jobs = Vec::with_capacity(board.sets.values().map(|set| set.unfinished().len()).sum());
-        jobs.extend(board.sets.values().flat_map(|set| set.unfinished().iter().cloned()));
+        jobs.extend(board.sets.values().flat_map(|set| set.unfinished().keys().cloned()));
         jobs.sort_unstable();
         jobs.dedup();
         jobs
@@ -177,7 +177,7 @@ impl Monitor {
             board.generation = sync::generation();
             std::mem::forget(board.thread.take());
             (board.polling, board.polled) = (false, None);
-            board.touched = board.sets.values().flat_map(|set| set.unfinished().iter().cloned()).collect();
+            board.touched = board.sets.values().flat_map(|set| set.unfinished().keys().cloned()).collect();
             board.schedule.forked(Instant::now());
         }
         self.staff(&mut board);

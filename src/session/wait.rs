@@ -143,7 +143,7 @@ impl Session {
         let is_a_glance = has_passed(deadline);
         if is_a_glance {
             let all: Vec<_> = if jobs.is_none() {
-                self.set(&mut board)?.unfinished().iter().cloned().collect()
+                self.set(&mut board)?.unfinished().keys().cloned().collect()
             } else {
                 Vec::new()
             };
