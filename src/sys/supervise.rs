@@ -161,7 +161,8 @@ pub fn spawn_helper(command: &mut std::process::Command, is_tied: bool) -> io::R
     Ok(command.spawn()?.id())
 }
 
-/// A job's first process. It leads a session of its own, and is killed if this process ends.
+/// A job's first process. It leads a session of its own, and is killed if this process ends. After
+/// [`hide_standard_streams`], none of its streams can be one that this process started with.
 pub struct Start<'a> {
     pub program: &'a CStr,
     pub argv: &'a [CString],
@@ -262,6 +263,8 @@ impl Errand<'_> {
             if libc::chdir(start.directory.as_ptr()) < 0 {
                 return Step::Directory;
             }
+            // As a path, /dev/stderr must lead to our stdout, not to our stderr.
+            libc::dup2(1, 2);
             for (target, path) in start.streams.iter().enumerate() {
                 let flags =
                     libc::O_CLOEXEC | libc::O_NOCTTY | if target == 0 { libc::O_RDONLY } else { writing };

@@ -2,8 +2,10 @@
 
 import os
 import resource
+import shutil
 import signal
 import sys
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -27,6 +29,10 @@ def in_pilot(job):
 
 def pilots(slurm, *options):
     return slurm.queue("--name=drmaa-pilot", *options)
+
+
+def children(pid):
+    return [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
 
 
 def one_pool(options="-c 1", more=""):
@@ -170,15 +176,6 @@ def test_a_silent_pilot_is_given_up(connect, slurm, pool):
     until(lambda: str(pool.number("pilot")) not in slurm.queue())
 
 
-def test_a_pilot_that_runs_out_of_time(connect, slurm, pool):
-    session = connect("pilot", one_pool("-c 1 -t 10"))
-    running = sh(session, "trap 'exit 0' TERM; echo $SLURM_JOB_ID >pilot; sleep 600 & wait")
-    waiting = sh(session, "true", "-t 5")
-    slurm.run("scontrol", "update", f"JobId={pool.number('pilot')}", "EndTime=now")
-    assert [session.wait(job).end for job in (running, waiting)] == ["SIGTERM", 0]
-    assert "reached its time limit" in pool.reason("pilot", running)
-
-
 def test_no_allocation_outlives_the_dispatcher(connect, slurm, pool):
     session = connect("pilot", "pilot_pools: {a: {options: '-w n1 -c 4', max_pilots: 2, idle_time: 600}}")
     running, waiting = sh(session, "sleep 600", "-c 4"), sh(session, "exit 3", "-c 4")
@@ -228,13 +225,33 @@ for native in ["-C avx512", "-C old -c 2 --mem=150", "-N 2 -H"]:
     assert [pool.lines(job)[0].split()[:2] for job in (vector, old)] == [["n3", allocation], ["n2", allocation]]
 
 
-def test_slurms_notice_is_enough_to_end_a_pilot(connect, pool):
-    """Slurm gives notice on the worker's stderr, and then may well signal a job before it signals the worker."""
-    session = connect("pilot", one_pool())
-    notice = "*** STEP 1.0 ON n1 CANCELLED AT 2030-01-01T00:00:00 DUE TO PREEMPTION ***"
-    job = sh(session, f"echo '{notice}' >/proc/$PPID/fd/2; sleep 600")
-    assert session.wait(job).end == "SIGTERM"
-    assert "was preempted" in pool.reason("pilot", job)
+@pytest.mark.parametrize("end", ["reached its time limit", "was cancelled", "was preempted"])
+def test_a_job_that_slurm_signals_before_its_worker_is_no_success(built, connect, new_slurm, pool, monkeypatch, end):
+    """proctrack/linuxproc signals the worker last, and passes over a process named slurmstepd altogether."""
+    monkeypatch.setenv("DRMAA_EXECUTABLE", shutil.copy(built / "drmaa", os.path.abspath("slurmstepd")))
+    if end == "was preempted":
+        new_slurm(
+            "PreemptType=preempt/partition_prio\nPreemptMode=CANCEL\nPartitionName=urgent Nodes=n1 PriorityTier=9"
+        )
+    session = connect("pilot", one_pool("-w n1 -c 1 -t 10"))
+    job = sh(session, "trap 'exit 0' TERM; echo $$ >job; echo $SLURM_JOB_ID >pilot; sleep 600 & wait")
+    waiting = sh(session, "true", "-t 5")
+    pilot, process, (srun,) = str(pool.number("pilot")), pool.number("job"), children(pool.dispatcher())
+    command = {
+        "reached its time limit": ["scontrol", "update", f"JobId={pilot}", "EndTime=now"],
+        "was cancelled": ["scancel", "--signal=TERM", pilot],
+        "was preempted": ["sbatch", "-p", "urgent", "--exclusive", "-o", "/dev/null", "--wrap=true"],
+    }[end]
+    # Nothing answers Slurm's notice until the worker has stopped holding the report back.
+    os.kill(srun, signal.SIGSTOP)
+    try:
+        run(*command)
+        until(lambda: not pool.state_of(process))
+        time.sleep(0.5)
+    finally:
+        os.kill(srun, signal.SIGCONT)
+    assert [session.wait(each).end for each in (job, waiting)] == ["SIGTERM", 0]
+    assert end in pool.reason("pilot", job)
 
 
 def test_limits_that_the_site_keeps_back_do_not_reach_jobs(connect, new_slurm, pool):
@@ -253,7 +270,7 @@ def test_pilots_release_themselves_when_the_dispatchers_machine_is_gone(connect,
     job = sh(session, "echo 1 >started; sleep 600")
     pool.number("started")
     pid = pool.dispatcher()
-    frozen = [pid, *map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())]
+    frozen = [pid, *children(pid)]
     try:
         for each in frozen:
             os.kill(each, signal.SIGSTOP)
@@ -288,8 +305,7 @@ def test_a_pilot_that_ends_in_an_outage_is_released_after_it(connect, new_slurm,
     session = connect("pilot", one_pool(more="idle_time: 0"))
     job = sh(session, f"echo $PPID >worker; {pool.gate()}")
     stepd = int(Path(f"/proc/{pool.number('worker')}/stat").read_text().split()[3])
-    pid = pool.dispatcher()
-    (srun,) = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    (srun,) = children(pool.dispatcher())
     with cluster.controller_down():
         Path("open").touch()
         assert session.wait(job).end == 0
@@ -303,6 +319,8 @@ def test_a_pilot_that_ends_in_an_outage_is_released_after_it(connect, new_slurm,
 def test_the_workers_channel_is_no_stream_of_a_job(connect):
     session = connect("pilot")
     assert session.wait(session.run("/bin/cat", input_path=":/dev/stdin"), 60).end == 0
+    for stream in ("/dev/stdout", "/dev/stderr"):
+        assert session.wait(session.run("/bin/echo", "*** STEP 1.0", output_path=f":{stream}"), 60).end == 0
 
 
 def test_a_dispatcher_outlives_the_local_job_that_started_it(connect, pool):

@@ -1,7 +1,10 @@
-//! What the dispatcher and a worker say to each other, over the worker's standard streams.
+//! What the dispatcher and a worker say to each other, over the worker's stdin and stderr.
 //!
-//! A message is one marked line of base64, because `srun` passes output on by lines, and a site's prolog may
-//! add lines of its own.
+//! A message is one marked line of base64, because `srun` passes output on by lines, and adds lines of its own.
+//!
+//! Slurm ends a step by signalling its processes one by one, perhaps the worker last, so a job can catch the
+//! signal and exit with 0 while the worker knows nothing. But Slurm first writes a notice into the worker's
+//! stderr. Reports take that same pipe, so one that the signal caused always arrives after the notice.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -79,7 +82,22 @@ pub fn encode(message: &impl Serialize, into: &mut Vec<u8>) {
     into.extend([MARK, BASE64.encode(bytes).as_bytes(), b"\n"].into_iter().flatten());
 }
 
-/// Collects bytes into messages.
+#[derive(Debug, PartialEq)]
+pub enum Line<T> {
+    Message(T),
+    /// Somebody else's output.
+    Text(String),
+}
+
+fn garbled(why: impl std::fmt::Display) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, format!("a garbled message: {why}"))
+}
+
+fn decode<T: DeserializeOwned>(base64: &[u8]) -> io::Result<T> {
+    postcard::from_bytes(&BASE64.decode(base64).map_err(garbled)?).map_err(garbled)
+}
+
+/// Collects bytes into lines.
 #[derive(Default)]
 pub struct Decoder {
     /// The start of a line.
@@ -87,50 +105,59 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    /// The messages that these bytes complete. Lines without the mark are passed over.
-    pub fn feed<T: DeserializeOwned>(&mut self, bytes: &[u8]) -> io::Result<Vec<T>> {
-        let garbled =
-            |why: String| io::Error::new(io::ErrorKind::InvalidData, format!("a garbled message: {why}"));
-        let mut messages = Vec::new();
+    /// The lines that these bytes complete, but for empty ones. Nothing after an error can be trusted.
+    pub fn feed<T: DeserializeOwned>(&mut self, bytes: &[u8]) -> Vec<io::Result<Line<T>>> {
+        let mut lines = Vec::new();
         for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
             self.partial.extend(piece);
             if self.partial.len() > MAX_LINE {
-                return Err(garbled(format!("longer than the limit of {MAX_LINE} bytes")));
+                lines.push(Err(garbled(format!("longer than the limit of {MAX_LINE} bytes"))));
+                break;
             }
             if piece.ends_with(b"\n") {
-                if let Some(mark) = self.partial.windows(MARK.len()).position(|window| window == MARK) {
-                    let text = self.partial[mark + MARK.len()..].trim_ascii_end();
-                    let bytes = BASE64.decode(text).map_err(|error| garbled(error.to_string()))?;
-                    messages.push(postcard::from_bytes(&bytes).map_err(|error| garbled(error.to_string()))?);
+                let line = self.partial.trim_ascii_end();
+                let mark = line.windows(MARK.len()).position(|window| window == MARK);
+                let (text, message) = line.split_at(mark.unwrap_or(line.len()));
+                if !text.is_empty() {
+                    lines.push(Ok(Line::Text(String::from_utf8_lossy(text).into_owned())));
                 }
+                lines.extend(message.strip_prefix(MARK).map(|base64| decode(base64).map(Line::Message)));
                 self.partial.clear();
             }
         }
-        Ok(messages)
+        lines
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::Line::{Message, Text};
     use super::*;
 
     #[test]
-    fn messages_survive_any_split_and_other_output() {
-        let mut bytes = b"Welcome to the cluster\nno line break".to_vec();
+    fn messages_and_other_output_keep_their_order_however_they_are_split() {
+        let mut bytes = b"Welcome\nno line break".to_vec();
         encode(&FromWorker::Pong, &mut bytes);
-        bytes.extend(b"\r\n");
+        bytes.extend(b"\r\nnotice\n");
         encode(&FromWorker::Leaving, &mut bytes);
+        let expected = [
+            Text("Welcome".into()),
+            Text("no line break".into()),
+            Message(FromWorker::Pong),
+            Text("notice".into()),
+            Message(FromWorker::Leaving),
+        ];
         for cut in 0..bytes.len() {
             let mut decoder = Decoder::default();
-            let mut messages: Vec<FromWorker> = decoder.feed(&bytes[..cut]).unwrap();
-            messages.extend(decoder.feed(&bytes[cut..]).unwrap());
-            assert_eq!(messages, [FromWorker::Pong, FromWorker::Leaving]);
+            let lines = [&bytes[..cut], &bytes[cut..]].into_iter().flat_map(|part| decoder.feed(part));
+            assert_eq!(lines.collect::<io::Result<Vec<_>>>().unwrap(), expected);
         }
     }
 
     #[test]
     fn garbage_is_an_error() {
-        assert!(Decoder::default().feed::<FromWorker>(b"@drmaa !!\n").is_err());
-        assert!(Decoder::default().feed::<FromWorker>(b"@drmaa fw\n").is_err());
+        for garbage in [b"@drmaa !!\n", b"@drmaa fw\n"] {
+            assert!(matches!(Decoder::default().feed::<FromWorker>(garbage)[..], [Err(_)]));
+        }
     }
 }

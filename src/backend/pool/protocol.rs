@@ -9,7 +9,7 @@ use crate::error::Error;
 use crate::job::{Action, Status};
 
 /// Changes with any message here or in `channel`. The dispatcher sends it first on each connection.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// A place in one dispatcher's list of changes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -28,14 +28,15 @@ pub struct Fleet {
 impl Fleet {
     /// Two for each worker.
     pub fn interests(&self) -> impl Iterator<Item = (RawFd, bool)> {
-        self.hands.iter().flat_map(|hand| [hand.stderr.interest(), hand.link.interest()])
+        self.hands.iter().flat_map(|hand| [hand.input.interest(), hand.output.interest()])
     }
 
     /// `readable` answers [`Self::interests`].
     pub fn listen(&mut self, readable: &[bool], ledger: &mut Ledger) {
         for (hand, readable) in self.hands.iter_mut().zip(readable.chunks(2)) {
             if readable[0] {
-                hand.overhear();
+                // Only its closing is ever read there.
+                hand.input.fill();
             }
             if readable[1] && hand.listen(ledger) {
                 ledger.queue.unpark();
@@ -65,7 +66,7 @@ impl Fleet {
     pub fn check(&mut self, ledger: &mut Ledger, now: Instant) {
         let is_wanted = !ledger.queue.is_empty();
         let gone: Vec<_> =
-            self.hands.extract_if(.., |hand| hand.link.is_closed || hand.check(now, is_wanted)).collect();
+            self.hands.extract_if(.., |hand| hand.output.is_closed || hand.check(now, is_wanted)).collect();
         for mut hand in gone {
             self.has_strays |= hand.source.remote.is_none() && !hand.jobs.is_empty();
             hand.bury(ledger);

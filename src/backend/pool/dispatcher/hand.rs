@@ -6,20 +6,21 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use super::ledger::Ledger;
 use super::link::Link;
 use super::queue::Offer;
+use super::remarks::{Complaints, Remark};
 use crate::backend::pool::HELPER_ARGUMENT;
-use crate::backend::pool::channel::{self, Decoder, FromWorker, Node, Run, ToWorker};
+use crate::backend::pool::channel::{self, Decoder, FromWorker, Line, Node, Run, ToWorker};
 use crate::backend::pool::protocol::VERSION;
 use crate::backend::pool::wishes::is_among;
 use crate::backend::pool::work::{Digest, Key, Lifetime, Needs, Order, Resources, Source};
 use crate::backend::pool::worker::environment::{DEVICE_LISTS, SETTINGS};
-use crate::backend::slurm::{commands, errors};
+use crate::backend::slurm::commands;
 use crate::job::{Cause, Outcome};
 use crate::sys::{executable, host, supervise};
 
@@ -62,10 +63,11 @@ pub struct Hand {
     pub jobs: BTreeMap<Key, Resources>,
     /// The launcher, until it is reaped.
     pub pid: Option<u32>,
-    pub link: Link,
-    pub stderr: Link,
-    /// The last lines on its stderr.
-    complaints: Vec<String>,
+    /// Its stdin.
+    pub input: Link,
+    /// Its stderr, and the launcher's.
+    pub output: Link,
+    pub complaints: Complaints,
     decoder: Decoder,
     remembered: HashSet<Digest>,
     ends: Option<Instant>,
@@ -75,7 +77,7 @@ pub struct Hand {
     pinged: Option<Instant>,
     /// The dispatcher chose to end it, for this reason.
     pub dismissal: Option<(Cause, &'static str)>,
-    /// It said that it had been signalled.
+    /// Its jobs got SIGTERM, from Slurm or from the worker.
     was_signalled: bool,
     /// Slurm has given notice that it is ending the allocation.
     is_condemned: bool,
@@ -101,11 +103,15 @@ impl Hand {
         let worker =
             [executable::drmaa().map_err(io::Error::other)?.into(), HELPER_ARGUMENT.into(), "worker".into()];
         let argv: Vec<_> = source.launcher.iter().chain(&order.arguments).chain(&worker).collect();
-        let ((ours, theirs), (our_stderr, their_stderr)) = (UnixStream::pair()?, UnixStream::pair()?);
-        let (link, stderr) = (Link::new(ours)?, Link::new(our_stderr)?);
+        let ((input, stdin), (output, stderr)) = (UnixStream::pair()?, UnixStream::pair()?);
+        let (input, output) = (Link::new(input)?, Link::new(output)?);
         let mut command = command(argv[0]);
-        command.args(&argv[1..]).stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs));
-        let pid = supervise::spawn_helper(command.stderr(OwnedFd::from(their_stderr)), true)
+        command
+            .args(&argv[1..])
+            .stdin(OwnedFd::from(stdin))
+            .stdout(Stdio::null())
+            .stderr(OwnedFd::from(stderr));
+        let pid = supervise::spawn_helper(&mut command, true)
             .map_err(|error| io::Error::other(format!("can't start {}: {error}", argv[0].display())))?;
         let (now, setup) =
             (Instant::now(), ToWorker::Setup { version: VERSION, remote: source.remote.clone() });
@@ -122,9 +128,9 @@ impl Hand {
             free: Resources::default(),
             jobs: BTreeMap::new(),
             pid: Some(pid),
-            link,
-            stderr,
-            complaints: Vec::new(),
+            input,
+            output,
+            complaints: Complaints::default(),
             decoder: Decoder::default(),
             remembered: HashSet::new(),
             ends: None,
@@ -140,7 +146,7 @@ impl Hand {
     }
 
     pub fn send(&mut self, message: &ToWorker) {
-        channel::encode(message, &mut self.link.outbox);
+        channel::encode(message, &mut self.input.outbox);
         self.spoke = Instant::now();
     }
 
@@ -211,33 +217,59 @@ impl Hand {
 
     /// Acts on what the worker has sent. Tells whether it has just arrived.
     pub fn listen(&mut self, ledger: &mut Ledger) -> bool {
-        self.link.fill();
-        self.overhear();
-        let messages = self.decoder.feed(&self.link.inbox).unwrap_or_else(|error| {
-            self.complaints.push(error.to_string());
-            self.link.is_closed = true;
-            Vec::new()
-        });
-        self.link.inbox.clear();
+        self.output.fill();
+        if self.output.is_closed {
+            self.output.inbox.push(b'\n');
+        }
+        let lines = self.decoder.feed(&self.output.inbox);
+        self.output.inbox.clear();
         let was_coming = self.is_coming();
-        for message in messages {
-            (self.heard, self.pinged) = (Instant::now(), None);
-            match message {
-                FromWorker::Ready(node) if self.is_coming() => self.welcome(node),
-                // It may have caught Slurm's signal and exited, before the worker got its own.
-                FromWorker::Ended { .. } if self.is_condemned => {}
-                FromWorker::Ended { job, outcome, usage, reason } if self.release(job) => {
-                    ledger.end(job, outcome, usage, reason)
+        for line in lines {
+            match line {
+                Ok(Line::Message(message)) => self.hear(message, ledger),
+                Ok(Line::Text(text)) => self.overhear(&text),
+                Err(error) => {
+                    self.complaints.add(&error.to_string());
+                    self.output.is_closed = true;
+                    break;
                 }
-                FromWorker::Returned(job) if self.release(job) => ledger.take_back(job),
-                FromWorker::Leaving => {
-                    self.was_signalled = true;
-                    self.say_goodbye();
-                }
-                _ => {}
             }
         }
         was_coming && self.node.is_some()
+    }
+
+    fn hear(&mut self, message: FromWorker, ledger: &mut Ledger) {
+        (self.heard, self.pinged) = (Instant::now(), None);
+        match message {
+            FromWorker::Ready(node) if self.is_coming() => self.welcome(node),
+            // The job may have caught Slurm's signal and exited, before the worker got its own.
+            FromWorker::Ended { .. } if self.is_condemned => {}
+            FromWorker::Ended { job, outcome, usage, reason } if self.release(job) => {
+                ledger.end(job, outcome, usage, reason)
+            }
+            FromWorker::Returned(job) if self.release(job) => ledger.take_back(job),
+            FromWorker::Leaving => {
+                self.was_signalled = true;
+                self.say_goodbye();
+            }
+            _ => {}
+        }
+    }
+
+    fn overhear(&mut self, line: &str) {
+        match Remark::read(line) {
+            Remark::Queued(id) if self.is_coming() => {
+                self.allocation = Some(id.into());
+                self.enter(Phase::Pending);
+            }
+            Remark::Allocated if self.is_coming() => self.enter(Phase::Starting),
+            Remark::Notice => {
+                self.complaints.add(line);
+                (self.is_condemned, self.was_signalled) = (true, true);
+                self.say_goodbye();
+            }
+            _ => self.complaints.add(line),
+        }
     }
 
     fn welcome(&mut self, mut node: Node) {
@@ -252,37 +284,6 @@ impl Hand {
         self.total = node.room.unwrap_or(self.order.room);
         (self.free, self.allocation, self.node) = (self.total, node.allocation.clone(), Some(node));
         self.enter(Phase::Working);
-    }
-
-    /// Reads what `srun` and the worker say on stderr.
-    pub fn overhear(&mut self) {
-        self.stderr.fill();
-        let is_whole = self.stderr.is_closed || self.stderr.inbox.len() > 4096;
-        let end = if is_whole {
-            self.stderr.inbox.len()
-        } else {
-            self.stderr.inbox.iter().rposition(|&byte| byte == b'\n').unwrap_or(0)
-        };
-        let text = String::from_utf8_lossy(self.stderr.inbox.drain(..end).as_slice()).into_owned();
-        for line in text.lines().filter(|line| !line.is_empty()) {
-            match line.strip_prefix("srun: job ").and_then(|rest| rest.split_once(' ')) {
-                Some((id, "queued and waiting for resources")) if self.is_coming() => {
-                    self.allocation = Some(id.into());
-                    self.enter(Phase::Pending);
-                }
-                Some((_, "has been allocated resources")) if self.is_coming() => self.enter(Phase::Starting),
-                _ => self.complaints.push(line.chars().take(300).collect()),
-            }
-            if line.contains(" CANCELLED AT ") && line.contains(" DUE TO ") {
-                (self.is_condemned, self.was_signalled) = (true, true);
-                self.say_goodbye();
-            }
-        }
-        self.complaints.drain(..self.complaints.len().saturating_sub(12));
-    }
-
-    pub fn complaint(&self) -> String {
-        errors::tidy(&self.complaints.join("\n"))
     }
 
     fn say_goodbye(&mut self) {
@@ -340,23 +341,19 @@ impl Hand {
 
     /// Clears up after a worker that has gone or been given up, and settles its jobs.
     pub fn bury(&mut self, ledger: &mut Ledger) {
-        self.overhear();
-        let is_silent = !self.link.is_closed;
+        let is_silent = !self.output.is_closed;
         if let Some(pid) = self.pid.filter(|_| is_silent || self.phase != Phase::Leaving) {
             supervise::kill(pid, libc::SIGKILL);
         }
-        let said = |words: &str| self.complaints.iter().any(|line| line.to_uppercase().contains(words));
+        let unexplained = if self.was_signalled {
+            (Cause::Cancelled, "was cancelled")
+        } else {
+            (Cause::NodeFailure, if is_silent { "went silent" } else { "died" })
+        };
         let (cause, why) = match self.dismissal {
             Some(dismissal) => dismissal,
             None if self.source.remote.is_none() => (Cause::Lost, "was killed"),
-            None if said("TIME LIMIT") => (Cause::TimedOut, "reached its time limit"),
-            None if said("PREEMPTION") => (Cause::Preempted, "was preempted"),
-            None if said("NODE FAILURE") => (Cause::NodeFailure, "lost its node"),
-            None if said("OOM") || said("OUT OF MEMORY") => (Cause::OutOfMemory, "ran out of memory"),
-            None if said("CANCELLED") || said("FORCE TERMINATED") || self.was_signalled => {
-                (Cause::Cancelled, "was cancelled")
-            }
-            None => (Cause::NodeFailure, if is_silent { "went silent" } else { "died" }),
+            None => self.complaints.ending().unwrap_or(unexplained),
         };
         let outcome = if self.was_signalled {
             Outcome::signalled(libc::SIGTERM, cause)

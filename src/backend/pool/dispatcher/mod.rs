@@ -9,6 +9,7 @@ mod link;
 mod queue;
 mod recovery;
 mod releases;
+mod remarks;
 mod supply;
 mod waiting;
 
@@ -220,7 +221,7 @@ impl Dispatcher {
     /// Writes out what has changed, and tells when there is next something to do.
     fn send(&mut self, now: Instant) -> Instant {
         let _ = self.ledger.journal.flush();
-        self.fleet.hands.iter_mut().for_each(|hand| hand.link.flush());
+        self.fleet.hands.iter_mut().for_each(|hand| hand.input.flush());
         let mut wake = if self.ledger.queue.has_changed && self.ledger.journal.trouble.is_none() {
             now
         } else {

@@ -96,7 +96,7 @@ impl Setbacks {
 
     pub fn judge_departure(&mut self, hand: &Hand) {
         if hand.node.is_none() && hand.dismissal.is_none() {
-            let why = Some(hand.complaint())
+            let why = Some(hand.complaints.text())
                 .filter(|text| !text.is_empty())
                 .unwrap_or("the worker did not start".into());
             self.add(attempt(hand.digest, &hand.order, &hand.purpose, &hand.source), &hand.source, why);

@@ -1,4 +1,4 @@
-//! A worker: runs the jobs that arrive on stdin, and reports their ends on stdout.
+//! A worker: runs the jobs that arrive on stdin, and reports their ends on stderr.
 
 pub mod environment;
 mod jobs;
@@ -13,7 +13,7 @@ use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd};
 use std::time::{Duration, Instant};
 
-use super::channel::{self, Decoder, FromWorker, Node, ToWorker};
+use super::channel::{self, Decoder, FromWorker, Line, Node, ToWorker};
 use super::protocol::VERSION;
 use super::work::{Digest, Remote};
 use crate::job::{Cause, Ending};
@@ -22,11 +22,10 @@ use environment::Base;
 pub use jobs::GRACE;
 use jobs::Jobs;
 
-/// Slurm ends an allocation by signalling all its processes, so a job may end just before the worker hears
-/// of it. A report that could be due to that is held back for this long.
+/// A signal to the whole pilot may end a job before it reaches the worker. Slurm's notice exposes most such ends
+/// (see [`channel`]). For signals that come without one, a report is held back for up to this long.
 const SUSPICION: Duration = Duration::from_millis(300);
-/// Nothing warns the worker of a time limit or a preemption, so the report of any job that ran for longer than
-/// this is held back a little too. The dispatcher has a further check, for it reads Slurm's notice.
+/// The report of a job that ran for less is not held back without a reason, so that short jobs stay fast.
 const SHORT: Duration = Duration::from_millis(50);
 
 struct Worker {
@@ -47,8 +46,8 @@ struct Worker {
 
 pub fn main() -> io::Result<()> {
     let mut input = File::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let mut output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
-    // A job's /dev/stdin or /dev/stdout must not be the channel.
+    let mut output = File::from(io::stderr().as_fd().try_clone_to_owned()?);
+    // A job's /dev/stdin must not be the channel.
     supervise::hide_standard_streams()?;
     supervise::take_charge();
     let mut signals =
@@ -84,8 +83,10 @@ pub fn main() -> io::Result<()> {
             let length = input.read(&mut buffer).unwrap_or(0);
             is_connected = length > 0;
             worker.heard = Instant::now();
-            for message in decoder.feed(&buffer[..length])? {
-                worker.obey(message)?;
+            for line in decoder.feed(&buffer[..length]) {
+                if let Line::Message(message) = line? {
+                    worker.obey(message)?;
+                }
             }
         }
         worker.advance();
@@ -156,18 +157,22 @@ impl Worker {
     fn advance(&mut self) {
         let now = Instant::now();
         for (report, ran) in self.jobs.advance(now).into_iter().filter(|_| self.leaving.is_none()) {
-            let was_signalled = matches!(&report, FromWorker::Ended { outcome, .. } if outcome.cause == Cause::Finished
-                && matches!(outcome.ending, Ending::Signalled { signal: libc::SIGTERM | libc::SIGKILL, .. }));
-            let pause = match self.remote {
-                None => Duration::ZERO,
-                Some(_) if was_signalled || now < self.wary_until => SUSPICION,
-                Some(_) if ran < SHORT => Duration::ZERO,
-                Some(_) => (ran / 50).min(SUSPICION),
-            };
-            self.held.push((now + pause, report));
+            self.held.push((now + self.time_to_hold(&report, ran, now), report));
         }
         for (_, report) in self.held.extract_if(.., |(due, _)| *due <= now) {
             channel::encode(&report, &mut self.output);
+        }
+    }
+
+    /// For the report of a job that `ran` for so long.
+    fn time_to_hold(&self, report: &FromWorker, ran: Duration, now: Instant) -> Duration {
+        let was_signalled = matches!(report, FromWorker::Ended { outcome, .. } if outcome.cause == Cause::Finished
+            && matches!(outcome.ending, Ending::Signalled { signal: libc::SIGTERM | libc::SIGKILL, .. }));
+        match self.remote {
+            None => Duration::ZERO,
+            Some(_) if was_signalled || now < self.wary_until => SUSPICION,
+            Some(_) if ran < SHORT => Duration::ZERO,
+            Some(_) => (ran / 50).min(SUSPICION),
         }
     }
 
