@@ -1,5 +1,6 @@
 """The dispatcher's life and death, its journal, and who may talk to it."""
 
+import fcntl
 import os
 import resource
 import shutil
@@ -7,6 +8,7 @@ import signal
 import socket
 import subprocess
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -194,3 +196,19 @@ def test_the_next_dispatcher_ends_what_both_helpers_left(connect, pool):
             os.kill(pid, how)
     assert connect(ONE).wait(job).end == "aborted"
     until(lambda: not pool.state_of(child))
+
+
+def test_folders_of_past_allocations_are_removed(connect):
+    pools, long_ago = Path(os.environ["DRMAA_STATE_DIR"]) / "pool", time.time() - 31 * 86400
+    gone = ["local-in-1@a", "pilot-0-here-in-2@b"]
+    recent, locked, *_ = kept = ["local-in-3@a", "local-in-4@a", "local@log-in-1"]
+    for name in gone + kept:
+        (pools / name).mkdir(parents=True)
+        for path in (pools / name / "lock", pools / name):
+            path.touch()
+            os.utime(path, (long_ago, long_ago))
+    (pools / recent / "lock").touch()
+    with open(pools / locked / "lock") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        connect(ONE).run("/bin/true")
+    assert [name for name in gone + kept if (pools / name).exists()] == kept

@@ -8,6 +8,7 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use super::worker::environment::JOB_VARIABLE;
 use crate::error::Result;
@@ -15,6 +16,12 @@ use crate::job::JobId;
 use crate::sys::{host, state_dir};
 
 const BLOCK: u64 = 1_000_000;
+/// In the name of a pool that serves one job, it comes before the job's id.
+const INSIDE: &str = "-in-";
+/// No outcome is kept for longer.
+pub const KEEP_DAYS: u32 = 30;
+/// A client waits while old folders are removed, so what takes longer than this is left for the next time.
+const MAX_SWEEP: Duration = Duration::from_millis(500);
 /// Pilot jobs are numbered from here, above every id of Slurm's.
 pub const PILOT_BASE: u64 = 5_000_000_000;
 
@@ -30,7 +37,7 @@ impl Home {
         let job = |name| std::env::var(name).ok()?.parse::<JobId>().ok();
         let enclosing =
             job(JOB_VARIABLE).filter(|job| job.number > PILOT_BASE).or_else(|| job("SLURM_JOB_ID"));
-        let scope = enclosing.map(|job| format!("-in-{job}")).unwrap_or_default();
+        let scope = enclosing.map(|job| format!("{INSIDE}{job}")).unwrap_or_default();
         state_dir::private("pool")?;
         state_dir::private(&format!("pool/{kind}{scope}@{}", host::hostname().replace('/', "_"))).map(Self)
     }
@@ -56,6 +63,31 @@ impl Home {
     pub fn with_socket<T>(&self, work: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
         let folder = File::open(&self.0)?;
         work(format!("/proc/self/fd/{}/socket", folder.as_raw_fd()).as_ref())
+    }
+
+    /// Removes the folders of pools that served one job, once their dispatchers have been gone for [`KEEP_DAYS`].
+    pub fn sweep(&self) {
+        let began = Instant::now();
+        let entries = self.0.parent().into_iter().flat_map(std::fs::read_dir).flatten().flatten();
+        for home in entries.map(|entry| Self(entry.path())).take_while(|_| began.elapsed() < MAX_SWEEP) {
+            if home.name().split_once('@').is_some_and(|(kind, _)| kind.contains(INSIDE)) {
+                let _ = home.remove_if_abandoned();
+            }
+        }
+    }
+
+    /// Not every file system shows a lock to other machines, so a running dispatcher also keeps the file's time fresh.
+    fn remove_if_abandoned(&self) -> io::Result<()> {
+        let lock = self.file("lock");
+        let changed = lock.metadata().or_else(|_| self.0.metadata())?.modified()?;
+        if changed.elapsed().is_ok_and(|age| age > KEEP_DAYS * Duration::from_secs(86_400)) {
+            let held = File::options().append(true).create(true).open(&lock)?;
+            held.try_lock()?;
+            // NFS keeps a removed file in its folder for as long as it is open.
+            drop(held);
+            std::fs::remove_dir_all(&self.0)?;
+        }
+        Ok(())
     }
 
     fn blocks(&self) -> PathBuf {

@@ -18,7 +18,7 @@ use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use super::home::Home;
 use crate::error::{ErrorKind, Result};
@@ -36,8 +36,10 @@ use link::Link;
 const LINGER: Duration = Duration::from_secs(2);
 /// Workers are ordered at most this often.
 const ORDER_INTERVAL: Duration = Duration::from_millis(50);
-/// The longest sleep while there are workers or queued jobs, and while there are none.
-const TICKS: [Duration; 2] = [Duration::from_millis(500), LINGER];
+/// The longest sleep while there are workers or queued jobs. Without any it is [`LINGER`].
+const TICK: Duration = Duration::from_millis(500);
+/// The lock's time is renewed this often, to show other machines that the pool is in use.
+const TOUCH_INTERVAL: Duration = Duration::from_secs(3600);
 
 struct Dispatcher {
     /// Its lock makes this the pool's only dispatcher, and it holds the process's id.
@@ -51,6 +53,7 @@ struct Dispatcher {
     host: String,
     had_client: Instant,
     next_tick: Instant,
+    next_touch: Instant,
     next_order: Instant,
     /// Jobs or workers have changed since workers were last ordered.
     owes_order: bool,
@@ -88,6 +91,7 @@ impl Dispatcher {
         lock.write_all(format!("{}\n", std::process::id()).as_bytes())?;
         let report = home.file("crash");
         std::panic::set_hook(Box::new(move |panic| drop(std::fs::write(&report, format!("{panic}\n")))));
+        home.sweep();
         let ledger = Ledger::recover(home.clone())?;
         let _ = std::fs::remove_file(home.file("socket"));
         let listener = home.with_socket(|path| UnixListener::bind(path))?;
@@ -104,6 +108,7 @@ impl Dispatcher {
             host: host::hostname(),
             had_client: now,
             next_tick: now,
+            next_touch: now + TOUCH_INTERVAL,
             next_order: now,
             owes_order: true,
             is_stopping: false,
@@ -126,10 +131,13 @@ impl Dispatcher {
         self.lock.set_len(0)
     }
 
+    fn is_deserted(&self, now: Instant) -> bool {
+        self.clients.is_empty() && now > self.had_client + LINGER
+    }
+
     /// Whatever jobs are left wait for a client's word, and can do that in the journal.
     fn is_idle(&self, now: Instant) -> bool {
-        self.clients.is_empty()
-            && now > self.had_client + LINGER
+        self.is_deserted(now)
             && self.ledger.queue.is_empty()
             && !self.ledger.awaits_a_time()
             && self.fleet.releases.is_empty()
@@ -203,19 +211,23 @@ impl Dispatcher {
             (self.owes_order, self.next_order) = (false, now + ORDER_INTERVAL.max(20 * now.elapsed()));
         }
         if is_tick {
-            let is_deserted = self.clients.is_empty() && now > self.had_client + LINGER;
-            self.fleet.release_idle(
-                &self.ledger,
-                if is_deserted { Duration::ZERO } else { Duration::MAX },
-                now,
-            );
-            if self.ledger.journal.is_bloated() {
-                let _ = self.ledger.compact(false);
-            }
+            self.tidy_up(now);
         }
         let is_quiet = self.fleet.hands.is_empty() && self.ledger.queue.is_empty();
-        let next_tick = now + TICKS[usize::from(is_quiet)];
+        let next_tick = now + if is_quiet { LINGER } else { TICK };
         self.next_tick = if is_tick { next_tick } else { self.next_tick.min(next_tick) };
+    }
+
+    fn tidy_up(&mut self, now: Instant) {
+        let longest_idle = if self.is_deserted(now) { Duration::ZERO } else { Duration::MAX };
+        self.fleet.release_idle(&self.ledger, longest_idle, now);
+        if self.ledger.journal.is_bloated() {
+            let _ = self.ledger.compact(false);
+        }
+        if now >= self.next_touch {
+            let _ = self.lock.set_modified(SystemTime::now());
+            self.next_touch = now + TOUCH_INTERVAL;
+        }
     }
 
     /// Writes out what has changed, and tells when there is next something to do.

@@ -7,7 +7,7 @@ use std::io::{self, BufReader};
 
 use super::journal::{self, Record, Tail};
 use super::ledger::{Batch, Ledger};
-use crate::backend::pool::home::Home;
+use crate::backend::pool::home::{Home, KEEP_DAYS};
 use crate::backend::pool::work::{Needs, Submission};
 use crate::backend::pool::worker::tree::Forest;
 use crate::job::Cause;
@@ -16,7 +16,6 @@ use crate::sys::{host, supervise};
 const DAY: i64 = 86_400;
 /// An ended job is kept for a day, and for up to [`KEEP_DAYS`] while it is among this many of the newest.
 const KEEP_JOBS: usize = 20_000;
-const KEEP_DAYS: i64 = 30;
 
 fn boot_id() -> String {
     std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
@@ -102,7 +101,7 @@ impl Ledger {
             let age = now - batch.tasks.iter().filter_map(|task| task.progress.ended).max().unwrap_or(now);
             batch.unfinished > 0
                 || awaited.contains(number)
-                || age < DAY * if newer < KEEP_JOBS { KEEP_DAYS } else { 1 }
+                || age < DAY * if newer < KEEP_JOBS { KEEP_DAYS.into() } else { 1 }
         });
     }
 }
