@@ -300,6 +300,15 @@ def test_pilots_that_cannot_start_hold_up_no_other_job(connect, slurm):
     assert session.state(stuck[0]) == QUEUED
 
 
+def test_a_job_says_when_max_pilots_holds_it_up(connect, slurm, pool):
+    slurm.run("sbatch", "-w", "n3", "--exclusive", "-o", "/dev/null", "--wrap=sleep 600")
+    until(lambda: slurm.queue("-t", "running"))
+    session = connect("pilot", one_pool())
+    first = sh(session, "true", "-C avx512")
+    until(lambda: "in Slurm's queue" in pool.reason("pilot", first))
+    assert "pool only has its max_pilots" in pool.reason("pilot", sh(session, "true"))
+
+
 def test_a_pilot_that_ends_in_an_outage_is_released_after_it(connect, new_slurm, pool):
     cluster = new_slurm("MessageTimeout=2")
     session = connect("pilot", one_pool(more="idle_time: 0"))

@@ -9,7 +9,7 @@ use super::releases::Releases;
 use super::supply::Setbacks;
 use crate::backend::pool::channel::ToWorker;
 use crate::backend::pool::protocol::WorkerSummary;
-use crate::backend::pool::work::{Key, Needs, Resources};
+use crate::backend::pool::work::{Key, Needs, Resources, Supply};
 use crate::backend::pool::worker::tree::Forest;
 use crate::sys::supervise;
 
@@ -119,8 +119,23 @@ impl Fleet {
             }
             (_, _, Some(setback)) => format!("waiting for a worker: {setback}"),
             (_, Some(hand), _) => format!("waiting for {} to start", hand.title()),
-            _ => "waiting for a worker that suits it".into(),
+            _ => match self.full_source(needs) {
+                Some(pool) => {
+                    format!("waiting for a pilot that suits it: pool {pool} has its max_pilots already")
+                }
+                None => "waiting for a worker that suits it".into(),
+            },
         }
+    }
+
+    /// The name of a source that could order a worker for these jobs, if it had a place free.
+    fn full_source(&self, needs: &Needs) -> Option<&str> {
+        needs.routes.iter().filter(|route| route.order.is_some()).find_map(|route| {
+            let own = self.hands.iter().filter(|hand| hand.digest == route.source);
+            let source = &own.clone().next()?.source;
+            let Supply::OnDemand { most } = source.supply else { return None };
+            (own.count() >= most as usize).then_some(source.name.as_str())
+        })
     }
 
     pub fn summaries(&self) -> Vec<WorkerSummary> {
