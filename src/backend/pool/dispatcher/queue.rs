@@ -51,11 +51,18 @@ struct Class {
     is_parked: bool,
 }
 
+/// A class that has to wait for room, in one pass over the queue.
+struct Blocked {
+    needs: Rc<Needs>,
+    has_room_saved: bool,
+}
+
 #[derive(Default)]
 pub struct Queue {
     classes: HashMap<Rc<Needs>, Class>,
-    /// The first job of each class: those that are not parked, then those that are.
-    heads: [BTreeMap<Rank, Rc<Needs>>; 2],
+    /// The first job of each class that is not parked.
+    heads: BTreeMap<Rank, Rc<Needs>>,
+    parked_heads: BTreeMap<Rank, Rc<Needs>>,
     /// Jobs have come or gone since this was last cleared.
     pub has_changed: bool,
 }
@@ -68,12 +75,15 @@ impl Queue {
     fn change(&mut self, needs: &Rc<Needs>, change: impl FnOnce(&mut Class)) {
         let class = self.classes.entry(needs.clone()).or_default();
         if let Some(head) = class.jobs.first() {
-            self.heads[usize::from(class.is_parked)].remove(head);
+            let heads = if class.is_parked { &mut self.parked_heads } else { &mut self.heads };
+            heads.remove(head);
         }
         change(class);
-        match class.jobs.first() {
-            Some(head) => _ = self.heads[usize::from(class.is_parked)].insert(*head, needs.clone()),
-            None => _ = self.classes.remove(needs),
+        if let Some(head) = class.jobs.first() {
+            let heads = if class.is_parked { &mut self.parked_heads } else { &mut self.heads };
+            heads.insert(*head, needs.clone());
+        } else {
+            self.classes.remove(needs);
         }
     }
 
@@ -91,14 +101,14 @@ impl Queue {
 
     /// For when a worker has arrived.
     pub fn unpark(&mut self) {
-        for needs in std::mem::take(&mut self.heads[1]).into_values() {
+        for needs in std::mem::take(&mut self.parked_heads).into_values() {
             self.change(&needs, |class| class.is_parked = false);
         }
     }
 
     /// Each class's needs and its number of jobs, oldest first.
     pub fn demand(&self) -> Vec<(Rc<Needs>, usize)> {
-        let heads: BTreeMap<_, _> = self.heads.iter().flatten().collect();
+        let heads: BTreeMap<_, _> = self.heads.iter().chain(&self.parked_heads).collect();
         heads.into_values().map(|needs| (needs.clone(), self.classes[needs].jobs.len())).collect()
     }
 
@@ -108,10 +118,10 @@ impl Queue {
 
     /// Takes out the jobs that can start now, oldest first, each with the position of its offer.
     pub fn assign(&mut self, offers: &mut [Offer]) -> Vec<(Key, usize)> {
-        let (mut assigned, mut blocked) = (Vec::new(), Vec::<(Rc<Needs>, bool)>::new());
+        let (mut assigned, mut blocked) = (Vec::new(), Vec::new());
         let mut after = Bound::Unbounded;
         while offers.iter().any(|offer| offer.free.cpus > 0) && blocked.len() < MAX_BLOCKED {
-            let Some((&job, needs)) = self.heads[0].range((after, Bound::Unbounded)).next() else { break };
+            let Some((&job, needs)) = self.heads.range((after, Bound::Unbounded)).next() else { break };
             let needs = needs.clone();
             after = Bound::Excluded(job);
             let fits = |offer: &Offer| needs.resources.fit_in(offer.free) && offer.suits(&needs);
@@ -121,27 +131,36 @@ impl Queue {
             if let Some(at) = chosen {
                 offers[at].free = offers[at].free.without(needs.resources, 1);
                 assigned.push((job.key, at));
-                self.change(&needs, |class| (_, class.overtaken) = (class.jobs.remove(&job), 0));
+                self.change(&needs, |class| {
+                    class.jobs.remove(&job);
+                    class.overtaken = 0;
+                });
+                // It has overtaken each of them.
+                blocked.iter_mut().for_each(|older| self.save_room_if_due(older, 1, offers));
             } else if offers.iter().any(|offer| offer.suits(&needs)) {
-                blocked.push((needs, false));
+                let mut newest = Blocked { needs, has_room_saved: false };
+                self.save_room_if_due(&mut newest, 0, offers);
+                blocked.push(newest);
             } else {
                 self.change(&needs, |class| class.is_parked = true);
-                continue;
-            }
-            let newly_blocked = blocked.len().saturating_sub(1);
-            for (needs, has_room_saved) in &mut blocked[if chosen.is_some() { 0 } else { newly_blocked }..] {
-                let Some(class) = self.classes.get_mut(needs).filter(|_| !*has_room_saved) else { continue };
-                class.overtaken += u32::from(chosen.is_some());
-                // Always the same worker, or none of them would ever run empty.
-                if let Some(offer) =
-                    offers.iter_mut().find(|offer| class.overtaken >= MAX_OVERTAKEN && offer.suits(needs))
-                {
-                    offer.free = offer.free.without(needs.resources, 1);
-                    *has_room_saved = true;
-                }
             }
         }
         assigned
+    }
+
+    /// Counts `overtakers` against a class, and keeps room for it from younger jobs once there have been too many.
+    fn save_room_if_due(&mut self, blocked: &mut Blocked, overtakers: u32, offers: &mut [Offer]) {
+        let Some(class) = self.classes.get_mut(&blocked.needs).filter(|_| !blocked.has_room_saved) else {
+            return;
+        };
+        class.overtaken += overtakers;
+        // Always the same worker, or none of them would ever run empty.
+        if class.overtaken >= MAX_OVERTAKEN
+            && let Some(offer) = offers.iter_mut().find(|offer| offer.suits(&blocked.needs))
+        {
+            offer.free = offer.free.without(blocked.needs.resources, 1);
+            blocked.has_room_saved = true;
+        }
     }
 }
 
@@ -206,7 +225,7 @@ mod tests {
         let misfits = (0..5000).map(|more| needs(1, "", Some(101 + more)));
         let mut queue = queue(misfits.chain(vec![needs(1, "", None); 2]));
         assert_eq!(taken(&mut queue, 1, &[]), [5000]);
-        assert_eq!(queue.heads.each_ref().map(BTreeMap::len), [1, 5000]);
+        assert_eq!((queue.heads.len(), queue.parked_heads.len()), (1, 5000));
     }
 
     #[test]

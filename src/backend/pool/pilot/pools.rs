@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::backend::options::Options;
-use crate::backend::pool::wishes::{Constraint, Size, is_among};
+use crate::backend::pool::wishes::{Constraint, Size, capabilities, is_among};
 use crate::config::Config;
 use crate::config::syntax::Pair;
 use crate::error::{Result, quoted};
@@ -58,10 +58,7 @@ impl Pool {
                 "idle_time" => pool.idle_seconds = pair.number(0)?,
                 "lost_after" => pool.patience_seconds = pair.number(2)?,
                 "probe" => pool.probe = Some(pair.text()?.into()),
-                "capabilities" => {
-                    let words = pair.text()?.split(|c: char| c == ',' || c.is_whitespace());
-                    pool.tags = words.filter(|word| !word.is_empty()).map(Into::into).collect();
-                }
+                "capabilities" => pool.tags = capabilities(pair.text()?).collect(),
                 _ => {
                     let keys = "options, max_pilots, idle_time, lost_after, capabilities and probe";
                     return Err(pair

@@ -23,6 +23,11 @@ pub fn is_among(name: &str, names: &str) -> bool {
     names.split(' ').any(|other| other == name)
 }
 
+/// Capabilities, listed with commas or white space between them.
+pub fn capabilities(list: &str) -> impl Iterator<Item = String> {
+    list.split(|c: char| c == ',' || c.is_whitespace()).filter(|word| !word.is_empty()).map(Into::into)
+}
+
 fn count(text: &str) -> Option<u32> {
     values::number(text).filter(|&count| count > 0)
 }
@@ -107,22 +112,20 @@ impl Size {
 }
 
 pub fn terms(options: &Options, queue: &str) -> Result<Terms> {
+    // The first form needs no time zone, which is slow to look up.
     let moment =
         |text: &str| values::epoch(text).or_else(|| moment::parse(text, &jiff::ZonedDateTime::now()));
     let is_no =
         |text: &str| ["yes", "no"].iter().position(|word| word.eq_ignore_ascii_case(text)).map(|at| at == 1);
     let mode = |text: &str| text.starts_with(['a', 'A', 't', 'T']).then_some(());
     options.read("open-mode", mode)?;
+    let bare_nice = if options.has("nice") { 100 } else { 0 };
     Ok(Terms {
         name: options.value("job-name").unwrap_or_default().to_string_lossy().into_owned(),
         queue: queue.into(),
         hold: options.has("hold"),
         rerunnable: options.has("requeue"),
-        nice: options.read("nice", |text| text.parse().ok())?.unwrap_or(if options.has("nice") {
-            100
-        } else {
-            0
-        }),
+        nice: options.read("nice", |text| text.parse().ok())?.unwrap_or(bare_nice),
         start_after: options.read("begin", moment)?,
         deadline: options.read("deadline", moment)?,
         dependency: Dependency {

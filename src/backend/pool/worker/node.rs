@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::environment::DEVICE_LISTS;
 use crate::backend::pool::channel::Node;
+use crate::backend::pool::wishes;
 use crate::backend::pool::work::{Remote, Resources};
 use crate::backend::slurm::{commands, errors};
 use crate::sys::host;
@@ -74,6 +75,5 @@ fn megabytes(text: &str) -> Option<u64> {
 }
 
 fn words(text: &str) -> BTreeSet<String> {
-    let words = text.split(|c: char| c == ',' || c.is_whitespace()).filter(|word| !word.is_empty());
-    words.take(MAX_CAPABILITIES).map(Into::into).collect()
+    wishes::capabilities(text).take(MAX_CAPABILITIES).collect()
 }
