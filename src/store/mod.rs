@@ -17,27 +17,20 @@
 //! [`Session`]: crate::Session
 
 mod capability;
-mod catalog;
-mod database;
-pub mod events;
-mod inbox;
+mod disk;
 mod info;
-mod job_session;
-mod ledger;
-mod machines;
+mod jobs;
 mod monitoring;
-mod open_jobs;
-mod reservation_session;
-mod rows;
+mod reservations;
 mod scheduler;
 mod template;
 mod values;
 
 pub use capability::Capability;
 pub use info::{Job, JobInfo, JobState};
-pub use job_session::JobSession;
-pub use machines::{Needs, architecture_number, os_number};
+pub use jobs::{JobSession, events};
 pub use monitoring::Monitoring;
-pub use reservation_session::{ReservationSession, ReservationTemplate};
-pub use template::JobTemplate;
+pub use reservations::ReservationSession;
+pub use template::machines::{architecture_number, os_number};
+pub use template::{JobTemplate, Needs, ReservationTemplate};
 pub use values::{Attribute, Bytes, Extras, Moment, Owner};

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::info::{Job, JobInfo};
-use super::machines::RecentCluster;
-use super::open_jobs::OpenJobs;
-use super::{job_session, scheduler};
+use super::jobs::{self, OpenJobs};
+use super::scheduler;
+use super::template::machines::RecentCluster;
 use crate::cluster::Cluster;
 use crate::error::{ErrorKind, Result};
 use crate::job::{Action, JobId, Status};
@@ -54,7 +54,7 @@ impl Monitoring {
             if std::ptr::addr_eq(open.session.backend(), self.session.backend()) {
                 // A session that has just been destroyed has no jobs.
                 let _ = open.with_ledger(|ledger| {
-                    let members = jobs.iter_mut().filter(|(job, _)| ledger.has(&job.id));
+                    let members = jobs.iter_mut().filter(|(job, _)| ledger.book.has(&job.id));
                     members.for_each(|(_, name)| *name = Some(open.name.clone()));
                     Ok(())
                 });
@@ -81,7 +81,7 @@ impl Monitoring {
 
     pub fn control(&self, ids: &[JobId], action: Action) -> Result<()> {
         let jobs: Vec<_> = ids.iter().map(|id| self.job(id)).collect::<Result<_>>()?;
-        let controlled = job_session::control(&self.session, &jobs, action);
+        let controlled = jobs::control(&self.session, &jobs, action);
         // The session follows these from now on, and knows what was done to them.
         if let Some((_, listing)) = &mut *self.listing.lock() {
             ids.iter().for_each(|id| drop(Arc::make_mut(listing).remove(id)));

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use super::catalog::{self, Catalog};
-use super::database::{Database, Heading};
-use super::inbox::Inbox;
+use super::disk::catalog::{self, Catalog};
+use super::disk::database::{Database, Heading};
+use super::disk::inbox::Inbox;
 use crate::error::{ErrorKind, Result, quoted};
 use crate::session::Session;
 use crate::sys::host;

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::machines::Needs;
-use super::values::{Attribute, Bytes, Extras, Moment};
+use super::{Needs, invalid, slots};
 use crate::backend::options::values::number;
-use crate::error::{Error, ErrorKind, Result, quoted};
+use crate::error::{Result, quoted};
 use crate::job::{JobSpec, Limit, Mail, Piece, Text};
+use crate::store::values::{Attribute, Bytes, Extras, Moment};
 use crate::sys::host;
 
 const PLACEHOLDERS: [(&str, Piece); 3] = [
@@ -63,22 +63,6 @@ pub struct JobTemplate {
     pub limits: BTreeMap<String, String>,
     pub account: Option<String>,
     pub extras: Extras,
-}
-
-/// The error for a template's field, which goes by its name in the standard.
-pub fn invalid(field: &str, why: impl std::fmt::Display) -> Error {
-    ErrorKind::InvalidValue.because(format!("{field}: {why}"))
-}
-
-/// How many slots to ask for: always the least that will do.
-pub fn slots(least: Option<i64>, most: Option<i64>) -> Result<Option<u32>> {
-    let count = |slots| u32::try_from(slots).ok().filter(|slots| (1..=i32::MAX as u32).contains(slots));
-    if let Some(most) = most.filter(|most| *most < least.unwrap_or(1)) {
-        return Err(invalid("maxSlots", format!("{most} is below minSlots")));
-    }
-    least
-        .map(|least| count(least).ok_or_else(|| invalid("minSlots", format!("{least} is out of range"))))
-        .transpose()
 }
 
 impl JobTemplate {

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use rusqlite::types::Type;
-use rusqlite::{Connection, Error, Result, Row, params};
+use rusqlite::{Connection, Error, OptionalExtension, Result, Row, params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::info::{CAUSES, Job, cause_word};
-use crate::job::{Actor, Ending, Outcome, State, Status, Usage};
+use crate::job::{Actor, Ending, JobId, Outcome, State, Status, Usage};
+use crate::store::info::{CAUSES, Job, cause_word};
 
 pub const TABLES: &str = "
     CREATE TABLE submissions (
@@ -95,6 +95,42 @@ pub fn put_submission(
     statement.execute((number, array_id, to_json(template)?)).map(drop)
 }
 
+/// Drops a job, and a single job's template with it. An array's stays when its tasks are gone.
+pub fn reap(sql: &Connection, id: &JobId, submission: i64, revision: i64) -> Result<()> {
+    let id = id.to_string();
+    sql.prepare_cached("DELETE FROM jobs WHERE id = ?")?.execute([&id])?;
+    sql.prepare_cached("INSERT OR IGNORE INTO reaped VALUES (?, ?)")?.execute((revision, &id))?;
+    sql.prepare_cached("DELETE FROM submissions WHERE number = ? AND array_id IS NULL")?
+        .execute([submission])?;
+    Ok(())
+}
+
+pub fn reaped_after(sql: &Connection, revision: i64) -> Result<Vec<JobId>> {
+    sql.prepare_cached("SELECT id FROM reaped WHERE revision > ?")?.query_map([revision], id)?.collect()
+}
+
+pub fn forget_reaped_up_to(sql: &Connection, revision: i64) -> Result<()> {
+    sql.execute("DELETE FROM reaped WHERE revision <= ?", [revision]).map(drop)
+}
+
+pub fn revision(sql: &Connection) -> Result<i64> {
+    sql.prepare_cached("SELECT revision FROM session")?.query_row([], |row| row.get(0))
+}
+
+pub fn set_revision(sql: &Connection, revision: i64) -> Result<()> {
+    sql.prepare_cached("UPDATE session SET revision = ?")?.execute([revision]).map(drop)
+}
+
+/// The latest submission that made an array with this id.
+pub fn submission_of_array(sql: &Connection, array_id: &str) -> Result<Option<i64>> {
+    let query = "SELECT number FROM submissions WHERE array_id = ? ORDER BY number DESC";
+    sql.query_row(query, [array_id], |row| row.get(0)).optional()
+}
+
+pub fn template<T: DeserializeOwned>(sql: &Connection, submission: i64) -> Result<Option<T>> {
+    sql.query_row("SELECT template FROM submissions WHERE number = ?", [submission], from_json).optional()
+}
+
 /// The jobs that changed after a revision, each with its submission.
 pub fn changed_after(sql: &Connection, revision: i64) -> Result<Vec<(Job, i64)>> {
     let mut statement = sql.prepare_cached("SELECT * FROM jobs WHERE revision > ?")?;
@@ -125,12 +161,16 @@ fn job(row: &Row) -> Result<Job> {
         usage: Usage { cpu_seconds: row.get(19)?, memory: size(20)?, virtual_memory: size(21)? },
     };
     Ok(Job {
-        id: row.get_ref(0)?.as_str()?.parse().map_err(unreadable)?,
+        id: id(row)?,
         status: Arc::new(status),
         dispatched: row.get(15)?,
         undetermined: word == "undetermined",
         terminating: row.get(22)?,
     })
+}
+
+fn id(row: &Row) -> Result<JobId> {
+    row.get_ref(0)?.as_str()?.parse().map_err(unreadable)
 }
 
 fn outcome(state: &str, row: &Row) -> Result<Outcome> {
@@ -162,7 +202,6 @@ pub fn unreadable(why: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> E
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::job::JobId;
 
     #[test]
     fn every_state_and_field_reads_back() {

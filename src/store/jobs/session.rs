@@ -3,16 +3,17 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::capability::Capability;
-use super::catalog::Catalog;
-use super::info::{Job, JobInfo};
 use super::ledger::Ledger;
-use super::open_jobs::OpenJobs;
-use super::template::{JobTemplate, invalid};
-use super::{rows, scheduler};
+use super::open::OpenJobs;
 use crate::error::{Error, ErrorKind, Result};
 use crate::job::{Action, Array, JobId, JobSpec, State};
 use crate::session::Stage;
+use crate::store::capability::Capability;
+use crate::store::disk::catalog::Catalog;
+use crate::store::disk::rows;
+use crate::store::info::{Job, JobInfo};
+use crate::store::scheduler;
+use crate::store::template::{JobTemplate, invalid};
 use crate::sys::sync::Mutex;
 
 /// How often a wait looks whether the session was closed, or changed by another process.
@@ -50,7 +51,7 @@ impl JobSession {
 
     /// If the state can't be stored, the session stays open for another try.
     pub fn close(&self) -> Result<()> {
-        self.jobs()?.save()?;
+        self.opened()?.save()?;
         let closed = self.0.lock().take();
         drop(closed);
         Ok(())
@@ -100,7 +101,7 @@ impl JobSession {
     /// statuses are the last known ones.
     pub fn find(&self, filter: &JobInfo) -> Result<Vec<Job>> {
         let open = self.synced()?;
-        let all = |ledger: &mut Ledger| Ok(ledger.jobs().cloned().collect::<Vec<_>>());
+        let all = |ledger: &mut Ledger| Ok(ledger.book.jobs().cloned().collect::<Vec<_>>());
         let mut jobs = open.with_ledger(all)?;
         if !filter.is_empty() {
             jobs = refresh(&open, jobs)?;
@@ -125,33 +126,34 @@ impl JobSession {
 
     /// Unlike [`Job::info`], it asks accounting what an ended job used.
     pub fn info(&self, id: &JobId) -> Result<JobInfo> {
-        Ok(measure(&*self.jobs()?, self.job(id)?)?.info())
+        Ok(measure(&*self.opened()?, self.job(id)?)?.info())
     }
 
     pub fn template(&self, id: &JobId) -> Result<JobTemplate> {
-        self.member(id)?.0.with_ledger(|ledger| ledger.template(ledger.submission_of(id)?))
+        self.member(id)?.0.with_ledger(|ledger| ledger.template(ledger.book.submission_of(id)?))
     }
 
     /// An array's tasks that are not reaped, as last known, in the order of their indices.
     pub fn tasks(&self, array_id: &str) -> Result<Vec<Job>> {
-        self.synced()?.with_ledger(|ledger| ledger.array(array_id).map(|array| ledger.tasks(array)))
+        self.synced()?.with_ledger(|ledger| ledger.array(array_id).map(|array| ledger.book.tasks(array)))
     }
 
     /// Every task of the job's array, or the job alone if it is in none.
     pub fn siblings(&self, id: &JobId) -> Result<Vec<JobId>> {
-        let tasks = self.member(id)?.0.with_ledger(|ledger| Ok(ledger.tasks(ledger.submission_of(id)?)))?;
+        let tasks =
+            self.member(id)?.0.with_ledger(|ledger| Ok(ledger.book.tasks(ledger.book.submission_of(id)?)))?;
         Ok(if tasks.is_empty() { vec![id.clone()] } else { tasks.into_iter().map(|job| job.id).collect() })
     }
 
     pub fn array_template(&self, array_id: &str) -> Result<JobTemplate> {
-        self.jobs()?.with_ledger(|ledger| ledger.array(array_id).and_then(|array| ledger.template(array)))
+        self.opened()?.with_ledger(|ledger| ledger.array(array_id).and_then(|array| ledger.template(array)))
     }
 
     /// Acts on those of the jobs whose state allows it. It fails if there is none, or for any other refusal.
     pub fn control(&self, ids: &[JobId], action: Action) -> Result<()> {
         let open = self.synced()?;
         let mut jobs: Vec<_> =
-            open.with_ledger(|ledger| ids.iter().map(|id| ledger.get(id).cloned()).collect())?;
+            open.with_ledger(|ledger| ids.iter().map(|id| ledger.book.get(id).cloned()).collect())?;
         if action == Action::Hold {
             jobs = refresh(&open, jobs)?;
         }
@@ -172,7 +174,7 @@ impl JobSession {
     /// Drops those of the jobs that have ended, and tells how many they were.
     pub fn reap(&self, ids: &[JobId]) -> Result<usize> {
         let open = self.synced()?;
-        let jobs = open.with_ledger(|ledger| ids.iter().map(|id| ledger.get(id).cloned()).collect())?;
+        let jobs = open.with_ledger(|ledger| ids.iter().map(|id| ledger.book.get(id).cloned()).collect())?;
         let ended = refresh(&open, jobs)?.into_iter().filter(|job| job.status.has_ended());
         let ended: Vec<_> = ended.map(|job| job.id).collect();
         if !ended.is_empty() {
@@ -207,7 +209,7 @@ impl JobSession {
         while !waiting.is_empty() {
             let left =
                 deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
-            match self.jobs()?.session.wait_any(&waiting, stage, Some(left.min(SLICE))) {
+            match self.opened()?.session.wait_any(&waiting, stage, Some(left.min(SLICE))) {
                 Ok(found) if !self.job(&waiting[found])?.undetermined => return Ok(positions[found]),
                 Ok(lost) => drop((positions.remove(lost), waiting.remove(lost))),
                 Err(error) if error.kind == ErrorKind::Timeout && left > SLICE => drop(self.synced()?),
@@ -232,23 +234,23 @@ impl JobSession {
         ids.iter().map(wait).collect()
     }
 
-    fn jobs(&self) -> Result<Arc<OpenJobs>> {
+    fn opened(&self) -> Result<Arc<OpenJobs>> {
         self.0.lock().clone().ok_or_else(|| ErrorKind::NoSession.because("the session has been closed"))
     }
 
     fn synced(&self) -> Result<Arc<OpenJobs>> {
-        let open = self.jobs()?;
+        let open = self.opened()?;
         open.with_ledger(|ledger| ledger.sync(Duration::ZERO)).map(|()| open)
     }
 
     /// A job as last known. What other processes did to it may be as old as the scheduler's news of it:
     /// a look at the database for each job of a long list would be slow on NFS.
     fn member(&self, id: &JobId) -> Result<(Arc<OpenJobs>, Job)> {
-        let open = self.jobs()?;
+        let open = self.opened()?;
         let max_age = open.max_age;
         let job = open.with_ledger(|ledger| {
-            ledger.sync(if ledger.has(id) { max_age } else { Duration::ZERO })?;
-            ledger.get(id).cloned()
+            ledger.sync(if ledger.book.has(id) { max_age } else { Duration::ZERO })?;
+            ledger.book.get(id).cloned()
         })?;
         Ok((open, job))
     }
@@ -296,12 +298,13 @@ fn refresh(open: &OpenJobs, mut jobs: Vec<Job>) -> Result<Vec<Job>> {
     open.with_ledger(|ledger| {
         let mut must_save = false;
         for job in &jobs {
-            must_save |= ledger.note_milestone(job);
+            must_save |= ledger.book.note_milestone(job);
         }
         if must_save {
             ledger.save_if_there_is_room()?;
         }
-        let latest = |job: &Job| ledger.get(&job.id).ok().filter(|stored| stored.status.has_ended()).cloned();
+        let latest =
+            |job: &Job| ledger.book.get(&job.id).ok().filter(|stored| stored.status.has_ended()).cloned();
         Ok(jobs.iter().map(|job| latest(job).unwrap_or_else(|| job.clone())).collect())
     })
 }
@@ -311,20 +314,20 @@ fn measure(open: &OpenJobs, job: Job) -> Result<Job> {
     if !job.status.has_ended() {
         return Ok(job);
     }
-    let batch = open.with_ledger(|ledger| Ok(ledger.unmeasured(&job.id, USAGE_BATCH)))?;
+    let batch = open.with_ledger(|ledger| Ok(ledger.book.unmeasured(&job.id, USAGE_BATCH)))?;
     let usage = if batch.is_empty() { Vec::new() } else { open.session.backend().usage(&batch) };
     open.with_ledger(|ledger| {
         // An empty answer means that there is no such query, or that it is failing: don't repeat it per job.
         let settled = if usage.is_empty() { &batch[..] } else { &batch[..1] };
-        settled.iter().for_each(|id| ledger.set_usage(id, None));
-        usage.iter().for_each(|(id, usage)| ledger.set_usage(id, Some(*usage)));
-        Ok(ledger.get(&job.id).unwrap_or(&job).clone())
+        settled.iter().for_each(|id| ledger.book.set_usage(id, None));
+        usage.iter().for_each(|(id, usage)| ledger.book.set_usage(id, Some(*usage)));
+        Ok(ledger.book.get(&job.id).unwrap_or(&job).clone())
     })
     .and_then(|job| Ok(refresh(open, vec![job])?.remove(0)))
 }
 
 /// See [`JobSession::control`]. For a hold, the jobs' states must be current.
-pub(super) fn control(session: &crate::Session, jobs: &[Job], action: Action) -> Result<()> {
+pub fn control(session: &crate::Session, jobs: &[Job], action: Action) -> Result<()> {
     // To DRMAA 2, unlike the core, a second hold is an error.
     let is_ruled_out = |job: &Job| {
         job.status.has_ended() || action == Action::Hold && matches!(job.status.state, State::Held(_))

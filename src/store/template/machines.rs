@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::capability::is_on_slurm;
-use super::template::invalid;
+use super::invalid;
 use crate::backend::options::Options;
 use crate::cluster::{Cluster, Machine};
 use crate::config::{Category, Config};
 use crate::error::{Error, Result, quoted};
 use crate::job::JobSpec;
 use crate::session::Session;
+use crate::store::capability::is_on_slurm;
 use crate::sys::sync::Mutex;
 
 /// What a job or a reservation asks of its machines. Stored with its template.

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use std::thread::ThreadId;
 use std::time::{Duration, Instant};
 
-use super::info::JobState;
 use crate::error::{ErrorKind, Result};
 use crate::job::JobId;
+use crate::store::info::JobState;
 use crate::sys::signal;
 use crate::sys::sync::{self, Condvar, Mutex};
 

@@ -13,10 +13,10 @@ use std::sync::Arc;
 use rusqlite::{Error, Result, ffi};
 use serde::{Deserialize, Serialize};
 
-use super::info::Job;
 use super::rows::{to_json, unreadable};
-use super::template::JobTemplate;
 use crate::job::{Actor, State, Status};
+use crate::store::info::Job;
+use crate::store::template::JobTemplate;
 
 /// The most lines before a transaction takes them in.
 const MAX_LINES: usize = 1000;

@@ -7,14 +7,15 @@ use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use super::catalog::Catalog;
-use super::database::{self, Database, patiently};
+use super::book::Book;
 use super::ledger::Ledger;
-use super::machines::RecentCluster;
-use super::scheduler;
 use crate::config::MissingJobs;
 use crate::error::{ErrorKind, Result};
 use crate::session::Session;
+use crate::store::disk::catalog::Catalog;
+use crate::store::disk::database::{self, Database, patiently};
+use crate::store::scheduler;
+use crate::store::template::machines::RecentCluster;
 use crate::sys::signal;
 use crate::sys::sync::{self, Mutex};
 
@@ -106,10 +107,11 @@ impl OpenJobs {
             })?;
         }
         session.record_changes()?;
+        let book = Book::new(name, session.clone(), missing_jobs);
         let jobs = Self {
             name: name.into(),
             contact: heading.contact,
-            ledger: Arc::new(Mutex::new(Ledger::new(name, database, session.clone(), missing_jobs))),
+            ledger: Arc::new(Mutex::new(Ledger::new(database, book))),
             max_age: session.config()?.cache_job_state,
             session,
             cluster: RecentCluster::default(),
@@ -139,7 +141,7 @@ impl OpenJobs {
     pub fn save(&self) -> Result<()> {
         self.with_ledger(|ledger| {
             ledger.sync(Duration::ZERO)?;
-            ledger.take_changes()?;
+            ledger.book.take_changes()?;
             ledger.save()
         })
     }
@@ -162,7 +164,7 @@ impl OpenJobs {
 /// Runs until the session is closed. What can't be stored stays unsaved, for the next write.
 fn record(session: &Session, ledger: &Mutex<Ledger>) {
     while let Ok(changes) = session.next_changes(None) {
-        ledger.lock().note_all(changes);
+        ledger.lock().book.note_all(changes);
         match patiently(ledger, Ledger::save) {
             Err(error) if error.kind == ErrorKind::NoSession => session.close(),
             Err(error) => log::error!("can't store the jobs' states: {error}"),

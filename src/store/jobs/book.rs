@@ -1,0 +1,253 @@
+//! A job session's jobs in memory, and which news of a job stands: the scheduler's, or another process's.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::events::{self, Event};
+use crate::config::MissingJobs;
+use crate::error::{ErrorKind, Result, quoted};
+use crate::job::{Cause, JobId, Outcome, State, Status, Usage};
+use crate::session::{Session, was_given_up};
+use crate::store::info::{Job, JobState};
+
+struct Record {
+    job: Job,
+    submission: i64,
+    /// The state in its last event.
+    announced: JobState,
+    /// This process has asked what it used.
+    measured: bool,
+}
+
+pub struct Book {
+    pub name: Arc<str>,
+    /// Follows the unfinished jobs.
+    session: Arc<Session>,
+    missing_jobs: MissingJobs,
+    records: BTreeMap<JobId, Record>,
+    /// The tasks of arrays, by submission.
+    tasks: BTreeSet<(i64, JobId)>,
+    /// Jobs whose row is out of date, or that are still in the inbox.
+    pub(super) unsaved: BTreeSet<JobId>,
+    /// News of jobs whose submitter has yet to enter them.
+    early: BTreeMap<JobId, Arc<Status>>,
+}
+
+impl Book {
+    pub fn new(name: &str, session: Arc<Session>, missing_jobs: MissingJobs) -> Self {
+        Self {
+            name: name.into(),
+            session,
+            missing_jobs,
+            records: BTreeMap::new(),
+            tasks: BTreeSet::new(),
+            unsaved: BTreeSet::new(),
+            early: BTreeMap::new(),
+        }
+    }
+
+    pub fn has(&self, id: &JobId) -> bool {
+        self.records.contains_key(id)
+    }
+
+    pub fn get(&self, id: &JobId) -> Result<&Job> {
+        self.record(id).map(|record| &record.job)
+    }
+
+    pub fn jobs(&self) -> impl Iterator<Item = &Job> {
+        self.records.values().map(|record| &record.job)
+    }
+
+    /// The number of the submission that made a job.
+    pub fn submission_of(&self, id: &JobId) -> Result<i64> {
+        self.record(id).map(|record| record.submission)
+    }
+
+    /// Those of the jobs that are here, each with the number of its submission.
+    pub(super) fn with_submissions<'a>(
+        &self,
+        ids: impl IntoIterator<Item = &'a JobId>,
+    ) -> impl Iterator<Item = (&Job, i64)> {
+        ids.into_iter().filter_map(|id| self.records.get(id)).map(|record| (&record.job, record.submission))
+    }
+
+    /// An array's tasks, in the order of their indices.
+    pub fn tasks(&self, submission: i64) -> Vec<Job> {
+        let ids = self.tasks.range((submission, JobId::new(0))..(submission + 1, JobId::new(0)));
+        let mut tasks: Vec<_> = ids.filter_map(|(_, id)| self.get(id).ok().cloned()).collect();
+        tasks.sort_by_key(|job| job.id.task);
+        tasks
+    }
+
+    /// Enters the jobs that this process has just submitted.
+    pub(super) fn enter(&mut self, jobs: &[Job], submission: i64) {
+        for job in jobs {
+            let first = if job.state() == JobState::QueuedHeld { job.state() } else { JobState::Queued };
+            events::publish(|| Event { job: job.id.clone(), session: self.name.clone(), state: first });
+            self.insert(job.clone(), submission, first);
+            self.announce(&job.id);
+            if let Some(status) = self.early.remove(&job.id) {
+                self.note(&job.id, status);
+            }
+        }
+    }
+
+    /// Takes in a status, unless it is from before the job's start or end. It is then unsaved.
+    fn note(&mut self, id: &JobId, status: Arc<Status>) {
+        let Some(Record { job, .. }) = self.records.get_mut(id) else {
+            self.early.insert(id.clone(), status);
+            return;
+        };
+        if job.status.has_ended() || job.status.has_left_queue() && !status.has_left_queue() {
+            return;
+        }
+        job.undetermined = matches!(status.state, State::Ended(outcome) if outcome.cause == Cause::Lost)
+            && match self.missing_jobs {
+                MissingJobs::Reveal => true,
+                MissingJobs::IgnoreQueued => job.status.has_left_queue(),
+                MissingJobs::Fail | MissingJobs::Ignore => false,
+            };
+        (job.dispatched, job.status) = (job.dispatched.or(status.started), status);
+        credit_termination(job);
+        self.unsaved.insert(id.clone());
+        self.announce(id);
+    }
+
+    pub fn note_all(&mut self, changes: Vec<(JobId, Arc<Status>)>) {
+        changes.into_iter().for_each(|(id, status)| self.note(&id, status));
+    }
+
+    /// Takes in the changes that polls have found and nobody has fetched.
+    pub fn take_changes(&mut self) -> Result<()> {
+        self.session.next_changes(Some(Duration::ZERO)).map(|changes| self.note_all(changes))
+    }
+
+    /// Takes in a job's first start or its end, ahead of the recorded changes. Tells whether either is unsaved.
+    /// The start matters because `missing_jobs` goes by it.
+    pub fn note_milestone(&mut self, job: &Job) -> bool {
+        let Ok(known) = self.get(&job.id) else { return false };
+        if job.status.has_ended() || job.status.has_left_queue() && !known.status.has_left_queue() {
+            self.note(&job.id, job.status.clone());
+        }
+        job.status.has_left_queue() && self.unsaved.contains(&job.id)
+    }
+
+    pub(super) fn set_terminating(&mut self, id: &JobId, terminating: bool) {
+        if let Some(record) = self.records.get_mut(id).filter(|record| !record.job.status.has_ended()) {
+            record.job.terminating = terminating;
+            self.unsaved.insert(id.clone());
+        }
+    }
+
+    /// The jobs to ask the scheduler's accounting about, if `id` is one: it, and up to `count` in all.
+    pub fn unmeasured(&self, id: &JobId, count: usize) -> Vec<JobId> {
+        let is_due = |Record { job, measured, .. }: &Record| {
+            !measured
+                && job.status.has_ended()
+                && job.status.started.is_some()
+                && job.status.usage == Usage::default()
+        };
+        if !self.records.get(id).is_some_and(is_due) {
+            return Vec::new();
+        }
+        let from_here = self.records.range(id..).chain(self.records.range(..id));
+        from_here.filter(|(_, record)| is_due(record)).map(|(id, _)| id.clone()).take(count).collect()
+    }
+
+    pub fn set_usage(&mut self, id: &JobId, usage: Option<Usage>) {
+        let Some(record) = self.records.get_mut(id) else { return };
+        record.measured = true;
+        if let Some(usage) = usage {
+            Arc::make_mut(&mut record.job.status).usage = usage;
+            self.unsaved.insert(id.clone());
+        }
+    }
+
+    /// Takes in stored jobs, each with its submission, and follows the new ones that have not ended.
+    pub(super) fn merge_all(&mut self, stored: impl IntoIterator<Item = (Job, i64)>) {
+        let new: Vec<_> =
+            stored.into_iter().filter_map(|(job, submission)| self.merge(job, submission)).collect();
+        // It fails only once the session is closed, when nothing needs following.
+        let _ = self.session.restore(new);
+    }
+
+    /// Takes in a stored job. Gives it back if it is new and has to be followed.
+    fn merge(&mut self, stored: Job, submission: i64) -> Option<(JobId, Arc<Status>)> {
+        let id = stored.id.clone();
+        let Some(Record { job, .. }) =
+            self.records.get_mut(&id).filter(|record| record.submission == submission)
+        else {
+            if self.records.contains_key(&id) {
+                self.remove(std::slice::from_ref(&id));
+            }
+            let (state, status) = (stored.state(), stored.status.clone());
+            self.insert(stored, submission, state);
+            return (!status.has_ended()).then_some((id, status));
+        };
+        // What this process knows stands, unless the other's is final or further on.
+        if stored.status.has_ended() || stored.status.has_left_queue() && !job.status.has_left_queue() {
+            let is_ahead = job.terminating && !stored.terminating && !stored.status.has_ended();
+            *job = Job { terminating: job.terminating || stored.terminating, ..stored };
+            if !is_ahead {
+                self.unsaved.remove(&id);
+            }
+            self.announce(&id);
+        } else if !job.status.has_ended() || self.unsaved.contains(&id) {
+            job.dispatched = stored.dispatched.or(job.dispatched);
+            job.terminating |= stored.terminating;
+            credit_termination(job);
+        }
+        None
+    }
+
+    /// A scheduler that has started its numbers anew can give an id twice. The later job then has it.
+    fn insert(&mut self, job: Job, submission: i64, announced: JobState) {
+        let id = job.id.clone();
+        if let Some(earlier) =
+            self.records.insert(id.clone(), Record { job, submission, announced, measured: false })
+        {
+            self.tasks.remove(&(earlier.submission, id.clone()));
+        }
+        if id.task.is_some() {
+            self.tasks.insert((submission, id));
+        }
+    }
+
+    pub(super) fn remove(&mut self, ids: &[JobId]) {
+        for id in ids {
+            if let Some(record) = self.records.remove(id) {
+                self.tasks.remove(&(record.submission, id.clone()));
+                self.unsaved.remove(id);
+            }
+        }
+        let _ = self.session.forget(ids);
+    }
+
+    fn announce(&mut self, id: &JobId) {
+        let Some(Record { job, announced, .. }) = self.records.get_mut(id) else { return };
+        for state in announced.path_to(job.state(), job.dispatched.is_some()) {
+            events::publish(|| Event { job: id.clone(), session: self.name.clone(), state });
+            *announced = state;
+        }
+    }
+
+    fn record(&self, id: &JobId) -> Result<&Record> {
+        self.records.get(id).ok_or_else(|| {
+            let name = quoted(&self.name);
+            ErrorKind::InvalidJob
+                .because(format!("job {id} is not in the session {name}, or has been reaped"))
+        })
+    }
+}
+
+/// The core knows only of the control calls that went through it, and not of another process's. A job that
+/// it gives up as lost, whatever `missing_jobs` makes of that, may well have been cancelled.
+fn credit_termination(job: &mut Job) {
+    if job.terminating && was_given_up(&job.status) {
+        let status = Arc::make_mut(&mut job.status);
+        status.state = State::Ended(Outcome::aborted(Cause::Cancelled));
+        status.reason = Some("cancelled; the scheduler has no record of its end".into());
+        job.undetermined = false;
+    }
+}
