@@ -32,6 +32,9 @@ static void life_of_a_session(void) {
     drmaa2_string_list names = drmaa2_get_jsession_names();
     CHECK(equal(drmaa2_list_get(names, 0), name) && size_of(names) == 1);
     GIVES(NULL, INVALID_ARGUMENT, "exists already", drmaa2_create_jsession(name, NULL));
+    /* The name is judged before any scheduler is tried. */
+    GIVES(NULL, INVALID_ARGUMENT, "exists already", drmaa2_create_jsession(name, "pbs"));
+    GIVES(NULL, INVALID_ARGUMENT, "not a session name", drmaa2_create_rsession("", "pbs"));
     GIVES(NULL, INVALID_ARGUMENT, "is not one of", drmaa2_create_jsession("new", "pbs"));
     GIVES(NULL, INVALID_ARGUMENT, "240", drmaa2_create_jsession(memset(too_long, 'x', 241), NULL));
     IS_NULL(INVALID_ARGUMENT, drmaa2_create_jsession("", NULL));

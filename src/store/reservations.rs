@@ -31,9 +31,11 @@ pub struct ReservationSession {
 impl ReservationSession {
     /// With no name it gets a unique one, and with no contact the default.
     pub fn create(name: Option<&str>, contact: Option<&str>) -> Result<Self> {
+        let name = Catalog::Reservations.free_name(name)?;
         let session = scheduler::connect(contact)?;
         session.backend().reservations()?;
-        Self::open(&scheduler::create(Catalog::Reservations, name, contact, &session, TABLES)?)
+        scheduler::create(Catalog::Reservations, &name, contact, &session, TABLES)?;
+        Self::open(&name)
     }
 
     pub fn open(name: &str) -> Result<Self> {

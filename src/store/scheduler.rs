@@ -25,27 +25,25 @@ pub fn connect(contact: Option<&str>) -> Result<Session> {
     Ok(session)
 }
 
-/// Stores a new session on the scheduler of `session`, and gives its name.
+/// Stores a new session on the scheduler of `session`.
 pub fn create(
     catalog: Catalog,
-    name: Option<&str>,
+    name: &str,
     contact: Option<&str>,
     session: &Session,
     tables: &str,
-) -> Result<String> {
-    let name = name.map_or_else(catalog::unique_name, Into::into);
+) -> Result<()> {
     let given = contact.filter(|contact| !contact.trim().is_empty());
     let contact = given.map_or_else(|| session.choice().contact.to_string(), Into::into);
     let heading = Heading { contact, site: site(session)? };
-    catalog.create(&name, |path: &Path| {
+    catalog.create(name, |path: &Path| {
         if matches!(catalog, Catalog::Jobs) {
             Inbox::beside(path)
                 .create()
                 .map_err(|error| catalog::failed("create the inbox of", path, &error))?;
         }
         Database::create(path, &heading, tables)
-    })?;
-    Ok(name)
+    })
 }
 
 /// Home directories are often shared, and a job's id names another job, or none, at another site.

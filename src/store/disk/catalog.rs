@@ -32,7 +32,7 @@ impl Catalog {
         let encoded = encode(name);
         if encoded.is_empty() || encoded.len() > MAX_NAME {
             return Err(ErrorKind::InvalidArgument.because(format!(
-                "{} is not a session name: it takes 1 to {MAX_NAME} bytes, where `/` and `%` count as 3",
+                "{} is not a session name: it takes 1 to {MAX_NAME} bytes, where `/`, `%` and a leading `.` count as 3",
                 quoted(name)
             )));
         }
@@ -52,6 +52,15 @@ impl Catalog {
         Ok(names)
     }
 
+    /// The name for a new session: the one that is wanted, unless it is bad or taken, or else a unique one.
+    pub fn free_name(self, wanted: Option<&str>) -> Result<String> {
+        match wanted {
+            Some(name) if self.folder(name)?.exists() => Err(self.taken(name)),
+            Some(name) => Ok(name.into()),
+            None => Ok(unique_name()),
+        }
+    }
+
     /// Adds a session. `fill` makes its database at the path that it is given.
     pub fn create(self, name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
         let folder = self.folder(name)?;
@@ -61,8 +70,7 @@ impl Catalog {
         let created = fill(&draft.join(format!("{}.db", token()))).and_then(|()| {
             let renamed = flush(&draft).and_then(|()| fs::rename(&draft, &folder));
             renamed.and_then(|()| flush(&root)).map_err(|error| match error.kind() {
-                io::ErrorKind::DirectoryNotEmpty | io::ErrorKind::AlreadyExists => ErrorKind::SessionExists
-                    .because(format!("a {} named {} exists already", self.words().1, quoted(name))),
+                io::ErrorKind::DirectoryNotEmpty | io::ErrorKind::AlreadyExists => self.taken(name),
                 _ => failed("create", &folder, &error),
             })
         });
@@ -95,6 +103,14 @@ impl Catalog {
             log::info!("can't remove {}: {error}", remains.display());
         }
         Ok(())
+    }
+
+    fn taken(self, name: &str) -> Error {
+        ErrorKind::SessionExists.because(format!(
+            "a {} named {} exists already",
+            self.words().1,
+            quoted(name)
+        ))
     }
 
     fn not_reached(self, name: &str, verb: &str, folder: &Path, error: &io::Error) -> Error {

@@ -27,8 +27,10 @@ pub struct JobSession(Mutex<Option<Arc<OpenJobs>>>);
 impl JobSession {
     /// With no name it gets a unique one, and with no contact the default.
     pub fn create(name: Option<&str>, contact: Option<&str>) -> Result<Self> {
+        let name = Catalog::Jobs.free_name(name)?;
         let session = scheduler::connect(contact)?;
-        Self::open(&scheduler::create(Catalog::Jobs, name, contact, &session, rows::TABLES)?)
+        scheduler::create(Catalog::Jobs, &name, contact, &session, rows::TABLES)?;
+        Self::open(&name)
     }
 
     pub fn open(name: &str) -> Result<Self> {
