@@ -416,10 +416,14 @@ static void listen(drmaa2_notification *n) {
 }
 
 static void events(void) {
-    drmaa2_jsession js = new_session();
+    drmaa2_jsession js = new_session(), closed = new_session();
+    drmaa2_j unheard = submit(closed, held(quick()));
+    OK(drmaa2_close_jsession(closed));
     OK(drmaa2_register_event_notification(NULL));
     OK(drmaa2_register_event_notification(listen));
     pthread_mutex_lock(&gate);
+    /* A closed session's job still works, but is not heard of. */
+    CHECK(drmaa2_j_release(unheard) == DRMAA2_SUCCESS && finish(unheard) == DRMAA2_DONE);
     drmaa2_j j = submit(js, held(quick()));
     OK(drmaa2_j_release(j));
     CHECK(finish(j) == DRMAA2_DONE && has_heard(""));
@@ -427,6 +431,7 @@ static void events(void) {
     UNTIL(has_heard("2137"));
     cancel(submit(js, held(quick())));
     CHECK(has_heard("2137"));
+    discard(closed);
     discard(js);
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::events::{self, Event};
+use super::events;
 use crate::config::MissingJobs;
 use crate::error::{ErrorKind, Result, quoted};
 use crate::job::{Cause, JobId, Outcome, State, Status, Usage};
@@ -84,7 +84,7 @@ impl Book {
     pub(super) fn enter(&mut self, jobs: &[Job], submission: i64) {
         for job in jobs {
             let first = if job.state() == JobState::QueuedHeld { job.state() } else { JobState::Queued };
-            events::publish(|| Event { job: job.id.clone(), session: self.name.clone(), state: first });
+            events::publish(&self.name, &job.id, first);
             self.insert(job.clone(), submission, first);
             self.announce(&job.id);
             if let Some(status) = self.early.remove(&job.id) {
@@ -227,7 +227,7 @@ impl Book {
     fn announce(&mut self, id: &JobId) {
         let Some(Record { job, announced, .. }) = self.records.get_mut(id) else { return };
         for state in announced.path_to(job.state(), job.dispatched.is_some()) {
-            events::publish(|| Event { job: id.clone(), session: self.name.clone(), state });
+            events::publish(&self.name, id, state);
             *announced = state;
         }
     }

@@ -3,7 +3,7 @@
 //! The listener runs on a thread of its own with no lock held, one event at a time. It may block, and it
 //! may call the library.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::thread::ThreadId;
 use std::time::{Duration, Instant};
@@ -30,6 +30,8 @@ pub type Listener = Arc<dyn Fn(Event) + Send + Sync>;
 
 struct Post {
     listener: Option<Listener>,
+    /// The open sessions, each with its number of subscriptions.
+    open: BTreeMap<String, usize>,
     waiting: VecDeque<Event>,
     /// The thread that delivers, and the fork generation in which it runs.
     courier: Option<(ThreadId, u32)>,
@@ -38,8 +40,14 @@ struct Post {
     ended: u64,
 }
 
-static POST: Mutex<Post> =
-    Mutex::new(Post { listener: None, waiting: VecDeque::new(), courier: None, begun: 0, ended: 0 });
+static POST: Mutex<Post> = Mutex::new(Post {
+    listener: None,
+    open: BTreeMap::new(),
+    waiting: VecDeque::new(),
+    courier: None,
+    begun: 0,
+    ended: 0,
+});
 static CHANGED: Condvar = Condvar::new();
 
 /// Replaces the listener. The old one is not called again once this has returned.
@@ -61,11 +69,32 @@ pub fn listen(listener: Option<Listener>) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn publish(event: impl FnOnce() -> Event) {
+/// A session has events only while one of these exists. Calls on a closed session's jobs cause none.
+pub(super) struct Subscription(String);
+
+impl Subscription {
+    pub fn to(session: &str) -> Self {
+        *POST.lock().open.entry(session.into()).or_default() += 1;
+        Self(session.into())
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        let open = &mut POST.lock().open;
+        match open.get_mut(&self.0) {
+            Some(count) if *count > 1 => *count -= 1,
+            _ => drop(open.remove(&self.0)),
+        }
+    }
+}
+
+pub(super) fn publish(session: &Arc<str>, job: &JobId, state: JobState) {
     let mut post = POST.lock();
     post.forget_parent();
-    if post.listener.is_some() && post.waiting.len() < MAX_WAITING && post.staff().is_ok() {
-        post.waiting.push_back(event());
+    let is_wanted = post.listener.is_some() && post.open.contains_key(&**session);
+    if is_wanted && post.waiting.len() < MAX_WAITING && post.staff().is_ok() {
+        post.waiting.push_back(Event { job: job.clone(), session: session.clone(), state });
         CHANGED.notify_all();
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::events::Subscription;
 use super::ledger::Ledger;
 use super::open::OpenJobs;
 use crate::error::{Error, ErrorKind, Result};
@@ -22,7 +23,12 @@ const SLICE: Duration = Duration::from_secs(1);
 const USAGE_BATCH: usize = 2000;
 
 /// One opening of a job session. Any number of threads and processes can use a session at once.
-pub struct JobSession(Mutex<Option<Arc<OpenJobs>>>);
+pub struct JobSession(Mutex<Option<Opening>>);
+
+struct Opening {
+    jobs: Arc<OpenJobs>,
+    _events: Option<Subscription>,
+}
 
 impl JobSession {
     /// With no name it gets a unique one, and with no contact the default.
@@ -34,12 +40,14 @@ impl JobSession {
     }
 
     pub fn open(name: &str) -> Result<Self> {
-        Ok(Self(Mutex::new(Some(OpenJobs::open(name)?))))
+        // First, as polls begin during the opening.
+        let events = Subscription::to(name);
+        Ok(Self(Mutex::new(Some(Opening { jobs: OpenJobs::open(name)?, _events: Some(events) }))))
     }
 
     /// A cheap [`Self::open`] for a single call on a job, which may have outlived its session's handle.
     pub fn of_job(name: &str) -> Result<Self> {
-        Ok(Self(Mutex::new(Some(OpenJobs::borrow(name)?))))
+        Ok(Self(Mutex::new(Some(Opening { jobs: OpenJobs::borrow(name)?, _events: None }))))
     }
 
     pub fn names() -> Result<Vec<String>> {
@@ -237,7 +245,8 @@ impl JobSession {
     }
 
     fn opened(&self) -> Result<Arc<OpenJobs>> {
-        self.0.lock().clone().ok_or_else(|| ErrorKind::NoSession.because("the session has been closed"))
+        let jobs = self.0.lock().as_ref().map(|opening| opening.jobs.clone());
+        jobs.ok_or_else(|| ErrorKind::NoSession.because("the session has been closed"))
     }
 
     fn synced(&self) -> Result<Arc<OpenJobs>> {
