@@ -30,8 +30,6 @@ pub struct Book {
     tasks: BTreeSet<(i64, JobId)>,
     /// Jobs whose row is out of date, or that are still in the inbox.
     pub(super) unsaved: BTreeSet<JobId>,
-    /// News of jobs whose submitter has yet to enter them.
-    early: BTreeMap<JobId, Arc<Status>>,
 }
 
 impl Book {
@@ -43,7 +41,6 @@ impl Book {
             records: BTreeMap::new(),
             tasks: BTreeSet::new(),
             unsaved: BTreeSet::new(),
-            early: BTreeMap::new(),
         }
     }
 
@@ -87,7 +84,13 @@ impl Book {
             events::publish(&self.name, &job.id, first);
             self.insert(job.clone(), submission, first);
             self.announce(&job.id);
-            if let Some(status) = self.early.remove(&job.id) {
+        }
+        // News that came while they were being stored found no record.
+        let ids: Vec<_> = jobs.iter().map(|job| job.id.clone()).collect();
+        for (job, latest) in jobs.iter().zip(self.session.last_known(&ids).unwrap_or_default()) {
+            if let Some(status) =
+                latest.filter(|status| status.state != job.status.state || status.restarts > 0)
+            {
                 self.note(&job.id, status);
             }
         }
@@ -95,10 +98,7 @@ impl Book {
 
     /// Takes in a status, unless it is from before the job's start or end. It is then unsaved.
     fn note(&mut self, id: &JobId, status: Arc<Status>) {
-        let Some(Record { job, .. }) = self.records.get_mut(id) else {
-            self.early.insert(id.clone(), status);
-            return;
-        };
+        let Some(Record { job, .. }) = self.records.get_mut(id) else { return };
         if job.status.has_ended() || job.status.has_left_queue() && !status.has_left_queue() {
             return;
         }
@@ -249,5 +249,36 @@ fn credit_termination(job: &mut Job) {
         status.state = State::Ended(Outcome::aborted(Cause::Cancelled));
         status.reason = Some("cancelled; the scheduler has no record of its end".into());
         job.undetermined = false;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Config;
+    use crate::job::JobSpec;
+    use crate::session::Stage;
+
+    fn book() -> Book {
+        let session = Session::open_with(Some("dummy:exit=3"), Config::default()).unwrap();
+        Book::new("book", Arc::new(session), MissingJobs::Fail)
+    }
+
+    #[test]
+    fn an_end_that_comes_before_the_job_is_entered_counts() {
+        let mut book = book();
+        let ids = book.session.submit(&JobSpec::new("true", [""; 0])).unwrap();
+        book.session.wait_all(&ids, Stage::Ended, None).unwrap();
+        book.enter(&[Job::new(ids[0].clone(), Arc::default())], 1);
+        assert_eq!(book.get(&ids[0]).unwrap().status.outcome(), Some(Outcome::exited(3)));
+    }
+
+    #[test]
+    fn late_news_of_a_reaped_job_is_not_kept_for_the_next_with_its_id() {
+        let (mut book, id) = (book(), JobId::new(1));
+        let done = Status { state: State::Ended(Outcome::exited(0)), ..Status::default() };
+        book.note_all(vec![(id.clone(), Arc::new(done))]);
+        book.enter(&[Job::new(id.clone(), Arc::default())], 1);
+        assert_eq!(book.get(&id).unwrap().state(), JobState::Queued);
     }
 }
