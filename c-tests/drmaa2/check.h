@@ -97,6 +97,8 @@ static inline drmaa2_string_list strings(const char *first, ...) {
     return list;
 }
 
+static inline char *repeated(char letter, size_t count) { return memset(calloc(count + 1, 1), letter, count); }
+
 static inline void put(drmaa2_dict *dict, const char *key, const char *value) {
     if (!*dict) *dict = drmaa2_dict_create(drmaa2_dict_default_callback);
     OK(drmaa2_dict_set(*dict, strdup(key), strdup(value)));

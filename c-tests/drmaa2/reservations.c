@@ -160,6 +160,7 @@ static void fields(void) {
     BAD("duration", rt->duration = DRMAA2_UNSET_TIME);
     BAD("endTime", (rt->startTime = DRMAA2_NOW, rt->endTime = time(NULL) + 30));
     BAD("reservationName", rt->reservationName = strdup("a,b"));
+    BAD("limit of 131000", (rt->usersACL = strings(NULL), drmaa2_list_add(rt->usersACL, repeated('0', 131000))));
     BAD("", rt->minSlots = 17);
     BAD("fewer than 5 cores", (rt->minSlots = 5, rt->candidateMachines = strings("n1", NULL)));
     BAD("minPhysMemory", rt->minPhysMemory = 5000 * 1024);

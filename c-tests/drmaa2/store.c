@@ -149,6 +149,19 @@ static void end_on_a_full_disk(void) {
     OK(drmaa2_close_jsession(js));
 }
 
+static void submit_large_templates(void) {
+    drmaa2_jsession js = kept();
+    drmaa2_jtemplate jt = held(quick());
+    jt->accountingId = repeated('x', 16 << 20);
+    REFUSED(INVALID_ARGUMENT, "over the limit of 16 MiB", js, jt);
+    for (int i = 0; i < 12; i++) {
+        jt = held(quick());
+        for (int k = 0; k < 5; k++) OK(drmaa2_list_add(jt->args, repeated('x', 100000)));
+        submit(js, jt);
+    }
+    _exit(0);
+}
+
 static void submit_many(void) { submit_array(kept(), held(quick()), 500, DRMAA2_UNSET_NUM); }
 
 static void drain(void) {
@@ -248,4 +261,5 @@ static void check_reservation(void) {
 MAIN(CASE(destroy), CASE(create), CASE(churn), CASE(abandon), CASE(cancel_and_leave),
      CASE(wait_for_the_lost), CASE(usage), CASE(share),
      CASE(join_in), CASE(end_on_a_full_disk), CASE(submit_many), CASE(drain), CASE(beside_drmaa1),
-     CASE(submit_everything), CASE(check_everything), CASE(check_reservation), CASE(list))
+     CASE(submit_everything), CASE(check_everything), CASE(check_reservation), CASE(submit_large_templates),
+     CASE(list))

@@ -192,6 +192,15 @@ def test_a_torn_inbox_line_is_dropped_and_a_garbled_one_reported(store, state):
     assert scripts[3:5] == ["in the inbox", "exit 3"] and len(scripts) == 6
 
 
+def test_templates_and_the_inbox_are_limited_in_size(store, state):
+    store("create", "submit_large_templates")
+    inbox = database(state).with_suffix(".inbox")
+    assert inbox.stat().st_size < 5 << 20 and len(jobs(store)) == 12
+    os.truncate(inbox, 0)
+    os.truncate(inbox, 1 << 30)
+    assert "a line over the limit of 32 MiB" in store("list")[0]
+
+
 def on_a_small_disk(state, script, *args):
     state.mkdir()
     mounted = f'mount -t tmpfs -o size=1m small "$DRMAA_STATE_DIR" && {script}'

@@ -5,7 +5,7 @@
 //! transaction takes them all in, which leaves the file's contents out of date. The database's locks cover it.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -13,13 +13,16 @@ use std::sync::Arc;
 use rusqlite::{Error, Result, ffi};
 use serde::{Deserialize, Serialize};
 
-use super::rows::{to_json, unreadable};
+use super::rows::{MAX_TEMPLATE, to_json, unreadable};
 use crate::job::{Actor, State, Status};
 use crate::store::info::Job;
 use crate::store::template::JobTemplate;
 
-/// The most lines before a transaction takes them in.
+/// A transaction takes the lines in when there are this many, or this many bytes: they are all in memory.
 const MAX_LINES: usize = 1000;
+const MAX_BYTES: u64 = 4 << 20;
+/// No line is ever this long.
+const MAX_LINE: u64 = 2 * MAX_TEMPLATE;
 
 /// Its field names are part of the stored format.
 #[derive(Serialize, Deserialize)]
@@ -92,7 +95,7 @@ impl Inbox {
     }
 
     pub fn has_room(&self) -> bool {
-        self.lines.len() < MAX_LINES
+        self.lines.len() < MAX_LINES && self.length < MAX_BYTES
     }
 
     /// The database has moved on to this revision, and so has every earlier line.
@@ -106,9 +109,12 @@ impl Inbox {
         let mut text = Vec::new();
         let read = File::open(&self.path).and_then(|mut file| {
             file.seek(SeekFrom::Start(self.length))?;
-            BufReader::new(file).read_until(b'\n', &mut text)
+            BufReader::new(file.take(MAX_LINE)).read_until(b'\n', &mut text)
         });
         read.map_err(|error| self.failed(&error))?;
+        if text.len() as u64 == MAX_LINE {
+            return Err(unreadable(format!("its inbox has a line over the limit of {} MiB", MAX_LINE >> 20)));
+        }
         // A line without its end was never acknowledged.
         if !text.ends_with(b"\n") {
             return Ok(None);

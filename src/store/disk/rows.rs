@@ -1,5 +1,6 @@
 //! A job session's tables, and how a [`Job`] is written in them.
 
+use std::io;
 use std::sync::Arc;
 
 use rusqlite::types::Type;
@@ -34,6 +35,9 @@ pub const TABLES: &str = "
     ) STRICT, WITHOUT ROWID;
     CREATE INDEX changes ON jobs (revision);
     CREATE TABLE reaped (revision INTEGER, id TEXT, PRIMARY KEY (revision, id)) STRICT, WITHOUT ROWID;";
+
+/// The most bytes in a template's JSON. The largest job that can run takes 6 MiB, with every byte escaped.
+pub const MAX_TEMPLATE: u64 = 16 << 20;
 
 const UNFINISHED: [(State, &str); 7] = [
     (State::Queued, "queued"),
@@ -184,6 +188,22 @@ fn outcome(state: &str, row: &Row) -> Result<Outcome> {
     let word = row.get_ref(5)?.as_str()?;
     let known = CAUSES.iter().find(|(_, known)| *known == word);
     Ok(Outcome { ending, cause: known.ok_or_else(|| unreadable(format!("{word:?} is not a cause")))?.0 })
+}
+
+/// Whether the template is within [`MAX_TEMPLATE`]. It reads no further than that.
+pub fn can_hold(template: &impl Serialize) -> bool {
+    struct Room(u64);
+    impl io::Write for Room {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            self.0 = self.0.checked_sub(bytes.len() as u64).ok_or(io::ErrorKind::FileTooLarge)?;
+            Ok(bytes.len())
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+    serde_json::to_writer(Room(MAX_TEMPLATE), template).is_ok()
 }
 
 pub fn to_json(template: &impl Serialize) -> Result<String> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Needs, invalid, slots};
+use super::{Needs, check_size, invalid, slots};
 use crate::backend::options::values::number;
 use crate::error::{Result, quoted};
 use crate::job::{JobSpec, Limit, Mail, Piece, Text};
@@ -72,6 +72,7 @@ impl JobTemplate {
 
     /// Everything but the choice of machines, which takes a look at the cluster.
     pub fn spec(&self) -> Result<JobSpec> {
+        check_size(self)?;
         let text = |bytes: &Bytes| Text::parse(&bytes.0, &PLACEHOLDERS);
         let given = |bytes: &Option<Bytes>| bytes.as_ref().filter(|bytes| !bytes.0.is_empty()).map(text);
         let word = |word: &Option<String>| word.clone().filter(|word| !word.is_empty());

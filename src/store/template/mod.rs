@@ -8,11 +8,22 @@ pub use job::JobTemplate;
 pub use machines::Needs;
 pub use reservation::ReservationTemplate;
 
+use serde::Serialize;
+
+use super::disk::rows;
 use crate::error::{Error, ErrorKind, Result};
 
 /// The error for a template's field, which goes by its name in the standard.
 pub fn invalid(field: &str, why: impl std::fmt::Display) -> Error {
     ErrorKind::InvalidValue.because(format!("{field}: {why}"))
+}
+
+fn check_size(template: &impl Serialize) -> Result<()> {
+    if rows::can_hold(template) {
+        return Ok(());
+    }
+    Err(ErrorKind::InvalidValue
+        .because(format!("the template is over the limit of {} MiB", rows::MAX_TEMPLATE >> 20)))
 }
 
 /// How many slots to ask for: always the least that will do.

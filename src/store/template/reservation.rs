@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Needs, invalid, slots};
+use super::{Needs, check_size, invalid, slots};
 use crate::backend::options::Options;
 use crate::config::Category;
 use crate::error::{Result, quoted};
@@ -14,6 +14,8 @@ use crate::sys::{groups, host};
 
 /// Slurm keeps times in 32 bits.
 const LAST_MOMENT: i64 = u32::MAX as i64 - 2;
+/// The users are one argument of `scontrol`, and Linux passes none longer than 128 KiB.
+const MAX_USERS_BYTES: usize = 131_000;
 
 /// Sessions store this as JSON, so its field names are part of the stored format. A missing field is unset.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -60,6 +62,7 @@ impl ReservationTemplate {
     }
 
     pub(in crate::store) fn request(&self, session: &Session) -> Result<Request> {
+        check_size(self)?;
         let (earliest_start, latest_start, seconds) = self.window(host::now())?;
         let name = self.name.clone().filter(|name| !name.is_empty()).unwrap_or_else(catalog::unique_name);
         // A comma would separate two names in a job's request.
@@ -67,6 +70,12 @@ impl ReservationTemplate {
             return Err(invalid(
                 "reservationName",
                 "it takes 200 bytes, without commas or control characters",
+            ));
+        }
+        if self.users.iter().map(|user| user.len() + 1).sum::<usize>() > MAX_USERS_BYTES {
+            return Err(invalid(
+                "usersACL",
+                format!("the names are over the limit of {MAX_USERS_BYTES} bytes"),
             ));
         }
         // Slurm gives the same error for an unknown user as for a caller who may not reserve.
