@@ -23,6 +23,10 @@ def _fields(**types: Any) -> list[tuple[str, Any]]:
     return [*types.items(), ("implementationSpecific", c_void_p)]
 
 
+class J(Structure):
+    _fields_ = [("id", c_char_p), ("session_name", c_char_p), ("job_name", c_char_p)]
+
+
 class JTemplate(Structure):
     _fields_ = _fields(
         remoteCommand=c_char_p,

@@ -53,9 +53,12 @@ def pointer(name: str, *args: object) -> int:
 
 
 def encode(text: str | bytes | os.PathLike[str]) -> bytes:
-    encoded = os.fsencode(text)
+    try:
+        encoded = os.fsencode(text)
+    except UnicodeEncodeError as error:
+        raise InvalidArgument(str(error)) from None
     if b"\0" in encoded:
-        raise InvalidArgument(f"{text!r} holds a NUL byte")
+        raise InvalidArgument(f"{text!r:.120} holds a NUL byte")
     return encoded
 
 
@@ -105,6 +108,17 @@ class Element:
 
     def __init__(self, owner: Owned, address: int) -> None:
         self._owner, self.address, self._as_parameter_ = owner, address, ctypes.c_void_p(address)
+
+
+def job_id(job: Owned | Element) -> str:
+    return os.fsdecode(_abi.J.from_address(job.address).id)
+
+
+class StoredJob:
+    """A job's handle in Python's own memory. The library finds the job by its id and its session's name."""
+
+    def __init__(self, session: str, job_id: str) -> None:
+        self._as_parameter_ = ctypes.pointer(_abi.J(encode(job_id), encode(session)))
 
 
 def elements(name: str, *args: object) -> list[Element]:

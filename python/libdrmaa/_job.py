@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import concurrent.futures
 import math
+import threading
 import time
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, cast, overload
 
 from . import _abi, _c
 from ._errors import InvalidState, Timeout
@@ -18,14 +19,14 @@ if TYPE_CHECKING:
 
 
 def _limit(timeout: Duration | None) -> float | None:
-    return None if timeout is None or seconds(timeout) == math.inf else seconds(timeout)
+    return None if timeout is None or seconds(timeout) >= threading.TIMEOUT_MAX else seconds(timeout)
 
 
 class _Controls:
     """The actions. On an array each is for the tasks that it suits, and raises InvalidState if it suits none."""
 
     _kind: str
-    _handle: _c.Owned | _c.Element
+    _handle: _c.Owned | _c.StoredJob
     _tracker: Tracker
 
     def _act(self, action: str) -> None:
@@ -49,12 +50,17 @@ class _Controls:
 
     def _give_up(self, jobs: Iterable[Job]) -> None:
         """Terminates it, and cancels the futures of those of its jobs that have no result yet."""
-        with self._tracker.settling:
-            try:
-                self.terminate()
-            except InvalidState:
+        # Claimed first, so that their ends can't complete the futures.
+        claimed = [job for job in jobs if self._tracker.claim(job.id)]
+        try:
+            self.terminate()
+        except BaseException as error:
+            for job in claimed:
+                self._tracker.take_on(job)
+            self._tracker.staff()
+            if isinstance(error, InvalidState):
                 return
-            claimed = [job for job in jobs if self._tracker.claim(job.id)]
+            raise
         for job in claimed:
             concurrent.futures.Future.cancel(job)
             job.set_running_or_notify_cancel()
@@ -64,10 +70,11 @@ class Job(_Controls, concurrent.futures.Future[JobInfo]):
     """A submitted job. Its result is a JobInfo, whether it succeeded or not. It can be awaited."""
 
     _kind = "j"
+    _handle: _c.StoredJob
 
-    def __init__(self, tracker: Tracker, handle: _c.Owned | _c.Element, job_id: str) -> None:
+    def __init__(self, tracker: Tracker, job_id: str) -> None:
         super().__init__()
-        self._tracker, self._handle = tracker, handle
+        self._tracker, self._handle = tracker, _c.StoredJob(tracker.name, job_id)
         self.id = job_id
 
     def __repr__(self) -> str:
@@ -105,9 +112,15 @@ class Job(_Controls, concurrent.futures.Future[JobInfo]):
 
     def result(self, timeout: Duration | None = None) -> JobInfo:
         """Waits for the job's end."""
-        self._tracker.staff()
+        self.exception(timeout)
+        return super().result()
+
+    def exception(self, timeout: Duration | None = None) -> BaseException | None:
+        """Waits like `result`, and gives what that would raise. A job that failed has a result, so this is None."""
+        if not self.done():
+            self._tracker.staff()
         try:
-            return super().result(_limit(timeout))
+            return super().exception(_limit(timeout))
         except concurrent.futures.TimeoutError:
             raise Timeout(f"job {self.id} has not ended") from None
 
@@ -116,7 +129,7 @@ class Job(_Controls, concurrent.futures.Future[JobInfo]):
         limit = _limit(timeout)
         deadline = math.inf if limit is None else time.monotonic() + limit
         # Python handles Ctrl-C only between calls, and the shortest wait in C is a second.
-        while not self._has_result() and not self._tracker.has_started(self._handle, deadline - time.monotonic() >= 1):
+        while not self._has_result() and not self._tracker.has_started(self, deadline - time.monotonic() >= 1):
             left = deadline - time.monotonic()
             if left <= 0:
                 raise Timeout(f"job {self.id} has not started")
@@ -181,11 +194,12 @@ class JobArray(_Controls, Sequence[Job]):
 def as_completed(jobs: Iterable[Job], timeout: Duration | None = None) -> Iterator[Job]:
     """Gives each job as it ends. The jobs may be from several sessions, and the timeout is for them all."""
     jobs = list(jobs)
+    for job in jobs:
+        if not isinstance(job, Job):
+            raise TypeError(f"as_completed takes jobs, not {job!r}")
     for tracker in {job._tracker for job in jobs}:
         tracker.staff()
     try:
-        for job in concurrent.futures.as_completed(jobs, _limit(timeout)):
-            assert isinstance(job, Job)
-            yield job
+        yield from cast("Iterator[Job]", concurrent.futures.as_completed(jobs, _limit(timeout)))
     except concurrent.futures.TimeoutError:
         raise Timeout(f"{sum(not job.done() for job in jobs)} of {len(jobs)} jobs have not ended") from None

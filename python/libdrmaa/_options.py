@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import math
+import numbers
 import operator
 import os
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any, Final, TypedDict, Union
 
@@ -30,7 +32,7 @@ class Options(TypedDict, total=False):
 
     name: str | None
     cwd: Word | None
-    env: Mapping[str, Word] | None
+    env: Mapping[str, Word | float] | None
     """Variables on top of this process's."""
     stdin: Word | None
     stdout: Word | None
@@ -61,7 +63,7 @@ class Options(TypedDict, total=False):
     stage_in: Mapping[Word, Word] | None
     """Files to copy before it starts, from source to destination."""
     stage_out: Mapping[Word, Word] | None
-    native: str | Sequence[str] | None
+    native: str | Sequence[Word | float] | None
     """sbatch options, which beat the others: shell-style text, or a word in each item."""
     across: Sequence[str] | None
     """Alternative sets of sbatch options to spread the tasks over."""
@@ -88,18 +90,58 @@ _DICTS = {"env": "jobEnvironment", "stage_in": "stageInFiles", "stage_out": "sta
 
 
 def seconds(duration: Duration) -> float:
-    return duration.total_seconds() if isinstance(duration, timedelta) else duration
+    if isinstance(duration, timedelta):
+        return duration.total_seconds()
+    if not isinstance(duration, numbers.Number):
+        raise TypeError(f"expected seconds or a timedelta, not {type(duration).__name__}")
+    return float(duration)
 
 
 def positive(name: str, number: int) -> int:
     """Also keeps ctypes from wrapping a large number round, and -1 from meaning unset."""
+    with _naming(name):
+        return _positive(number)
+
+
+def _positive(number: int) -> int:
     if not 0 < operator.index(number) < 1 << 62:
-        raise InvalidArgument(f"{name} must be a positive number of a sensible size, not {number}")
-    return number
+        raise ValueError(f"it must be a positive number of a sensible size, not {number}")
+    return operator.index(number)
+
+
+@contextlib.contextmanager
+def _naming(name: str) -> Iterator[None]:
+    """Makes the error for a bad value say whose value it is."""
+    try:
+        yield
+    except TypeError as error:
+        raise TypeError(f"{name}: {error}") from None
+    except (ValueError, OverflowError) as error:
+        raise InvalidArgument(f"{name}: {error}") from None
+
+
+def _text(word: Word | float) -> str:
+    return os.fsdecode(_c.encode(str(word) if isinstance(word, (int, float, numbers.Number)) else word))
 
 
 def _several(words: Iterable[Word]) -> list[Word]:
-    return [words] if isinstance(words, str) else list(words)
+    return [words] if isinstance(words, (str, bytes)) else list(words)
+
+
+def _timestamp(moment: datetime | timedelta) -> int:
+    if isinstance(moment, timedelta):
+        moment = datetime.now().astimezone() + moment
+    if not isinstance(moment, datetime):
+        raise TypeError(f"expected a datetime or a timedelta, not {type(moment).__name__}")
+    return _positive(math.ceil(moment.timestamp()))
+
+
+def _memory(memory: int | str) -> str:
+    if isinstance(memory, str):
+        return _text(memory)
+    if memory < 1 << 20:
+        raise ValueError(f"it is in bytes, and {memory} is too little; for megabytes write '{memory}M'")
+    return f"{math.ceil(memory / (1 << 20))}M"
 
 
 class Template:
@@ -114,68 +156,73 @@ class Template:
         self._blank = _c.Owned("jtemplate", "jtemplate_create")
         for attribute, text in self._extras(given).items():
             _c.call("set_instance_value", self._blank, b"libdrmaa_jt_" + attribute, _c.encode(text))
-        fields = _abi.JTemplate.from_buffer_copy(_abi.JTemplate.from_address(self._blank.address))
-        self._as_parameter_ = ctypes.pointer(fields)
+        self._fields = _abi.JTemplate.from_buffer_copy(_abi.JTemplate.from_address(self._blank.address))
+        self._as_parameter_ = ctypes.pointer(self._fields)
 
-        fields.remoteCommand = _c.encode(program)
-        fields.args = self._list(str(arg) if isinstance(arg, (int, float)) else arg for arg in args)
+        with _naming("the program"):
+            self._fields.remoteCommand = _c.encode(program)
+        with _naming("an argument"):
+            self._fields.args = self._list(args)
         # With only a file for stdout, errors would be thrown away.
         if given.get("stderr", STDOUT) == STDOUT:
             given.pop("stderr", None)
-            fields.joinFiles = True
-        fields.emailOnTerminated = bool(given.get("email"))
+            self._fields.joinFiles = True
+        self._fields.emailOnTerminated = bool(given.get("email"))
         for name, value in given.items():
-            if name in _TEXTS:
-                setattr(fields, _TEXTS[name], _c.encode(value))
-            elif name in _FLAGS:
-                setattr(fields, _FLAGS[name], bool(value))
-            elif name in _MOMENTS:
-                moment = datetime.now().astimezone() + value if isinstance(value, timedelta) else value
-                setattr(fields, _MOMENTS[name], positive(name, math.ceil(moment.timestamp())))
-            elif name in _LISTS:
-                setattr(fields, _LISTS[name], self._list(_several(value)))
-            elif name in _DICTS:
-                setattr(fields, _DICTS[name], self._dict(value))
-            elif name == "tasks":
-                fields.minSlots = positive(name, value)
-            elif name == "time_limit":
-                limit = positive(name, math.ceil(seconds(value)))
-                fields.resourceLimits = self._dict({"DRMAA2_WALLCLOCK_TIME": str(limit)})
+            with _naming(name):
+                self._set(name, value)
+
+    def _set(self, name: str, value: Any) -> None:
+        """Sets the field of an option that has one."""
+        if name in _TEXTS:
+            setattr(self._fields, _TEXTS[name], _c.encode(value))
+        elif name in _FLAGS:
+            setattr(self._fields, _FLAGS[name], bool(value))
+        elif name in _MOMENTS:
+            setattr(self._fields, _MOMENTS[name], _timestamp(value))
+        elif name in _LISTS:
+            setattr(self._fields, _LISTS[name], self._list(_several(value)))
+        elif name in _DICTS:
+            setattr(self._fields, _DICTS[name], self._dict(value))
+        elif name == "tasks":
+            self._fields.minSlots = _positive(value)
+        elif name == "time_limit":
+            self._fields.resourceLimits = self._dict({"DRMAA2_WALLCLOCK_TIME": _positive(math.ceil(seconds(value)))})
 
     @staticmethod
     def _extras(given: dict[str, Any]) -> dict[bytes, str]:
         words = [] if given.get("append") else ["--open-mode=truncate"]
         if "cpus" in given:
             words.append(f"--cpus-per-task={positive('cpus', given['cpus'])}")
-        memory = given.get("memory")
-        if isinstance(memory, str):
-            words.append(f"--mem={memory}")
-        elif memory is not None:
-            if memory < 1 << 20:
-                raise InvalidArgument(
-                    f"memory is in bytes, and {memory} is too little; for megabytes write '{memory}M'"
-                )
-            words.append(f"--mem={math.ceil(memory / (1 << 20))}M")
-        native = given.get("native", "")
+        if "memory" in given:
+            with _naming("memory"):
+                words.append(f"--mem={_memory(given['memory'])}")
+        with _naming("native"):
+            native = given.get("native", "")
+            native = _text(native) if isinstance(native, (str, bytes)) else shlex.join(map(_text, native))
+        with _naming("across"):
+            placements = "\n".join(map(_text, _several(given.get("across", ()))))
         return {
-            b"native": f"{shlex.join(words)} {native if isinstance(native, str) else shlex.join(native)}",
-            b"placements": "\n".join(map(os.fsdecode, _several(given.get("across", ())))),
+            b"native": f"{shlex.join(words)} {native}",
+            b"placements": placements,
             b"placement_seed": str(given.get("seed", "")),
         }
 
-    def _keep(self, word: Word) -> bytes:
-        encoded = _c.encode(word)
+    def _keep(self, word: Word | float) -> bytes:
+        encoded = os.fsencode(_text(word))
         self._kept.append(encoded)
         return encoded
 
-    def _list(self, words: Iterable[Word]) -> int:
+    def _list(self, words: Iterable[Word | float]) -> int:
         owned = _c.Owned("list", "list_create", _abi.STRINGLIST, None)
         self._kept.append(owned)
         for word in words:
             _c.call("list_add", owned, self._keep(word))
         return owned.address
 
-    def _dict(self, pairs: Mapping[Word, Word]) -> int:
+    def _dict(self, pairs: Mapping[Word, Word | float]) -> int:
+        if not isinstance(pairs, Mapping):
+            raise TypeError(f"expected a mapping, not {type(pairs).__name__}")
         owned = _c.Owned("dict", "dict_create", None)
         self._kept.append(owned)
         for key, value in pairs.items():

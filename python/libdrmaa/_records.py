@@ -105,7 +105,7 @@ def _duration(seconds: int) -> timedelta | None:
     return timedelta(seconds=seconds) if seconds >= 0 else None
 
 
-def job_info(job: _c.Owned | _c.Element) -> JobInfo:
+def job_info(job: _c.StoredJob | _c.Element) -> JobInfo:
     owned = _c.Owned("jinfo", "j_get_info", job)
     info = _abi.JInfo.from_address(owned.address)
 

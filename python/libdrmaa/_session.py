@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from . import _abi, _c, _records
-from ._errors import InvalidArgument, InvalidSession
+from ._errors import InvalidArgument, InvalidSession, OutOfResource
 from ._job import Job, JobArray
 from ._options import Options, Template, Word, positive
 from ._records import JobInfo, Machine
@@ -31,14 +31,11 @@ def destroy_session(name: str) -> None:
 
 def _open(name: str | None, contact: str | None) -> _c.Owned:
     c_name, c_contact = (None if text is None else _c.encode(text) for text in (name, contact))
-    # A stored session has its own contact, so the default one must not be tried for it: that may be down.
-    if name is None or name not in session_names():
-        try:
-            return _c.Owned("jsession", "create_jsession", c_name, c_contact)
-        except InvalidArgument:
-            # Another process may have been quicker.
-            if name is None or name not in session_names():
-                raise
+    try:
+        return _c.Owned("jsession", "create_jsession", c_name, c_contact)
+    except InvalidArgument:
+        if name is None or name not in session_names():
+            raise
     return _c.Owned("jsession", "open_jsession", c_name)
 
 
@@ -77,7 +74,11 @@ class Session:
         self._tracker.close()
         # Somebody may have destroyed it.
         with contextlib.suppress(InvalidSession, InvalidArgument):
-            _c.call("close_jsession", self._handle)
+            try:
+                _c.call("close_jsession", self._handle)
+            except OutOfResource:
+                if not self._is_temporary:
+                    raise
             # A forked child leaves it to its parent.
             if self._is_temporary and self._owner == os.getpid():
                 destroy_session(self.name)
@@ -87,7 +88,7 @@ class Session:
     def submit(self, program: Word, /, *args: Word | float, **options: Unpack[Options]) -> Job:
         """Submits a program with its arguments, which no shell reads. See Options for the keywords."""
         job = _c.Owned("j", "jsession_run_job", self._handle, Template(program, args, options))
-        return self._tracker.follow([job])[0]
+        return self._tracker.follow([_c.job_id(job)])[0]
 
     def submit_array(
         self,
@@ -106,18 +107,18 @@ class Session:
         most = _abi.UNSET_NUM if max_parallel is None else positive("max_parallel", max_parallel)
         template = Template(program, args, options)
         array = _c.Owned("jarray", "jsession_run_bulk_jobs", self._handle, template, *span, most)
-        return JobArray(self._tracker, array, self._tracker.follow(_c.elements("jarray_get_jobs", array)))
+        return JobArray(self._tracker, array, self._follow_listed("jarray_get_jobs", array))
 
     def jobs(self) -> list[Job]:
         """The session's jobs that are not reaped, whichever process submitted them."""
-        return self._tracker.follow(_c.elements("jsession_get_jobs", self._handle, None))
+        return self._follow_listed("jsession_get_jobs", self._handle, None)
 
     def job(self, job_id: str) -> Job:
         """One of the session's jobs."""
-        for handle in _c.elements("jsession_get_jobs", self._handle, None):
-            if _c.take_string(_c.pointer("j_get_id", handle)) == job_id:
-                return self._tracker.follow([handle])[0]
-        raise InvalidArgument(f"the session {self.name!r} has no job {job_id!r}")
+        # The first call fails if the session is closed, and the second if the job is not in it.
+        _c.take_string(_c.pointer("jsession_get_session_name", self._handle))
+        _c.take_string(_c.pointer("j_get_id", _c.StoredJob(self.name, job_id)))
+        return self._tracker.follow([job_id])[0]
 
     def categories(self) -> list[str]:
         """The configured values for `category`."""
@@ -134,8 +135,16 @@ class Session:
 
     def all_jobs(self) -> list[JobInfo]:
         """Every job that the scheduler shows, whoever submitted it."""
+        infos = []
         with self._monitor() as monitor:
-            return [_records.job_info(job) for job in _c.elements("msession_get_all_jobs", monitor, None)]
+            for job in _c.elements("msession_get_all_jobs", monitor, None):
+                # It may have been reaped or purged since it was listed.
+                with contextlib.suppress(InvalidArgument, InvalidSession):
+                    infos.append(_records.job_info(job))
+        return infos
+
+    def _follow_listed(self, function: str, *args: object) -> list[Job]:
+        return self._tracker.follow([_c.job_id(job) for job in _c.elements(function, *args)])
 
     @contextlib.contextmanager
     def _monitor(self) -> Iterator[_c.Owned]:

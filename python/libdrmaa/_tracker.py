@@ -35,45 +35,56 @@ class Tracker:
         _enrol(self)
 
     def start_afresh(self) -> None:
-        """Also for after a fork, when the threads and whatever they held are gone."""
-        self._lock = threading.Lock()
-        self.settling = threading.RLock()
-        """Held from a cancellation until its claim, so that the job's end can't complete the future first."""
-        self.ended: queue.SimpleQueue[str | None] = queue.SimpleQueue()
-        self._is_staffed = False
+        """Also for after a fork, when the threads, whatever they held and the events on their way are gone."""
+        # Re-entrant, for a signal handler that closes the session or cancels jobs.
+        self._lock = threading.RLock()
+        self._threads: dict[str, threading.Thread] = {}
+        self._may_have_ended: queue.SimpleQueue[str] = queue.SimpleQueue()
+        for job_id in list(self._unfinished):
+            self.hint(job_id)
 
-    def follow(self, handles: Iterable[_c.Owned | _c.Element]) -> list[Job]:
-        """The one Job for each handle."""
-        jobs, new = [], []
+    def follow(self, job_ids: Iterable[str]) -> list[Job]:
+        """The one Job for each id."""
+        jobs = []
         with self._lock:
             if self._is_closed:
                 raise InvalidSession("the session has been closed")
-            for handle in handles:
-                job_id = _c.take_string(_c.pointer("j_get_id", handle))
+            for job_id in job_ids:
                 job = self._jobs.get(job_id)
                 if job is None:
-                    job = self._jobs[job_id] = self._unfinished[job_id] = Job(self, handle, job_id)
-                    new.append(job_id)
+                    job = Job(self, job_id)
+                    self.take_on(job)
+                    self._jobs[job_id] = job
                 jobs.append(job)
-        # Their events may have come and gone.
-        for job_id in new:
-            self.ended.put(job_id)
-        self.staff()
+        # The jobs exist, so the caller must get them even if no thread can start. A wait tries again.
+        with contextlib.suppress(RuntimeError):
+            self.staff()
         return jobs
 
-    def staff(self) -> None:
-        """Starts the threads if there is work for them."""
+    def take_on(self, job: Job) -> None:
+        """Takes the duty to complete a job's future."""
         with self._lock:
-            if self._is_staffed or not self._unfinished:
-                return
-            self._is_staffed = True
-        threading.Thread(target=self._settle, name="libdrmaa-settle", daemon=True).start()
-        threading.Thread(target=self._keep_waiting, name="libdrmaa-wait", daemon=True).start()
+            self._unfinished[job.id] = job
+        # Its event may have come and gone.
+        self.hint(job.id)
 
     def claim(self, job_id: str) -> Job | None:
-        """Takes over the duty to complete a job's future, unless somebody else has."""
+        """Takes that duty away, unless somebody else has."""
         with self._lock:
             return self._unfinished.pop(job_id, None)
+
+    def hint(self, job_id: str) -> None:
+        """Has the job looked at. It takes no lock."""
+        if job_id in self._unfinished:
+            self._may_have_ended.put(job_id)
+
+    def staff(self) -> None:
+        """Starts the threads that are missing, if there is work for them."""
+        with self._lock:
+            for name, work in (("libdrmaa-settle", self._settle), ("libdrmaa-wait", self._keep_waiting)):
+                if self._unfinished and not (name in self._threads and self._threads[name].is_alive()):
+                    thread = self._threads[name] = threading.Thread(target=work, name=name, daemon=True)
+                    thread.start()
 
     def close(self) -> None:
         """Completes every future: with its result if there is one by now, else with InvalidSession."""
@@ -83,62 +94,59 @@ class Tracker:
         _trackers.pop(id(self), None)
         for job_id in left:
             self._complete(job_id)
-            if job := self.claim(job_id):
-                job.set_exception(InvalidSession(f"the session was closed before job {job_id} ended"))
+            self._fail(job_id, InvalidSession(f"the session was closed before job {job_id} ended"))
 
-    def has_started(self, job: _c.Owned | _c.Element, may_block: bool) -> bool:
+    def has_started(self, job: Job, may_block: bool) -> bool:
+        return self._wait("started", job, int(may_block))
+
+    def _wait(self, stage: str, job: Job, timeout: int) -> bool:
+        """Whether the job has reached the stage."""
+        jobs = _c.Owned("list", "list_create", _abi.JOBLIST, None)
+        _c.call("list_add", jobs, job._handle)
         try:
-            self._wait("started", job, int(may_block))
+            _c.pointer(f"jsession_wait_any_{stage}", self._session, jobs, timeout)
         except Timeout:
             return False
+        except InvalidState:
+            pass  # The job is lost, and so has got as far as it will.
         return True
-
-    def _wait(self, stage: str, job: _c.Owned | _c.Element, timeout: int) -> None:
-        jobs = _c.Owned("list", "list_create", _abi.JOBLIST, None)
-        _c.call("list_add", jobs, job)
-        # InvalidState means that the job is lost, and so has got as far as it will.
-        with contextlib.suppress(InvalidState):
-            _c.pointer(f"jsession_wait_any_{stage}", self._session, jobs, timeout)
-
-    def _settle(self) -> None:
-        while (job_id := self.ended.get()) is not None:
-            self._complete(job_id)
 
     def _complete(self, job_id: str) -> None:
         """Completes the job's future if the job has ended, or if it can't be followed any more."""
         job = self._unfinished.get(job_id)
-        if job is None:
-            return
         try:
-            if job.state().is_final:
+            if job and job.state().is_final:
                 info = job_info(job._handle)
-                with self.settling:
-                    is_mine = self.claim(job_id)
-                if is_mine:
+                if self.claim(job_id):
                     job.set_result(info)
         except Error as error:
-            if self.claim(job_id):
-                job.set_exception(error)
+            self._fail(job_id, error)
 
-    def _oldest(self) -> Job | None:
+    def _fail(self, job_id: str, error: Error) -> None:
+        if job := self.claim(job_id):
+            job.set_exception(error)
+
+    def _oldest_or_retire(self) -> Job | None:
+        """For the two threads. One that gets None must end."""
         with self._lock:
             job = next(iter(self._unfinished.values()), None)
             if job is None:
-                self._is_staffed = False
-                self.ended.put(None)
+                self._threads.pop(threading.current_thread().name, None)
             return job
 
+    def _settle(self) -> None:
+        while self._oldest_or_retire():
+            with contextlib.suppress(queue.Empty):
+                self._complete(self._may_have_ended.get(timeout=1))
+
     def _keep_waiting(self) -> None:
-        while job := self._oldest():
+        while job := self._oldest_or_retire():
             try:
-                self._wait("terminated", job._handle, 1)
-            except Timeout:
-                continue
+                # This also covers an event that the library dropped.
+                if self._wait("terminated", job, 1):
+                    self._complete(job.id)
             except Error as error:
-                if self.claim(job.id):
-                    job.set_exception(error)
-            # This also covers an event that never came, as for a job that had ended before a fork.
-            self._complete(job.id)
+                self._fail(job.id, error)
 
 
 # By id. The event thread takes no lock, so it reads a copy.
@@ -150,8 +158,8 @@ def _on_event(slot: Any) -> None:
     if event.jobState != _abi.UNSET_JSTATE and State(event.jobState).is_final:
         name = _c.decode(event.sessionName)
         for tracker in _trackers.copy().values():
-            if tracker.name == name and event.jobId.decode() in tracker._unfinished:
-                tracker.ended.put(event.jobId.decode())
+            if tracker.name == name:
+                tracker.hint(event.jobId.decode())
     _c.function("notification_free")(slot)
 
 

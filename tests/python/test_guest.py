@@ -1,5 +1,6 @@
 """Ctrl-C, the GIL, leaks, forks and exits. Each test has an interpreter of its own."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -7,11 +8,12 @@ import textwrap
 
 import pytest
 
-from harness import run
+from harness import ROOT, run
 
 
-def python(script):
-    done = subprocess.run([sys.executable, "-X", "dev", "-c", textwrap.dedent(script)], capture_output=True, text=True)
+def python(script, *wrapper):
+    command = [*wrapper, sys.executable, "-X", "dev", "-c", textwrap.dedent(script)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout
 
@@ -51,13 +53,11 @@ def test_ctrl_c_interrupts_any_wait_and_other_threads_run_meanwhile(libdrmaa, wa
     assert libdrmaa.session_names() == []
 
 
-def test_nothing_leaks():
+def test_nothing_leaks(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"), prepend=os.pathsep)
     growth = python("""
-        import contextlib, ctypes, gc, libdrmaa, os, sys, threading, time
-        class Heap(ctypes.Structure):
-            _fields_ = [(name, ctypes.c_size_t) for name in "a b c d mapped f g in_use i j".split()]
-        libc = ctypes.CDLL(None)
-        libc.mallinfo2.restype = Heap
+        import contextlib, gc, libdrmaa, os, threading, time
+        from harness import allocated_bytes
 
         def measure(rounds):
             big = "x" * 20_000
@@ -74,7 +74,7 @@ def test_nothing_leaks():
             while any(thread.name.startswith("libdrmaa") for thread in threading.enumerate()):
                 time.sleep(0.01)
             gc.collect()
-            return libc.mallinfo2().in_use, len(gc.get_objects()), len(os.listdir("/proc/self/fd"))
+            return allocated_bytes(), len(gc.get_objects()), len(os.listdir("/proc/self/fd"))
 
         before = measure(2)
         print(*(after - first for after, first in zip(measure(10), before)))
@@ -98,6 +98,69 @@ def test_a_forked_child_can_wait_and_leaves_the_session_to_its_parent():
         print(job.result().exit_status, libdrmaa.session_names() == [session.name])
     """)
     assert output == "4 True\n4 True\n"
+
+
+def test_a_forked_child_learns_of_an_end_that_its_parent_had_yet_to_pass_on():
+    output = python("""
+        import libdrmaa, os, threading, time, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        session, gate = libdrmaa.Session(contact="dummy"), threading.Event()
+        oldest, first, second = session.submit_array(3, "true", hold=True)
+        first.add_done_callback(lambda _: gate.wait())
+        first.release(), first.result(), second.release()
+        while not second.state().is_final:
+            time.sleep(0.01)
+        if os.fork() == 0:
+            print(second.exception(60), second.result().ok, flush=True)
+            os._exit(0)
+        os.wait()
+        gate.set()
+    """)
+    assert output == "None True\n"
+
+
+@pytest.mark.parametrize("error", ["KeyboardInterrupt", "RuntimeError"])
+def test_waits_work_after_a_thread_failed_to_start(error):
+    output = python(f"""
+        import contextlib, libdrmaa, threading, unittest.mock
+        session = libdrmaa.Session(contact="dummy")
+        with unittest.mock.patch.object(threading.Thread, "start", side_effect={error}):
+            with contextlib.suppress(KeyboardInterrupt):
+                session.submit("true")
+        print(session.jobs()[0].result(60).ok)
+    """)
+    assert output == "True\n"
+
+
+def test_a_signal_handler_can_cancel_jobs_and_close_the_session(libdrmaa):
+    output = python("""
+        import libdrmaa, signal, sys, threading
+        session = libdrmaa.Session(contact="dummy")
+        job = session.submit("true", hold=True)
+        def stop(*_):
+            print(job.cancel())
+            session.close()
+            sys.exit()
+        signal.signal(signal.SIGTERM, stop)
+        # The signal comes while the package is busy with the next job.
+        libdrmaa.Job.__init__ = lambda *_: signal.raise_signal(signal.SIGTERM)
+        session.submit("true")
+    """)
+    assert (output, libdrmaa.session_names()) == ("True\n", [])
+
+
+def test_a_session_without_a_name_is_deleted_on_a_full_disk():
+    os.mkdir(os.environ["DRMAA_STATE_DIR"])
+    small_disk = 'mount -t tmpfs -o size=1m small "$DRMAA_STATE_DIR" && exec "$0" "$@" 2> log'
+    script = """
+        import libdrmaa, os
+        with libdrmaa.Session(contact="dummy") as session:
+            tasks = session.submit_array(300, "true", hold=True)
+            os.system("cat /dev/zero > $DRMAA_STATE_DIR/filler 2> /dev/null")
+            tasks.terminate()
+        print(libdrmaa.session_names())
+    """
+    assert python(script, "unshare", "--mount", "sh", "-c", small_disk) == "[]\n"
 
 
 def test_exiting_in_the_middle_is_clean(libdrmaa):

@@ -6,6 +6,7 @@ import os
 import sys
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -38,19 +39,19 @@ def test_paths_words_and_variables(libdrmaa, session):
     folder.mkdir()
     (folder / "in").write_text("input\n")
     (folder / "out").write_text("an earlier run's long output\n" * 9)
-    script = 'cat; printf "%s|" "$@" "$ODD"; echo error >&2'
+    script = 'cat; printf "%s|" "$@" "$ODD$N"; echo error >&2'
     words = ("sh", "-c", script, "sh", Path("p"), 1.5, b"\xff", "")
-    options = {"cwd": folder, "stdin": Path("in"), "stdout": "out", "env": {"ODD": "it's"}}
+    options = {"cwd": folder, "stdin": Path("in"), "stdout": "out", "env": {"ODD": "it's", "N": 4}}
     session.submit(*words, **options).result().check()
     session.submit("echo", "more", cwd=folder, stdout="out", stderr="err", append=True).result().check()
-    assert (folder / "out").read_bytes() == b"input\np|1.5|\xff||it's|error\nmore\n"
+    assert (folder / "out").read_bytes() == b"input\np|1.5|\xff||it's4|error\nmore\n"
 
 
 def test_resources_reach_slurm(libdrmaa, slurm):
     start = datetime(2099, 1, 2, 3, 4, 5)
     with libdrmaa.Session() as session:
         options = {"cpus": 2, "tasks": 2, "memory": 300 << 20, "queue": "short", "start_after": start}
-        job = session.submit("true", time_limit=timedelta(minutes=7), native=["--comment", "a'b"], **options)
+        job = session.submit("true", time_limit=timedelta(minutes=7), native=["--comment", Path("a'b")], **options)
         record = slurm.record(job.id)
         fields = ("CPUs/Task", "NumTasks", "MinMemoryNode", "Partition", "StartTime", "TimeLimit", "Comment")
         assert [record[name] for name in fields] == ["2", "2", "300M", "short", start.isoformat(), "00:07:00", "a'b"]
@@ -76,7 +77,7 @@ def test_arrays(libdrmaa, session):
 
 def test_control(libdrmaa, session):
     job = session.submit(*GATED, hold=True)
-    for wait in (job.result, job.wait_started):
+    for wait in (job.result, job.exception, job.wait_started):
         with pytest.raises(libdrmaa.Timeout):
             wait(0.01)
     with pytest.raises(libdrmaa.InvalidState):
@@ -100,6 +101,25 @@ def test_jobs_are_futures(libdrmaa, session):
     assert held.cancel() and held.cancelled()
     assert set(concurrent.futures.as_completed([held, quick])) == {held, quick}
     until(lambda: held.info().cause == "cancelled")
+
+
+def test_a_job_that_could_not_be_cancelled_keeps_its_result(libdrmaa, monkeypatch):
+    with libdrmaa.Session(contact="dummy") as session:
+        job = session.submit("true", hold=True)
+        monkeypatch.setattr(job, "terminate", Mock(side_effect=libdrmaa.CommunicationError))
+        with pytest.raises(libdrmaa.CommunicationError):
+            job.cancel()
+        job.release()
+        assert job.result(60).ok
+
+
+def test_all_jobs_passes_over_one_that_goes_meanwhile(libdrmaa, monkeypatch):
+    with libdrmaa.Session(contact="dummy") as session:
+        ended, held = session.submit("true"), session.submit("true", hold=True)
+        ended.result()
+        elements = libdrmaa._c.elements
+        monkeypatch.setattr(libdrmaa._c, "elements", lambda *call: (elements(*call), ended.reap())[0])
+        assert [job.id for job in session.all_jobs()] == [held.id]
 
 
 def test_jobs_can_be_awaited(libdrmaa, session):
@@ -127,6 +147,8 @@ def test_a_named_session_is_found_again_by_another_process(libdrmaa, session):
         job.result()
     with pytest.raises(libdrmaa.InvalidSession):
         again.submit("true")
+    with pytest.raises(libdrmaa.InvalidSession):
+        again.job(job_id)
     Path("go").touch()
     with libdrmaa.Session("night") as again:
         job = again.job(job_id)
@@ -158,6 +180,9 @@ def test_cluster_information(libdrmaa, slurm):
         ("local", {"memory": 2000}, "InvalidArgument", "'2000M'"),
         ("local", {"tasks": 1 << 64 | 1}, "InvalidArgument", "tasks"),
         ("local", {"time_limit": timedelta(0)}, "InvalidArgument", "time_limit"),
+        ("dummy", {"time_limit": float("inf")}, "InvalidArgument", "time_limit"),
+        ("dummy", {"deadline": timedelta.max}, "InvalidArgument", "deadline"),
+        ("dummy", {"cwd": "\ud800"}, "InvalidArgument", "cwd"),
         ("local", {"email": ["root"]}, "UnsupportedAttribute", "email"),
     ],
 )
@@ -171,6 +196,18 @@ def test_mistakes_in_the_call(libdrmaa):
     with libdrmaa.Session(contact="dummy") as session:
         with pytest.raises(TypeError, match="unknown option 'ram'"):
             session.submit("true", ram=1)
+        wrong = {"env": ["A=1"], "start_after": 60, "time_limit": "1:00", "stdout": sys.stdout, "cpus": "2"}
+        for name, value in wrong.items():
+            with pytest.raises(TypeError, match=f"^{name}: "):
+                session.submit("true", **{name: value})
+        with pytest.raises(TypeError, match="^the program: .*not list"):
+            session.submit(["echo", "hello"])
+        with pytest.raises(TypeError, match="takes jobs, not <libdrmaa.JobArray"):
+            next(libdrmaa.as_completed([session.submit_array(2, "true")]))
+        for job_id in ("999", "nonsense"):
+            with pytest.raises(libdrmaa.InvalidArgument, match=job_id):
+                session.job(job_id)
+        assert session.submit("true").result(timedelta.max).ok
         for indices in (0, range(3), range(5, 1, -1), [1, 2]):
             with pytest.raises(libdrmaa.InvalidArgument, match="indices"):
                 session.submit_array(indices, "true")
