@@ -21,7 +21,7 @@ struct Record {
 }
 
 pub struct Book {
-    pub name: Arc<str>,
+    pub(super) name: Arc<str>,
     /// Follows the unfinished jobs.
     session: Arc<Session>,
     missing_jobs: MissingJobs,
