@@ -105,7 +105,7 @@ pub fn run_bulk(words: &[OsString]) -> ExitCode {
         let spec = describe(native, &words[3..], SYNOPSIS)?;
         let tasks =
             attend(JobSpec { array: Some(array), stdout: file("stdout"), stderr: file("stderr"), ..spec })?;
-        let last_failure = tasks.iter().rfind(|(_, status)| !report::succeeded(status));
+        let last_failure = tasks.iter().rfind(|(_, status)| !status.is_success());
         Ok(last_failure.map_or(0, |(_, status)| {
             tell(report::summary(&tasks));
             exit_status(status)

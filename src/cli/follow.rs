@@ -72,7 +72,7 @@ impl Follower {
         match self.events.recv_timeout(Self::TICK) {
             Ok(Event::Ended(job)) => {
                 let (id, status) = job?;
-                self.failed += usize::from(!report::succeeded(&status));
+                self.failed += usize::from(!status.is_success());
                 self.ended.insert(id.clone(), status);
                 ended = Some(id);
             }

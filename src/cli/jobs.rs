@@ -116,13 +116,13 @@ fn failed_out_of_sight(
 ) -> Result<Vec<Job>> {
     let mut looks_good = BTreeMap::new();
     for (id, status) in listed.iter().filter(|(id, _)| id.task.is_some()) {
-        *looks_good.entry(id.with_task(None)).or_insert(true) &= report::succeeded(status);
+        *looks_good.entry(id.with_task(None)).or_insert(true) &= status.is_success();
     }
     let arrays: Vec<_> = given.iter().filter(|id| looks_good.get(id) == Some(&true)).cloned().collect();
     session.wait_all(&arrays, Stage::Ended, timeout)?;
     let known =
         session.last_known(&arrays)?.into_iter().zip(arrays).filter_map(|(status, id)| Some((id, status?)));
-    Ok(known.filter(|(_, status)| !report::succeeded(status)).collect())
+    Ok(known.filter(|(_, status)| !status.is_success()).collect())
 }
 
 pub fn wait(session: Session, args: &arguments::Wait) -> Result<ExitCode> {

@@ -2,7 +2,7 @@
 
 use crate::backend::options::values::number;
 use crate::error::{ErrorKind, Result, quoted};
-use crate::job::{Array, JobId, MAX_TASKS};
+use crate::job::{Array, JobId, MAX_TASKS, tasks};
 
 /// Reads a list of at most [`MAX_TASKS`] indices, counting repeated ones.
 pub fn parse(text: &str) -> Result<Array> {
@@ -44,19 +44,7 @@ pub fn parse_ids(text: &str) -> Result<Vec<JobId>> {
 
 /// Rising indices, written so that [`parse`] reads them back.
 pub fn show(indices: &[u32]) -> String {
-    let (mut parts, mut rest) = (Vec::new(), indices);
-    while let [first, others @ ..] = rest {
-        let step = others.first().map_or(1, |second| second - first);
-        let steps = rest.windows(2).take_while(|pair| pair[1] - pair[0] == step).count();
-        let (part, used) = match (step, steps) {
-            (1, 1..) => (format!("{first}-{}", rest[steps]), steps + 1),
-            (_, 3..) => (format!("{first}-{}:{step}", rest[steps]), steps + 1),
-            _ => (first.to_string(), 1),
-        };
-        parts.push(part);
-        rest = &rest[used..];
-    }
-    parts.join(",")
+    tasks::runs(indices, true).join(",")
 }
 
 #[cfg(test)]

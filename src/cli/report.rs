@@ -13,10 +13,6 @@ use crate::sys::{host, signal};
 
 pub type Job = (JobId, Arc<Status>);
 
-pub fn succeeded(status: &Status) -> bool {
-    status.outcome().is_some_and(Outcome::is_success)
-}
-
 /// What a shell would give for the job's process.
 pub fn own_status(status: &Status) -> u8 {
     match status.outcome().map(|outcome| outcome.ending) {
@@ -30,7 +26,7 @@ pub fn own_status(status: &Status) -> u8 {
 pub fn exit_status(jobs: &[Job]) -> u8 {
     match jobs {
         [(_, status)] => own_status(status),
-        _ if jobs.iter().all(|(_, status)| succeeded(status)) => 0,
+        _ if jobs.iter().all(|(_, status)| status.is_success()) => 0,
         _ => FAILED,
     }
 }
@@ -127,7 +123,7 @@ pub fn table(jobs: &[Job], with_owner: bool) -> Table {
 /// How an array did: the counts, then a line for each way that tasks failed.
 pub fn summary(tasks: &[Job]) -> String {
     let mut failures = BTreeMap::<String, Vec<&JobId>>::new();
-    for (id, status) in tasks.iter().filter(|(_, status)| !succeeded(status)) {
+    for (id, status) in tasks.iter().filter(|(_, status)| !status.is_success()) {
         failures.entry(why(status)).or_default().push(id);
     }
     let (all, failed) = (tasks.len(), failures.values().map(Vec::len).sum::<usize>());

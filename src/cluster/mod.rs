@@ -6,6 +6,7 @@ pub mod accounting;
 mod capacity;
 mod constraint;
 mod gres;
+pub mod hostlist;
 mod request;
 mod this_machine;
 

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use super::hostlist;
 use super::{Constraint, GresRequest, Memory, constraint, gres};
 use crate::backend::options::{Options, values};
-use crate::backend::slurm::hostlist;
 use crate::error::{Error, Result};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

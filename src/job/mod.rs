@@ -3,6 +3,7 @@
 mod id;
 mod spec;
 mod status;
+pub mod tasks;
 mod text;
 
 pub use id::JobId;

@@ -7,7 +7,7 @@ use super::Session;
 use super::jobs::{JobSet, Origin};
 use super::schedule::Activity;
 use crate::error::{Error, ErrorKind, Result};
-use crate::job::{Action, JobId};
+use crate::job::{Action, JobId, State};
 
 /// What came of an action on several jobs.
 #[derive(Debug, Default)]
@@ -21,6 +21,9 @@ fn objection(set: &JobSet, id: &JobId, action: Action) -> Option<Error> {
     match set.get(id).filter(|entry| entry.origin != Origin::Unknown).map(|entry| entry.status.state) {
         None => Some(ErrorKind::InvalidJob.because(format!("the scheduler has no record of a job {id}"))),
         Some(state) if action.applies_to(state) => None,
+        Some(State::Ended(_)) => {
+            Some(ErrorKind::InvalidState.because(format!("can't {action} job {id}: it has ended")))
+        }
         Some(state) => {
             Some(ErrorKind::InvalidState.because(format!("can't {action} job {id}: it is {state}")))
         }

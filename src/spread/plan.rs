@@ -197,10 +197,6 @@ impl fmt::Display for Plan {
 
 /// Such as `1-3,7`.
 fn ranges(tasks: &[Option<u32>]) -> String {
-    let indices: Vec<_> = tasks.iter().flatten().collect();
-    let runs = indices.chunk_by(|a, b| **a + 1 == **b).map(|run| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    });
-    runs.collect::<Vec<_>>().join(",")
+    let indices: Vec<_> = tasks.iter().flatten().copied().collect();
+    crate::job::tasks::runs(&indices, false).join(",")
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::backend::options::values::number;
-use crate::backend::slurm::hostlist;
+use crate::cluster::hostlist;
 use crate::error::{ErrorKind, Result, quoted};
 use crate::sys::host;
 

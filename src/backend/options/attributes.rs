@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use super::Options;
-use crate::backend::slurm::hostlist;
+use crate::cluster::hostlist;
 use crate::job::JobSpec;
 
 pub fn lower(spec: &JobSpec) -> Options {

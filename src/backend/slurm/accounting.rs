@@ -5,7 +5,7 @@ use std::ffi::OsString;
 
 use super::commands::{Commands, cluster_argument};
 use super::record::{Record, wait_status};
-use super::squeue::{rows, separator, unreadable};
+use super::rows::{rows, separator, unreadable};
 use crate::backend::options::values;
 use crate::error::{ErrorKind, Result};
 use crate::job::Usage;

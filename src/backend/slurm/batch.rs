@@ -5,12 +5,11 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
 use super::commands::{Commands, steers_commands};
-use super::tasks;
 use crate::backend::launch::{Launch, Stream};
 use crate::backend::options::Options;
 use crate::backend::script;
 use crate::error::{ErrorKind, Result};
-use crate::job::{JobSpec, Piece, Text};
+use crate::job::{JobSpec, Piece, Text, tasks};
 use crate::sys::process::Environment;
 
 const INDEX: &str = "SLURM_ARRAY_TASK_ID";

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use super::commands::cluster_argument;
 use super::follow::{by_cluster, numbers};
-use super::tasks::{self, Tasks};
 use super::{Slurm, errors};
 use crate::error::{Error, ErrorKind, Result};
+use crate::job::tasks::{self, Tasks};
 use crate::job::{Action, JobId};
 
 /// Jobs in one command, and ranges of tasks in one word.

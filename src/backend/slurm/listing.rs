@@ -5,7 +5,7 @@ use std::ops::RangeBounds;
 use std::sync::Arc;
 
 use super::record::Record;
-use super::tasks::Tasks;
+use crate::job::tasks::Tasks;
 use crate::job::{JobId, Status};
 
 /// The tasks of one record, where it still says which they are.

@@ -9,22 +9,22 @@ pub mod commands;
 pub mod control;
 pub mod errors;
 mod follow;
-pub mod hostlist;
 pub mod listing;
 mod native;
 pub mod record;
 pub mod reservation;
+mod rows;
 mod search;
 pub mod snapshot;
 pub mod squeue;
 mod submit;
-mod tasks;
 mod usage;
 mod whole_array;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub use crate::cluster::hostlist;
 pub use commands::trace;
 pub use native::{HELPER_ARGUMENT, helper_main};
 

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::hostlist;
 use crate::backend::script::LAUNCH_FAILURE_SIGNAL;
+use crate::cluster::hostlist;
 use crate::job::{Actor, Cause, Outcome, State, Status};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

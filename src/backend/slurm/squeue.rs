@@ -4,7 +4,8 @@ use std::ffi::OsString;
 
 use super::commands::{Commands, cluster_argument};
 use super::record::{Record, wait_status};
-use crate::error::{ErrorKind, Result, quoted};
+use super::rows::{rows, separator, unreadable};
+use crate::error::{ErrorKind, Result};
 
 const FIELDS: [&str; 18] = [
     "ArrayJobID",
@@ -34,32 +35,6 @@ pub enum Scope {
     Own,
     Everybody,
     Numbers(Vec<u64>),
-}
-
-/// Ends each field. Slurm escapes nothing and a job's name may hold anything, so it can't be guessable.
-pub fn separator() -> String {
-    format!("~{:08x}~", super::random() as u32)
-}
-
-/// Splits output in which each of `N` fields ends in `separator`, and each row in a line break.
-pub fn rows<'a, const N: usize>(program: &str, text: &'a str, separator: &str) -> Result<Vec<[&'a str; N]>> {
-    let fields: Vec<_> = text.split(separator).collect();
-    let (rows, rest) = fields.as_chunks::<N>();
-    let is_heading = |line: &str| line.trim().is_empty() || line.starts_with("CLUSTER: ");
-    if !matches!(rest, [end] if end.lines().all(is_heading)) {
-        return Err(unreadable(program, &rest.join("|")));
-    }
-    let without_heading = |row: &[&'a str; N]| {
-        let mut row = *row;
-        row[0] = row[0].rsplit('\n').next().unwrap_or_default();
-        row
-    };
-    Ok(rows.iter().map(without_heading).collect())
-}
-
-/// Output that we can't read says nothing about any job, like no answer at all.
-pub fn unreadable(program: &str, text: &str) -> crate::Error {
-    ErrorKind::Communication.because(format!("can't understand what {program} printed: {}", quoted(text)))
 }
 
 pub fn parse(text: &str, separator: &str) -> Result<Vec<Record>> {

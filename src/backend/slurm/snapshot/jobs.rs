@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::backend::slurm::hostlist;
+use crate::cluster::hostlist;
 use crate::cluster::{Constraint, GresRequest, Jobs, Memory, Phase, Queue, Request};
 
 /// The short form, because Slurm 22.05 has no long name for `%x`.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::{Record, Settings, pairs};
 use crate::backend::options::values;
-use crate::backend::slurm::hostlist;
+use crate::cluster::hostlist;
 use crate::cluster::{Access, Grain, Machine, Memory, Queue, QueueState};
 use crate::error::Result;
 

@@ -34,7 +34,7 @@ impl Tasks {
     }
 }
 
-/// Rising indices as runs. Only submission takes steps.
+/// Rising indices as runs. Of Slurm's commands, only `sbatch` takes steps.
 pub fn runs(mut indices: &[u32], with_steps: bool) -> Vec<String> {
     let mut runs = Vec::new();
     while let [first, rest @ ..] = indices {
