@@ -35,7 +35,7 @@ pub fn create(
 ) -> Result<()> {
     let given = contact.filter(|contact| !contact.trim().is_empty());
     let contact = given.map_or_else(|| session.choice().contact.to_string(), Into::into);
-    let heading = Heading { contact, site: site(session)? };
+    let heading = Heading { contact, site: site(session, &["cluster"])? };
     catalog.create(name, |path: &Path| {
         if matches!(catalog, Catalog::Jobs) {
             Inbox::beside(path)
@@ -49,19 +49,25 @@ pub fn create(
 /// Home directories are often shared, and a job's id names another job, or none, at another site.
 pub fn reconnect(name: &str, heading: &Heading) -> Result<Session> {
     let session = connect(Some(&heading.contact))?;
-    match (&heading.site, site(&session)?) {
+    // While the controller is down its configuration has to do, so that the stored jobs can still be reached.
+    match (&heading.site, site(&session, &["cluster", "configured cluster"])?) {
         (Some(then), Some(now)) if *then != now => Err(ErrorKind::InvalidArgument
             .because(format!("the session {} belongs to the {then}, and this is the {now}", quoted(name)))),
         _ => Ok(session),
     }
 }
 
-/// Where the backend's ids have their meaning.
-fn site(session: &Session) -> Result<Option<String>> {
+/// Where the backend's ids have their meaning. `topics` are the facts that may name a Slurm cluster.
+fn site(session: &Session, topics: &[&str]) -> Result<Option<String>> {
     match session.choice().contact.name() {
         "dummy" => Ok(None),
         "slurm" => {
-            let cluster = session.backend().about().facts.into_iter().find(|(topic, _)| topic == "cluster");
+            let cluster = session
+                .backend()
+                .about()
+                .facts
+                .into_iter()
+                .find(|(topic, _)| topics.contains(&topic.as_str()));
             let silent =
                 || ErrorKind::Communication.because("Slurm's controller doesn't tell which cluster this is");
             Ok(Some(format!("cluster {}", cluster.ok_or_else(silent)?.1)))

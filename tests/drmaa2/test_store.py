@@ -141,6 +141,21 @@ def test_a_session_of_another_site_is_refused(store, state, contact):
     assert store("list")[0].startswith('error 7: the session "kept" belongs to the ')
 
 
+def test_a_session_opens_while_the_controller_is_down(store, new_slurm, monkeypatch):
+    cluster = new_slurm("MessageTimeout=1")
+    monkeypatch.setenv("DRMAA_CONTACT", "slurm")
+    store("create", "abandon")
+    before = jobs(store)
+    with cluster.controller_down():
+        assert jobs(store) == before
+        Path("other.conf").write_text(cluster.conf.read_text() + '\nclustername = "Other" # a comment\n')
+        with monkeypatch.context() as elsewhere:
+            elsewhere.setenv("SLURM_CONF", "other.conf")
+            assert store("list")[0].endswith("and this is the cluster other")
+    Path("go").touch()
+    until(lambda: [job[:2] for job in jobs(store).values()] == [[FAILED, "3"], [FAILED, "4"]])
+
+
 def test_format_version_1(store, state, category, slurm):
     shutil.copytree(FIXTURE, state)
     store("check_everything", "check_reservation")

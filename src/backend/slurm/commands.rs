@@ -117,6 +117,17 @@ impl Commands {
         self.environment.iter().find(|(name, _)| name == "SLURM_CONF").map(|(_, file)| Path::new(file))
     }
 
+    /// `ClusterName` as this machine's `slurm.conf` has it, for when the controller can't be asked. `Include`
+    /// is not followed, and without `SLURM_CONF` the files in the usual places have to agree.
+    pub fn configured_cluster(&self) -> Option<String> {
+        let files =
+            self.configuration_file().map_or(CONFIGURATION_FILES.map(Path::new).into(), |file| vec![file]);
+        let texts = files.into_iter().filter_map(|file| std::fs::read(file).ok());
+        let mut names = texts.map(|text| cluster_name(&String::from_utf8_lossy(&text)));
+        let first = names.next()?;
+        first.clone().filter(|_| names.all(|name| name == first))
+    }
+
     /// Runs a command, whatever its exit status.
     pub fn output(&self, program: &str, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<Output> {
         let command = Command::new(&self.path(program)?, self.environment.clone(), self.timeout).args(args);
@@ -143,6 +154,15 @@ impl Commands {
         let pairs = text.lines().filter_map(|line| line.split_once('='));
         Ok(pairs.map(|(key, value)| (key.trim().into(), value.trim().into())).collect())
     }
+}
+
+/// The last setting counts, and Slurm turns the name to lower case.
+fn cluster_name(configuration: &str) -> Option<String> {
+    configuration.lines().rev().find_map(|line| {
+        let (key, value) = line.split('#').next()?.split_once('=')?;
+        let name = value.split_whitespace().next()?.trim_matches('"');
+        key.trim().eq_ignore_ascii_case("ClusterName").then(|| name.to_ascii_lowercase())
+    })
 }
 
 /// `--clusters=NAME`, where a job is on another cluster.

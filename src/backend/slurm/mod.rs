@@ -137,6 +137,8 @@ impl Backend for Slurm {
                 "none, so CPU time, memory and the outcomes of purged jobs are unknown"
             };
             facts.push(("accounting".into(), accounting.into()));
+        } else {
+            facts.extend(self.commands.configured_cluster().map(|name| ("configured cluster".into(), name)));
         }
         About { system: "SLURM".into(), version: self.commands.version().ok(), facts }
     }
