@@ -117,3 +117,43 @@ def test_a_slow_poll_still_serves_a_whole_sweep(slurm, connect, stand_in):
     until(lambda: session.state(tasks[0]) and Path("polls").exists())
     assert {session.state(task) for task in tasks} == {USER_HOLD}
     assert Path("polls").read_text() == "\n"
+
+
+# A search that is held up, as by a rate limit, until the controller has run and purged every job.
+LATE_SQUEUE = """
+case $* in *--Format*) ;; *) exec "$REAL" "$@" ;; esac
+until test -s runs; do sleep 0.1; done
+while test -n "$("$REAL" -h -t all)"; do sleep 0.5; done
+exec "$REAL" "$@"
+"""
+
+
+def test_a_submission_whose_job_has_come_and_gone_is_found(new_slurm, connect, contact, stand_in, capfd, monkeypatch):
+    cluster = new_slurm(f"{IMPATIENT}\nMinJobAge=2", accounting=True)
+    monkeypatch.setenv("DRMAA_LOG_LEVEL", "WARNING")
+    stand_in("squeue", LATE_SQUEUE)
+    session = connect(contact, conf="submit_patience: 100")
+    template = session.template("/bin/sh", "-c", "echo $SLURM_JOB_NAME >>runs; exit $drmaa_incr_ph$", job_name="mine")
+    with ThreadPoolExecutor(1) as thread:
+        with cluster.stalled():
+            submitted = thread.submit(session.bulk, template, 1, 2)
+            until(lambda: "got no answer" in capfd.readouterr().err)
+        assert submitted.result() == ["1_1", "1_2"]
+    assert [session.wait(task).end for task in submitted.result()] == [1, 2]
+    assert Path("runs").read_text() == "mine\nmine\n"
+
+
+def test_without_accounting_a_job_that_may_have_come_and_gone_is_not_repeated(new_slurm, connect, stand_in):
+    new_slurm("MinJobAge=2")
+    stand_in("squeue", LATE_SQUEUE)
+    stand_in("sbatch", '"$REAL" "$@" >/dev/null; kill -KILL $$')
+    error = refusal(connect("slurm:transport=commands").run, "/bin/sh", "-c", "echo >>runs")
+    assert (error.code, "run and forgotten" in error.text) == (Code.COMMUNICATION, True)
+    assert Path("runs").read_text() == "\n"
+
+
+def test_a_submission_that_accounting_has_not_seen_is_repeated(new_slurm, connect, stand_in):
+    new_slurm("MinJobAge=2", accounting=True)
+    stand_in("sbatch", 'mkdir tried 2>/dev/null && kill -KILL $$; exec "$REAL" "$@"')
+    session = connect("slurm:transport=commands", conf="submit_patience: 100")
+    assert session.run("/bin/true", **HELD) == "1"

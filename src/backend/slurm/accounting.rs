@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::ops::Range;
 
 use super::commands::{Commands, cluster_argument};
 use super::record::{Record, wait_status};
 use super::rows::{rows, separator, unreadable};
 use crate::backend::options::values;
 use crate::error::{ErrorKind, Result};
-use crate::job::Usage;
+use crate::job::{JobId, Usage};
+use crate::sys::host;
 
 const FIELDS: [&str; 16] = [
     "JobID",
@@ -99,7 +101,6 @@ pub fn parse(text: &str, separator: &str) -> Result<Vec<Account>> {
             // As in "CANCELLED by 1000".
             state: state.split(' ').next().unwrap_or_default().into(),
             wait_status: wait_status(code),
-
             submitted: submitted.parse().ok(),
             started: started.parse().ok(),
             ended,
@@ -130,24 +131,49 @@ pub fn query(
 ) -> Result<Vec<Account>> {
     let mut accounts = Vec::new();
     for ids in ids.chunks(CHUNK) {
-        let separator = separator();
-        let mut args: Vec<OsString> =
-            ["--noheader", "--parsable", "--noconvert", "--allusers"].map(Into::into).into();
-        args.extend(
-            [
-                format!("--delimiter={separator}"),
-                format!("--format={}", FIELDS.join(",")),
-                format!("--jobs={}", ids.join(",")),
-            ]
-            .map(Into::into),
-        );
-        args.extend(cluster_argument(cluster));
-        args.extend((!with_steps).then(|| "--allocations".into()));
-        let text =
-            commands.run("sacct", args).map_err(|error| ErrorKind::Communication.because(error.message))?;
+        let selection = ["--allusers".into(), format!("--jobs={}", ids.join(","))];
+        let selection = selection.into_iter().chain((!with_steps).then(|| "--allocations".into()));
+        let (text, separator) = sacct(commands, cluster, &FIELDS, selection)?;
         accounts.extend(parse(&text, &separator)?);
     }
     Ok(accounts)
+}
+
+/// The user's job or array from that period whose command line has `tag` in it.
+pub fn submitted_with(
+    commands: &Commands,
+    clusters: Option<&str>,
+    tag: &str,
+    period: Range<i64>,
+) -> Result<Option<JobId>> {
+    let selection = [
+        "--allocations".into(),
+        format!("--uid={}", host::uid()),
+        format!("--starttime=uts{}", period.start),
+        format!("--endtime=uts{}", period.end),
+    ];
+    let (text, separator) = sacct(commands, clusters, &["JobID", "Cluster", "SubmitLine"], selection)?;
+    let found = rows("sacct", &text, &separator)?.into_iter().find(|[_, _, line]| line.contains(tag));
+    let Some([id, cluster, _]) = found else { return Ok(None) };
+    let number = id.split('_').next().and_then(values::number).ok_or_else(|| unreadable("sacct", id))?;
+    Ok(Some(JobId { cluster: clusters.map(|_| cluster.into()), number, task: None }))
+}
+
+/// What `sacct` prints, and the separator that ends each field in it.
+fn sacct(
+    commands: &Commands,
+    clusters: Option<&str>,
+    fields: &[&str],
+    selection: impl IntoIterator<Item = String>,
+) -> Result<(String, String)> {
+    let separator = separator();
+    let mut args: Vec<OsString> = ["--noheader", "--parsable", "--noconvert"].map(Into::into).into();
+    let layout = [format!("--delimiter={separator}"), format!("--format={}", fields.join(","))];
+    args.extend(layout.into_iter().chain(selection).map(Into::into));
+    args.extend(cluster_argument(clusters));
+    let text =
+        commands.run("sacct", args).map_err(|error| ErrorKind::Communication.because(error.message))?;
+    Ok((text, separator))
 }
 
 /// Whether the controller has handed all its records over to slurmdbd.

@@ -59,9 +59,15 @@ impl Batch {
         Ok(Self { options, environment, body: script::body(&launch, INDEX, &redirections) })
     }
 
-    /// The script, with a tag by which this one submission can be found again.
+    /// The script, with the tag by which the controller can show which job is this one submission's.
     pub fn script(&self, tag: &str) -> String {
         format!("#!/bin/bash\n# {tag}\n{}", self.body)
+    }
+
+    /// The options as `sbatch`'s arguments. Accounting keeps those and not the script, so the tag is here
+    /// too, as a name that the job's own then replaces.
+    pub fn arguments(&self, tag: &str) -> Vec<OsString> {
+        [format!("--job-name={tag}").into()].into_iter().chain(self.options.arguments()).collect()
     }
 }
 

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::commands::{Commands, cluster_argument};
-use super::errors;
 use super::listing::Listing;
 use super::squeue::{self, Scope};
+use super::{Site, Slurm, accounting, errors};
 use crate::error::{ErrorKind, Result};
 use crate::job::JobId;
-use crate::sys::signal;
 use crate::sys::sync::Mutex;
+use crate::sys::{host, signal};
 
 /// A request can't be accepted once its MUNGE credential has expired, by default after 300 s.
 const CREDENTIAL_LIFE: Duration = Duration::from_secs(330);
@@ -35,36 +35,55 @@ impl Recent {
     }
 }
 
-/// A search for the job whose script holds `tag`.
+/// A search for the job of one request, which carries `tag`.
 pub struct Search {
+    pub tag: String,
     commands: Commands,
     recent: Arc<Recent>,
-    tag: String,
+    /// When the request was sent, in seconds since the epoch.
     since: i64,
+    /// Where it was sent, as in `--clusters`.
     clusters: Option<String>,
     checked: BTreeSet<JobId>,
 }
 
+impl Slurm {
+    /// The job, or `None` once it is certain that the request has made none so far.
+    pub(super) fn settle(&self, search: &mut Search) -> Result<Option<JobId>> {
+        let (began, mut answered) = (Instant::now(), false);
+        loop {
+            let found = match search.look() {
+                Ok(None) if answered => self.site().and_then(|site| search.look_among_purged(&site)),
+                found => found,
+            };
+            match found {
+                Ok(None) if !answered => answered = true,
+                Err(error)
+                    if error.kind != ErrorKind::Unsupported && began.elapsed() < self.submit_patience =>
+                {
+                    answered = false
+                }
+                settled => return settled,
+            }
+            std::thread::sleep(SETTLING);
+        }
+    }
+}
+
 impl Search {
-    /// `since` is when the request was sent, and `clusters` where to.
-    pub fn new(
-        commands: &Commands,
-        recent: &Arc<Recent>,
-        tag: String,
-        since: i64,
-        clusters: Option<&str>,
-    ) -> Self {
-        let clusters = clusters.map(Into::into);
+    /// For a request that is about to be sent.
+    pub fn new(commands: &Commands, recent: &Arc<Recent>, clusters: Option<&str>) -> Self {
         Self {
+            tag: format!("libdrmaa-{:016x}", super::random()),
             commands: commands.clone(),
             recent: recent.clone(),
-            tag,
-            since,
-            clusters,
+            since: host::now(),
+            clusters: clusters.map(Into::into),
             checked: BTreeSet::new(),
         }
     }
 
+    /// Looks among the jobs that the controller lists.
     fn look(&mut self) -> Result<Option<JobId>> {
         let records = squeue::list(&self.commands, self.clusters.as_deref(), &Scope::Own)?;
         self.checked.extend(self.recent.0.lock().iter().cloned());
@@ -92,16 +111,25 @@ impl Search {
         Ok(None)
     }
 
-    /// The job, or `None` once the controller has answered twice without it.
-    pub fn until_settled(&mut self, patience: Duration) -> Result<Option<JobId>> {
-        let (began, mut answered) = (Instant::now(), false);
-        loop {
-            match self.look() {
-                Ok(None) if !answered => answered = true,
-                Err(_) if began.elapsed() < patience => answered = false,
-                settled => return settled,
+    /// A short job may have come and gone, if the request is as old as `MinJobAge`.
+    fn look_among_purged(&self, site: &Site) -> Result<Option<JobId>> {
+        if site.min_job_age.is_none_or(|age| host::now() - self.since < age.as_secs() as i64) {
+            return Ok(None);
+        }
+        if !site.has_accounting {
+            return Err(ErrorKind::Unsupported.because("Slurm could have run and forgotten it by now"));
+        }
+        let (commands, clusters) = (self.commands.within(Duration::from_secs(30)), self.clusters.as_deref());
+        let is_current = match clusters {
+            Some(names) => names.split(',').all(|name| accounting::is_up_to_date(&commands, Some(name))),
+            None => accounting::is_up_to_date(&commands, None),
+        };
+        let period = self.since - CLOCK_SKEW..host::now() + CLOCK_SKEW;
+        match accounting::submitted_with(&commands, clusters, &self.tag, period)? {
+            None if !is_current => {
+                Err(ErrorKind::Communication.because("accounting is behind the controller"))
             }
-            std::thread::sleep(SETTLING);
+            found => Ok(found),
         }
     }
 

@@ -46,32 +46,31 @@ impl Slurm {
         let mut native = self.native.as_ref();
         let mut may_repeat = true;
         loop {
-            let (tag, since) = (format!("libdrmaa submission {:016x}", super::random()), host::now());
-            let script = batch.script(&tag);
-            let natively = native.take().and_then(|native| native.submit(batch, &script));
-            let error = match natively.unwrap_or_else(|| sbatch(&self.commands, batch, &script)) {
+            let mut search = Search::new(&self.commands, &self.recent, batch.options.text("clusters"));
+            let natively = native.take().and_then(|native| native.submit(batch, &search.tag));
+            let error = match natively.unwrap_or_else(|| sbatch(&self.commands, batch, &search.tag)) {
                 Attempt::Accepted(id) => return Ok(id),
                 Attempt::Refused(error) => return Err(error),
                 Attempt::Unanswered(error) => error,
             };
             log::warn!("a submission got no answer, so its job is being searched for: {error}");
-            let mut search =
-                Search::new(&self.commands, &self.recent, tag, since, batch.options.text("clusters"));
-            match search.until_settled(self.submit_patience) {
+            let doubt = match self.settle(&mut search) {
                 Ok(Some(id)) => return Ok(id),
-                Ok(None) if std::mem::take(&mut may_repeat) => search.cancel_if_it_appears(),
-                _ => {
-                    search.cancel_if_it_appears();
-                    return Err(error
-                        .kind
-                        .because(format!("{error}; should the job appear after all, it will be cancelled")));
-                }
+                Ok(None) => None,
+                Err(why) => Some(format!("; it may have been submitted all the same ({why})")),
+            };
+            search.cancel_if_it_appears();
+            if doubt.is_some() || !std::mem::take(&mut may_repeat) {
+                let doubt = doubt.unwrap_or_default();
+                return Err(error
+                    .kind
+                    .because(format!("{error}{doubt}; should the job appear, it will be cancelled")));
             }
         }
     }
 }
 
-fn sbatch(commands: &Commands, batch: &Batch, script: &str) -> Attempt {
+fn sbatch(commands: &Commands, batch: &Batch, tag: &str) -> Attempt {
     let began = Instant::now();
     // Left alone, sbatch would go on trying a full controller for two minutes.
     let is_retrying =
@@ -80,8 +79,8 @@ fn sbatch(commands: &Commands, batch: &Batch, script: &str) -> Attempt {
         let command =
             Command::new(&sbatch, batch.environment.clone(), TIMEOUT).args(["--parsable", "--ignore-pbs"]);
         command
-            .args(batch.options.arguments())
-            .feed(script.as_bytes(), &is_retrying)
+            .args(batch.arguments(tag))
+            .feed(batch.script(tag).as_bytes(), &is_retrying)
             .map_err(|error| errors::not_started("sbatch", &error))
     });
     let output = match output {

@@ -150,13 +150,10 @@ impl Native {
         Err(in_doubt)
     }
 
-    pub fn submit(&self, batch: &Batch, script: &str) -> Option<Attempt> {
+    pub fn submit(&self, batch: &Batch, tag: &str) -> Option<Attempt> {
         let link = self.link()?;
-        let job = link
-            .hello
-            .needs_sbatch
-            .clone()
-            .map_or_else(|| translate::describe(batch, script, &link.hello), Err);
+        let job =
+            link.hello.needs_sbatch.clone().map_or_else(|| translate::describe(batch, tag, &link.hello), Err);
         let mut job = job.inspect_err(|why| log::debug!("submitting through sbatch: {why}")).ok()?;
         job.wants_callback = self.expects_callbacks(&link);
         if link.hello.callback.is_some() && !job.wants_callback {

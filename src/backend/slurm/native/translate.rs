@@ -17,7 +17,7 @@ const COMPARED_RELEASES: [u32; 3] = [2205, 2411, 2605];
 const MAIL_EVENTS: [&str; 4] = ["BEGIN", "END", "FAIL", "REQUEUE"];
 
 /// The job for libslurm, or why `sbatch` has to take it.
-pub fn describe(batch: &Batch, script: &str, site: &Hello) -> Result<Description, String> {
+pub fn describe(batch: &Batch, tag: &str, site: &Hello) -> Result<Description, String> {
     let mut job = Description::default();
     let mut variables: BTreeMap<&OsStr, OsString> =
         batch.environment.iter().map(|(name, value)| (name.as_os_str(), value.clone())).collect();
@@ -31,8 +31,10 @@ pub fn describe(batch: &Batch, script: &str, site: &Hello) -> Result<Description
         return Err("it has fewer tasks than nodes".into());
     }
     job.min_cpus = job.tasks.or(job.nodes).unwrap_or(1).saturating_mul(job.cpus_per_task.unwrap_or(1).into());
-    let line: Vec<_> = ["sbatch".into()].into_iter().chain(batch.options.arguments()).collect();
-    for (field, text) in [(Field::Script, script.into()), (Field::SubmitLine, line.join(" ".as_ref()))] {
+    let line: Vec<_> = ["sbatch".into()].into_iter().chain(batch.arguments(tag)).collect();
+    for (field, text) in
+        [(Field::Script, batch.script(tag).into()), (Field::SubmitLine, line.join(" ".as_ref()))]
+    {
         job.texts.push((field, CString::new(text.into_vec()).map_err(|error| error.to_string())?));
     }
 
