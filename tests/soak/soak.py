@@ -112,8 +112,11 @@ class Faults:
 
     def hurry_requeued_jobs(self) -> None:
         """Slurm would have each of them wait two minutes, and holds for good one whose launch failed."""
-        while not self.stop.wait(3):
-            for line in self.slurm("squeue", "-h", "-r", "-t", "pending", "-o", "%i %r").splitlines():
+        lines: set[str] = set()
+        while not self.stop.wait(2):
+            earlier, lines = lines, set(self.slurm("squeue", "-h", "-r", "-t", "pending", "-o", "%i %r").splitlines())
+            # A node refuses a job in the second in which it killed that job's last run.
+            for line in lines & earlier:
                 if line.endswith(" BeginTime"):
                     self.slurm("scontrol", "update", f"job={line.split()[0]}", "StartTime=now")
                 elif "held" in line.lower() or "hold" in line.lower():
@@ -129,6 +132,8 @@ def footprint() -> tuple[int, int, int]:
 
 def client(library: Path, jobs: int, seed: int, enough_faults: Path) -> None:
     """The DRMAA program. Each job notes its name and its id in `runs` as it starts, and in `ends` as it ends."""
+    # One outage follows another here, so it can take minutes to learn what came of a submission.
+    Path(".slurm_drmaa.conf").write_text(f"submit_patience: {HANG}")
     session = drmaa1.Session(library, "slurm")
     counts: Counter[str] = Counter()
     submitted: dict[str, tuple[str, int | str]] = {}
