@@ -212,3 +212,10 @@ def test_folders_of_past_allocations_are_removed(connect):
         fcntl.flock(lock, fcntl.LOCK_EX)
         connect(ONE).run("/bin/true")
     assert [name for name in gone + kept if (pools / name).exists()] == kept
+
+
+def test_a_worker_serves_a_dispatcher_from_before_an_upgrade(pool):
+    """The line is version 1's Setup, and that version reads the answers from stdout."""
+    worker = [pool.command, "--pool-helper", "worker"]
+    answers = subprocess.run(worker, input=b"@drmaa AAEA\n", capture_output=True, check=True)
+    assert (answers.stdout[:8], answers.stderr) == (b"@drmaa A", b"")

@@ -17,6 +17,10 @@ use serde::{Deserialize, Serialize};
 use super::work::{Digest, Inheritance, Key, Remote, Resources};
 use crate::job::{Cause, Outcome, Usage};
 
+/// Changes with any message here. A dispatcher can outlive an upgrade, so a worker serves earlier versions too.
+/// Version 1 has the same messages, and reads reports from stdout.
+pub const VERSION: u32 = 2;
+
 const MARK: &[u8] = b"@drmaa ";
 /// The longest line, in bytes. Linux starts no program with a tenth of that in arguments and variables.
 pub const MAX_LINE: usize = 64 << 20;

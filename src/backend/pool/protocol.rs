@@ -8,8 +8,8 @@ use super::work::{Context, Key, Submission};
 use crate::error::Error;
 use crate::job::{Action, Status};
 
-/// Changes with any message here or in `channel`. The dispatcher sends it first on each connection.
-pub const VERSION: u32 = 2;
+/// Changes with any message here. The dispatcher sends it first on each connection.
+pub const VERSION: u32 = 1;
 
 /// A place in one dispatcher's list of changes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -16,7 +16,6 @@ use super::queue::Offer;
 use super::remarks::{Complaints, Remark};
 use crate::backend::pool::HELPER_ARGUMENT;
 use crate::backend::pool::channel::{self, Decoder, FromWorker, Line, Node, Run, ToWorker};
-use crate::backend::pool::protocol::VERSION;
 use crate::backend::pool::wishes::is_among;
 use crate::backend::pool::work::{Digest, Key, Lifetime, Needs, Order, Resources, Source};
 use crate::backend::pool::worker::environment::{DEVICE_LISTS, SETTINGS};
@@ -114,7 +113,7 @@ impl Hand {
         let pid = supervise::spawn_helper(&mut command, true)
             .map_err(|error| io::Error::other(format!("can't start {}: {error}", argv[0].display())))?;
         let (now, setup) =
-            (Instant::now(), ToWorker::Setup { version: VERSION, remote: source.remote.clone() });
+            (Instant::now(), ToWorker::Setup { version: channel::VERSION, remote: source.remote.clone() });
         let mut hand = Self {
             digest,
             source,

@@ -14,7 +14,6 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::time::{Duration, Instant};
 
 use super::channel::{self, Decoder, FromWorker, Line, Node, ToWorker};
-use super::protocol::VERSION;
 use super::work::{Digest, Remote};
 use crate::job::{Cause, Ending};
 use crate::sys::supervise::{self, Signals};
@@ -29,6 +28,8 @@ const SUSPICION: Duration = Duration::from_millis(300);
 const SHORT: Duration = Duration::from_millis(50);
 
 struct Worker {
+    /// The dispatcher's version of the channel.
+    version: u32,
     remote: Option<Remote>,
     node: Node,
     bases: HashMap<Digest, Base>,
@@ -46,7 +47,8 @@ struct Worker {
 
 pub fn main() -> io::Result<()> {
     let mut input = File::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let mut output = File::from(io::stderr().as_fd().try_clone_to_owned()?);
+    let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    let stderr = File::from(io::stderr().as_fd().try_clone_to_owned()?);
     // A job's /dev/stdin must not be the channel.
     supervise::hide_standard_streams()?;
     supervise::take_charge();
@@ -54,6 +56,7 @@ pub fn main() -> io::Result<()> {
         Signals::catch(&[libc::SIGCHLD, libc::SIGCONT, libc::SIGTERM, libc::SIGINT, libc::SIGHUP])?;
     let now = Instant::now();
     let mut worker = Worker {
+        version: channel::VERSION,
         remote: None,
         node: Node::default(),
         bases: HashMap::new(),
@@ -90,6 +93,7 @@ pub fn main() -> io::Result<()> {
             }
         }
         worker.advance();
+        let mut output = if worker.version == 1 { &stdout } else { &stderr };
         is_connected &= output.write_all(&worker.output).is_ok() && !worker.is_forsaken();
         worker.output.clear();
         if !is_connected {
@@ -106,7 +110,8 @@ impl Worker {
 
     fn obey(&mut self, message: ToWorker) -> io::Result<()> {
         match message {
-            ToWorker::Setup { version: VERSION, remote } => {
+            ToWorker::Setup { version: version @ 1..=channel::VERSION, remote } => {
+                self.version = version;
                 (self.node, self.remote) = (node::survey(remote.as_ref())?, remote);
                 self.heard = Instant::now();
                 self.say(&FromWorker::Ready(self.node.clone()));
