@@ -4,6 +4,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::PathBuf;
 
 use super::host;
+use super::sync::Mutex;
 use crate::error::{ErrorKind, Result};
 
 /// `DRMAA_STATE_DIR`, else `drmaa` in the XDG state directory. It may not exist yet.
@@ -13,8 +14,19 @@ pub fn root() -> Result<PathBuf> {
         Some(base.or_else(|| Some(host::home()?.join(".local/state")))?.join("drmaa"))
     };
     let root = host::variable("DRMAA_STATE_DIR").map(PathBuf::from).or_else(xdg);
-    root.and_then(|root| std::path::absolute(root).ok())
+    root.and_then(anchored)
         .ok_or_else(|| ErrorKind::Init.because("there is no directory for stored state; set DRMAA_STATE_DIR"))
+}
+
+/// A relative path goes on meaning what it first did, whatever directory the host changes to.
+fn anchored(path: PathBuf) -> Option<PathBuf> {
+    static LAST: Mutex<Option<(PathBuf, PathBuf)>> = Mutex::new(None);
+    let absolute = std::path::absolute(&path).ok();
+    let mut last = LAST.lock();
+    if last.as_ref().is_none_or(|(given, _)| *given != path) {
+        *last = Some((path, absolute?));
+    }
+    last.as_ref().map(|(_, absolute)| absolute.clone())
 }
 
 /// The folder `name` below [`root`], made if need be, that only this user can enter.

@@ -225,3 +225,11 @@ def test_the_example(monkeypatch):
     monkeypatch.setenv("DRMAA_CONTACT", "local")
     lines = run(sys.executable, ROOT / "examples/sweep.py").splitlines()
     assert sorted(lines) == [f"{number} squared is {number**2}" for number in range(1, 6)]
+
+
+def test_a_relative_state_folder_survives_a_change_of_directory(libdrmaa, monkeypatch):
+    monkeypatch.setenv("DRMAA_STATE_DIR", "state")
+    with libdrmaa.Session("kept", contact="dummy:exit=3") as session:
+        job = session.submit("true")
+        monkeypatch.chdir("..")
+        assert job.result().exit_status == 3
