@@ -40,6 +40,13 @@ def test_hold_and_release(backend, connect):
     session.control(job, TERMINATE)
 
 
+def test_a_native_begin_time_keeps_a_job_waiting(backend, connect):
+    session = connect(backend.contact, conf="cache_job_state: 0")
+    later, now = (session.run("/bin/true", native_specification=f"--begin={when}") for when in ("now+1hour", "now"))
+    assert (session.wait(now).end, session.state(later)) == (0, QUEUED)
+    session.control(later, TERMINATE)
+
+
 def test_a_long_cache_still_shows_the_callers_own_actions(backend, connect):
     session = connect(backend.contact, conf="cache_job_state: 3600")
     job = session.run("/bin/true", start_time="2099/01/01 00:00", **HELD)

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::options::{Options, values};
+use super::options::{Options, moment, values};
 use super::{About, Backend, Contact, Cue, Query, Report, Submitted};
 use crate::cluster::Cluster;
 use crate::config::Config;
@@ -87,9 +87,12 @@ impl Dummy {
         }
         let from_now =
             |moment: i64| Duration::from_secs(moment.saturating_sub(host::now()).clamp(0, 1 << 32) as u64);
-        behaviour.queue = behaviour.queue.max(spec.start_after.map_or(Duration::ZERO, from_now));
+        behaviour.queue =
+            behaviour.queue.max(options.read("begin", moment::read)?.map_or(Duration::ZERO, from_now));
         let limit = options.read("time", values::time_limit)?.flatten().map(Duration::from_secs);
-        let to_deadline = spec.deadline.map(|deadline| from_now(deadline).saturating_sub(behaviour.queue));
+        let to_deadline = options
+            .read("deadline", moment::read)?
+            .map(|deadline| from_now(deadline).saturating_sub(behaviour.queue));
         if let Some(limit) = limit.into_iter().chain(to_deadline).min().filter(|limit| *limit < behaviour.run)
         {
             (behaviour.run, behaviour.outcome) =

@@ -3,6 +3,7 @@
 //! Lowest precedence first: the job's attributes, its category, its native specification.
 
 mod attributes;
+pub mod moment;
 pub mod values;
 mod words;
 

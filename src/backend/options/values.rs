@@ -18,6 +18,13 @@ pub fn megabytes(text: &str) -> Option<u64> {
     }
 }
 
+/// A size as Slurm prints it, such as `1.50G`.
+pub fn printed_megabytes(text: &str) -> Option<u64> {
+    let digits = text.trim_end_matches(char::is_alphabetic);
+    let power = ["", "M", "G", "T", "P"].iter().position(|unit| *unit == &text[digits.len()..])?;
+    Some((digits.parse::<f64>().ok()? * 1024f64.powi(power.saturating_sub(1) as i32)) as u64)
+}
+
 /// A time limit in seconds: `m`, `m:s`, `h:m:s`, `d-h`, `d-h:m` or `d-h:m:s`. No limit is `Some(None)`.
 pub fn time_limit(text: &str) -> Option<Option<u64>> {
     if ["infinite", "unlimited", "-1"].iter().any(|word| word.eq_ignore_ascii_case(text)) {
@@ -49,6 +56,10 @@ mod tests {
     fn sizes() {
         assert_eq!(["2G", "250m", "1025K", "7", "1TB"].map(megabytes), [2048, 250, 2, 7, 1 << 20].map(Some));
         assert_eq!(["lots", "", "-1", "1.5G", "99999999999999999T"].map(megabytes), [None; 5]);
+        assert_eq!(
+            ["1.50G", "20", "1P", "1X"].map(printed_megabytes),
+            [Some(1536), Some(20), Some(1 << 30), None]
+        );
     }
 
     #[test]

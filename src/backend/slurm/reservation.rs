@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use super::commands::Commands;
-use super::hostlist;
+use crate::cluster::hostlist;
 use crate::error::{Error, ErrorKind, Result};
 use crate::reservation::{Request, Reservation, Reservations};
 use crate::sys::host;

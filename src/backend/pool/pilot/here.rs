@@ -7,8 +7,8 @@ use super::pools::Pool;
 use crate::backend::options::{Options, values};
 use crate::backend::pool::work::{Digest, Lifetime, Order, Resources, Route, Source, Supply};
 use crate::backend::slurm::commands::Commands;
-use crate::backend::slurm::hostlist;
 use crate::cluster::Cluster;
+use crate::cluster::hostlist;
 use crate::error::{ErrorKind, Result};
 use crate::sys::host;
 

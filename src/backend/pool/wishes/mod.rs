@@ -2,15 +2,13 @@
 
 mod constraint;
 mod dependency;
-pub mod moment;
-
-use std::ffi::OsString;
+pub use std::ffi::OsString;
 
 pub use constraint::Constraint;
 pub use dependency::{Condition, Dependency};
 
 use super::work::{Resources, Terms};
-use crate::backend::options::{Options, values};
+use crate::backend::options::{Options, moment, values};
 use crate::cluster::GresRequest;
 use crate::error::Result;
 use crate::job::Array;
@@ -112,9 +110,6 @@ impl Size {
 }
 
 pub fn terms(options: &Options, queue: &str) -> Result<Terms> {
-    // The first form needs no time zone, which is slow to look up.
-    let moment =
-        |text: &str| values::epoch(text).or_else(|| moment::parse(text, &jiff::ZonedDateTime::now()));
     let is_no =
         |text: &str| ["yes", "no"].iter().position(|word| word.eq_ignore_ascii_case(text)).map(|at| at == 1);
     let mode = |text: &str| text.starts_with(['a', 'A', 't', 'T']).then_some(());
@@ -126,8 +121,8 @@ pub fn terms(options: &Options, queue: &str) -> Result<Terms> {
         hold: options.has("hold"),
         rerunnable: options.has("requeue"),
         nice: options.read("nice", |text| text.parse().ok())?.unwrap_or(bare_nice),
-        start_after: options.read("begin", moment)?,
-        deadline: options.read("deadline", moment)?,
+        start_after: options.read("begin", moment::read)?,
+        deadline: options.read("deadline", moment::read)?,
         dependency: Dependency {
             is_patient: options.read("kill-on-invalid-dep", is_no)?.unwrap_or(false),
             ..options.read("dependency", Dependency::parse)?.unwrap_or_default()

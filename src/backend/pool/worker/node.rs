@@ -6,6 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::environment::DEVICE_LISTS;
+use crate::backend::options::values;
 use crate::backend::pool::channel::Node;
 use crate::backend::pool::wishes;
 use crate::backend::pool::work::{Remote, Resources};
@@ -49,8 +50,11 @@ pub fn survey(remote: Option<&Remote>) -> io::Result<Node> {
         capabilities.extend(words(&run("the pool's probe", "/bin/sh".as_ref(), &["-c", probe])?));
     }
     // Not from variables, which srun sets only in later releases. Zero means the whole node.
-    let per_cpu = || Some(megabytes(field(&job, "MinMemoryCPU=")?)? * u64::from(cpus));
-    let given = field(&job, "MinMemoryNode=").and_then(megabytes).or_else(per_cpu).filter(|&given| given > 0);
+    let per_cpu = || Some(values::printed_megabytes(field(&job, "MinMemoryCPU=")?)? * u64::from(cpus));
+    let given = field(&job, "MinMemoryNode=")
+        .and_then(values::printed_megabytes)
+        .or_else(per_cpu)
+        .filter(|&given| given > 0);
     let megabytes = given.or_else(|| field(&node, "RealMemory=")?.parse().ok()).unwrap_or(0);
     let end = field(&job, "EndTime=").and_then(|end| end.parse::<i64>().ok());
     Ok(Node {
@@ -64,14 +68,6 @@ pub fn survey(remote: Option<&Remote>) -> io::Result<Node> {
 
 fn field<'a>(record: &'a str, name: &str) -> Option<&'a str> {
     record.split_whitespace().find_map(|field| field.strip_prefix(name))
-}
-
-/// Reads a size as `scontrol` prints it, such as `1.50G`.
-fn megabytes(text: &str) -> Option<u64> {
-    let power = "MGTP".find(|unit| text.ends_with(unit)).unwrap_or(0);
-    Some(
-        (text.trim_end_matches(char::is_alphabetic).parse::<f64>().ok()? * 1024f64.powi(power as i32)) as u64,
-    )
 }
 
 fn words(text: &str) -> BTreeSet<String> {

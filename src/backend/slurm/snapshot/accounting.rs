@@ -75,7 +75,7 @@ fn rules(fields: &[&str]) -> Option<Rules> {
         running_jobs: running.parse().ok(),
         submitted_jobs: submitted.parse().ok(),
         cpus: resource(resources, "cpu=").and_then(values::number),
-        memory_mb: resource(resources, "mem=").and_then(megabytes),
+        memory_mb: resource(resources, "mem=").and_then(values::printed_megabytes),
         ..Limits::default()
     };
     let each = Limits {
@@ -88,11 +88,4 @@ fn rules(fields: &[&str]) -> Option<Rules> {
 
 fn resource<'a>(list: &'a str, prefix: &str) -> Option<&'a str> {
     list.split(',').find_map(|item| item.strip_prefix(prefix))
-}
-
-/// Slurm prints sizes such as `1.50G`.
-fn megabytes(text: &str) -> Option<u64> {
-    let digits = text.trim_end_matches(char::is_alphabetic);
-    let unit = values::megabytes(&format!("1{}", &text[digits.len()..]))?;
-    Some((digits.parse::<f64>().ok()? * unit as f64) as u64)
 }

@@ -3,7 +3,13 @@
 use jiff::civil::{Date, DateTime, Time};
 use jiff::{ToSpan, ZonedDateTime};
 
-use crate::backend::options::values;
+use super::values;
+
+/// [`parse`] as of now.
+pub fn read(text: &str) -> Option<i64> {
+    // This form needs no time zone, which is slow to look up.
+    values::epoch(text).or_else(|| parse(text, &ZonedDateTime::now()))
+}
 
 /// Seconds since the epoch, for `now[+N[unit]]`, `HH:MM[:SS]`, `YYYY-MM-DD[THH:MM[:SS]]`, `MM/DD/YY`, and
 /// words such as `tomorrow`. A time of day that has passed means the next one.
