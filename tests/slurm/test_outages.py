@@ -152,8 +152,14 @@ def test_without_accounting_a_job_that_may_have_come_and_gone_is_not_repeated(ne
     assert Path("runs").read_text() == "\n"
 
 
-def test_a_submission_that_accounting_has_not_seen_is_repeated(new_slurm, connect, stand_in):
-    new_slurm("MinJobAge=2", accounting=True)
+def test_a_submission_that_accounting_has_not_seen_is_repeated_unless_it_may_be_hidden(new_slurm, connect, stand_in):
+    cluster = new_slurm("MinJobAge=2", accounting=True)
     stand_in("sbatch", 'mkdir tried 2>/dev/null && kill -KILL $$; exec "$REAL" "$@"')
     session = connect("slurm:transport=commands", conf="submit_patience: 100")
     assert session.run("/bin/true", **HELD) == "1"
+    # A held job is not in accounting's answer, so that is still empty.
+    with cluster.accounting_down(), (cluster.folder / "slurmdbd.conf").open("a") as conf:
+        conf.write("PrivateData=jobs\n")
+        conf.flush()
+    os.rmdir("tried")
+    assert "may hide them" in refusal(session.run, "/bin/true", **HELD).text

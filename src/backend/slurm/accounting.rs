@@ -148,15 +148,29 @@ pub fn submitted_with(
 ) -> Result<Option<JobId>> {
     let selection = [
         "--allocations".into(),
+        // Else the record of a job that a federation moved elsewhere is left out.
+        "--duplicates".into(),
         format!("--uid={}", host::uid()),
         format!("--starttime=uts{}", period.start),
         format!("--endtime=uts{}", period.end),
     ];
     let (text, separator) = sacct(commands, clusters, &["JobID", "Cluster", "SubmitLine"], selection)?;
-    let found = rows("sacct", &text, &separator)?.into_iter().find(|[_, _, line]| line.contains(tag));
+    let jobs = rows("sacct", &text, &separator)?;
+    if jobs.is_empty() && has_private_jobs(commands)? {
+        return Err(
+            ErrorKind::Unsupported.because("accounting shows none of the user's jobs, and may hide them")
+        );
+    }
+    let found = jobs.into_iter().find(|[_, _, line]| line.contains(tag));
     let Some([id, cluster, _]) = found else { return Ok(None) };
     let number = id.split('_').next().and_then(values::number).ok_or_else(|| unreadable("sacct", id))?;
     Ok(Some(JobId { cluster: clusters.map(|_| cluster.into()), number, task: None }))
+}
+
+/// With `PrivateData=jobs`, a user who has no association sees no jobs at all, and no error.
+fn has_private_jobs(commands: &Commands) -> Result<bool> {
+    let settings = commands.run("sacctmgr", ["show", "configuration"])?;
+    Ok(settings.lines().any(|line| line.starts_with("PrivateData") && line.contains("jobs")))
 }
 
 /// What `sacct` prints, and the separator that ends each field in it.

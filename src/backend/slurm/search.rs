@@ -113,7 +113,9 @@ impl Search {
 
     /// A short job may have come and gone, if the request is as old as `MinJobAge`.
     fn look_among_purged(&self, site: &Site) -> Result<Option<JobId>> {
-        if site.min_job_age.is_none_or(|age| host::now() - self.since < age.as_secs() as i64) {
+        let is_young = site.min_job_age.is_none_or(|age| host::now() - self.since < age.as_secs() as i64);
+        // Another cluster has a `MinJobAge` of its own.
+        if is_young && self.clusters.is_none() {
             return Ok(None);
         }
         if !site.has_accounting {
