@@ -216,6 +216,13 @@ def test_templates_and_the_inbox_are_limited_in_size(store, state):
     assert "a line over the limit of 32 MiB" in store("list")[0]
 
 
+def test_a_stored_line_opens_whatever_its_length(store, state):
+    store("create", "abandon")
+    before, inbox = jobs(store).keys(), database(state).with_suffix(".inbox")
+    inbox.write_bytes(inbox.read_bytes().replace(b",", b"," + b" " * (33 << 20), 1))
+    assert inbox.stat().st_size > 33 << 20 and jobs(store).keys() == before
+
+
 def on_a_small_disk(state, script, *args):
     state.mkdir()
     mounted = f'mount -t tmpfs -o size=1m small "$DRMAA_STATE_DIR" && {script}'

@@ -21,7 +21,7 @@ use crate::store::template::JobTemplate;
 /// A transaction takes the lines in when there are this many, or this many bytes: they are all in memory.
 const MAX_LINES: usize = 1000;
 const MAX_BYTES: u64 = 4 << 20;
-/// No line is ever this long.
+/// What is this long and doesn't start like a line is damage, and is read no further.
 const MAX_LINE: u64 = 2 * MAX_TEMPLATE;
 
 /// Its field names are part of the stored format.
@@ -109,10 +109,16 @@ impl Inbox {
         let mut text = Vec::new();
         let read = File::open(&self.path).and_then(|mut file| {
             file.seek(SeekFrom::Start(self.length))?;
-            BufReader::new(file.take(MAX_LINE)).read_until(b'\n', &mut text)
+            let mut file = BufReader::new(file);
+            (&mut file).take(MAX_LINE).read_until(b'\n', &mut text)?;
+            // The format itself has no limit, so a stored template may be larger than a new one.
+            if !text.ends_with(b"\n") && text.starts_with(br#"{"revision":"#) {
+                file.read_until(b'\n', &mut text)?;
+            }
+            Ok(())
         });
         read.map_err(|error| self.failed(&error))?;
-        if text.len() as u64 == MAX_LINE {
+        if text.len() as u64 == MAX_LINE && !text.ends_with(b"\n") {
             return Err(unreadable(format!("its inbox has a line over the limit of {} MiB", MAX_LINE >> 20)));
         }
         // A line without its end was never acknowledged.
