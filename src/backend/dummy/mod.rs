@@ -85,14 +85,14 @@ impl Dummy {
         if let Some((_, script)) = spec.env.iter().rfind(|(name, _)| name == VARIABLE) {
             behaviour = behaviour.with(&script.to_string_lossy()).map_err(|error| error.within(VARIABLE))?;
         }
+        // sbatch takes more forms than we read, and a test must not fail on one of those.
+        let moment = |option| options.text(option).and_then(moment::read);
         let from_now =
             |moment: i64| Duration::from_secs(moment.saturating_sub(host::now()).clamp(0, 1 << 32) as u64);
-        behaviour.queue =
-            behaviour.queue.max(options.read("begin", moment::read)?.map_or(Duration::ZERO, from_now));
+        behaviour.queue = behaviour.queue.max(moment("begin").map_or(Duration::ZERO, from_now));
         let limit = options.read("time", values::time_limit)?.flatten().map(Duration::from_secs);
-        let to_deadline = options
-            .read("deadline", moment::read)?
-            .map(|deadline| from_now(deadline).saturating_sub(behaviour.queue));
+        let to_deadline =
+            moment("deadline").map(|deadline| from_now(deadline).saturating_sub(behaviour.queue));
         if let Some(limit) = limit.into_iter().chain(to_deadline).min().filter(|limit| *limit < behaviour.run)
         {
             (behaviour.run, behaviour.outcome) =

@@ -11,8 +11,8 @@ pub fn read(text: &str) -> Option<i64> {
     values::epoch(text).or_else(|| parse(text, &ZonedDateTime::now()))
 }
 
-/// Seconds since the epoch, for `now[+N[unit]]`, `HH:MM[:SS]`, `YYYY-MM-DD[THH:MM[:SS]]`, `MM/DD/YY`, and
-/// words such as `tomorrow`. A time of day that has passed means the next one.
+/// Seconds since the epoch, for `now[+N[unit]]`, `HH:MM[:SS]`, `YYYY-MM-DD[THH:MM[:SS]]`, `MM/DD[/YY][-HH:MM[:SS]]`
+/// and words such as `tomorrow`. A time of day that has passed means the next one.
 pub fn parse(text: &str, now: &ZonedDateTime) -> Option<i64> {
     let text = text.to_ascii_lowercase();
     if let Some(offset) = text.strip_prefix("now") {
@@ -26,9 +26,27 @@ pub fn parse(text: &str, now: &ZonedDateTime) -> Option<i64> {
         ("tomorrow", _) => now.date().tomorrow().ok()?.into(),
         (_, Some(time)) if time < now.time() => now.date().to_datetime(time).checked_add(1.day()).ok()?,
         (_, Some(time)) => now.date().to_datetime(time),
-        _ => text.parse::<DateTime>().or_else(|_| Date::strptime("%m/%d/%y", &text).map(Into::into)).ok()?,
+        _ => month_first(&text, now.datetime()).or_else(|| text.parse().ok())?,
     };
     Some(civil.to_zoned_datetime(now.time_zone().clone()).ok()?.timestamp().as_second())
+}
+
+/// The date's fields may also have dots or nothing between them. Without a year, it is the next such moment.
+fn month_first(text: &str, now: DateTime) -> Option<DateTime> {
+    let (date, time) = text.split_once('-').unwrap_or((text, "00:00"));
+    let fields: Vec<&str> = match date.len() {
+        _ if date.contains(['/', '.']) => date.split(['/', '.']).collect(),
+        4 | 6 => (0..date.len()).step_by(2).map(|at| date.get(at..at + 2)).collect::<Option<_>>()?,
+        _ => return None,
+    };
+    let at = |year, month, day| Some(Date::new(year, month, day).ok()?.to_datetime(time_of_day(time)?));
+    match fields.into_iter().map(values::number).collect::<Option<Vec<i8>>>()?[..] {
+        [month, day, year @ ..100] => at(2000 + i16::from(year), month, day),
+        [month, day] => {
+            (0..=8).filter_map(|years| at(now.year() + years, month, day)).find(|moment| *moment > now)
+        }
+        _ => None,
+    }
 }
 
 fn time_of_day(text: &str) -> Option<Time> {
@@ -79,6 +97,10 @@ mod tests {
             ("tomorrow", 11.0),
             ("2030-01-03", 11.0),
             ("01/03/30", 11.0),
+            ("010330", 11.0),
+            ("1.3", 11.0),
+            ("01/02-14:30", 1.5),
+            ("0102", 364.0 * 24.0 + 11.0),
             ("2030-01-02T15:00", 2.0),
         ] {
             assert_eq!(hours(text), Some(expected), "{text}");
