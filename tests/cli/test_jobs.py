@@ -64,7 +64,7 @@ def test_an_array_fails_by_a_task_that_only_accounting_remembers(new_slurm, monk
     monkeypatch.setenv("DRMAA_CONTACT", "slurm:transport=commands")
     bad, good = (detach("--array", "1-3", "sh", "-c", f"test $SLURM_ARRAY_TASK_ID != {n}") for n in (2, 0))
     until(lambda: cluster.run("sacct", "-nX", "-o", "state").split().count("COMPLETED") == 5)
-    until(lambda: "FAILED" in cluster.run("sacct", "-nX", "-o", "state"))
+    until(lambda: "FAILED" in cluster.run("sacct", "-nX", "-o", "state") and not cluster.queue())
     # The controller would take up to a minute to purge the task.
     squeue = Path(shutil.which("drmaa")).with_name("squeue")
     squeue.write_text(f'#!/bin/sh\n{shutil.which("squeue")} "$@" | sed /FAILED/d\n')

@@ -69,7 +69,11 @@ impl Home {
     pub fn sweep(&self) {
         let began = Instant::now();
         let entries = self.0.parent().into_iter().flat_map(std::fs::read_dir).flatten().flatten();
-        for home in entries.map(|entry| Self(entry.path())).take_while(|_| began.elapsed() < MAX_SWEEP) {
+        // A few are always looked at, so that a slow file system still gets swept.
+        for (_, entry) in
+            entries.enumerate().take_while(|(count, _)| *count < 16 || began.elapsed() < MAX_SWEEP)
+        {
+            let home = Self(entry.path());
             if home.name().split_once('@').is_some_and(|(kind, _)| kind.contains(INSIDE)) {
                 let _ = home.remove_if_abandoned();
             }

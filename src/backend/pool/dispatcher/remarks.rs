@@ -32,8 +32,8 @@ impl<'a> Remark<'a> {
         match line.strip_prefix("srun: job ").and_then(|rest| rest.split_once(' ')) {
             Some((id, "queued and waiting for resources")) => Self::Queued(id),
             Some((_, "has been allocated resources")) => Self::Allocated,
-            // The rest of its wording differs by release and by cause.
-            _ if line.contains("*** STEP ") => Self::Notice,
+            // The rest of its wording differs by release and by cause. No signal follows a memory error.
+            _ if line.contains("*** STEP ") && !line.contains("UNCORRECTABLE MEMORY ERROR") => Self::Notice,
             _ => Self::Other,
         }
     }
@@ -89,5 +89,12 @@ mod tests {
                 (Remark::Notice, cause)
             );
         }
+    }
+
+    #[test]
+    fn a_memory_error_ends_nothing() {
+        let line =
+            "slurmstepd: error: *** STEP 7.0 ON n1 UNCORRECTABLE MEMORY ERROR AT 2030-01-01T00:00:00 ***";
+        assert_eq!(Remark::read(line), Remark::Other);
     }
 }
