@@ -96,7 +96,8 @@ def test_a_timeout_is_no_success(new_slurm, connect):
 
 def test_requests_do_not_grow_with_the_jobs(new_slurm, connect, contact):
     cluster = new_slurm()
-    session = connect(contact)
+    # A wait thread's last poll could outlast its session, and be counted below.
+    session = connect(contact, conf="wait_thread: 0")
     jobs = [session.run("/bin/true", **HELD) for _ in range(60)] + session.bulk(
         session.template("/bin/true", **HELD), 1, 2000
     )
