@@ -63,6 +63,8 @@ pub struct JobSet {
     told: VecDeque<JobId>,
     /// The most jobs at once whose end the caller had yet to be told.
     peak: usize,
+    /// What was kept of the last job reaped, for the next to share if it ended alike.
+    remainder: Arc<Status>,
     /// Every change since the caller last asked, once it has asked for them to be recorded.
     pub changes: Option<Vec<(JobId, Arc<Status>)>>,
 }
@@ -77,6 +79,7 @@ impl JobSet {
             unfinished_members: 0,
             told: VecDeque::new(),
             peak: 0,
+            remainder: Arc::default(),
             changes: None,
         }
     }
@@ -241,8 +244,10 @@ impl JobSet {
     pub fn reap(&mut self, id: &JobId) -> Option<Arc<Status>> {
         let entry = self.entries.get_mut(id).filter(|entry| entry.status.has_ended() && !entry.reaped)?;
         entry.reaped = true;
-        let remainder = Arc::new(Status { state: entry.status.state, ..Status::default() });
-        let status = std::mem::replace(&mut entry.status, remainder);
+        if self.remainder.state != entry.status.state {
+            self.remainder = Arc::new(Status { state: entry.status.state, ..Status::default() });
+        }
+        let status = std::mem::replace(&mut entry.status, self.remainder.clone());
         self.reapable.remove(id);
         self.mark_told(id);
         Some(status)
