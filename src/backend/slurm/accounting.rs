@@ -156,7 +156,7 @@ pub fn submitted_with(
     ];
     let (text, separator) = sacct(commands, clusters, &["JobID", "Cluster", "SubmitLine"], selection)?;
     let jobs = rows("sacct", &text, &separator)?;
-    if jobs.is_empty() && has_private_jobs(commands)? {
+    if jobs.is_empty() && !has_association(commands)? {
         return Err(
             ErrorKind::Unsupported.because("accounting shows none of the user's jobs, and may hide them")
         );
@@ -167,10 +167,10 @@ pub fn submitted_with(
     Ok(Some(JobId { cluster: clusters.map(|_| cluster.into()), number, task: None }))
 }
 
-/// With `PrivateData=jobs`, a user who has no association sees no jobs at all, and no error.
-fn has_private_jobs(commands: &Commands) -> Result<bool> {
-    let settings = commands.run("sacctmgr", ["show", "configuration"])?;
-    Ok(settings.lines().any(|line| line.starts_with("PrivateData") && line.contains("jobs")))
+/// With `PrivateData=jobs`, a user who has none sees no jobs and no error. From 26.05 nothing shows that setting.
+fn has_association(commands: &Commands) -> Result<bool> {
+    let user = format!("user={}", host::user_name(host::uid()));
+    Ok(!commands.run("sacctmgr", ["--noheader", "show", "association", &user])?.trim().is_empty())
 }
 
 /// What `sacct` prints, and the separator that ends each field in it.
