@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from harness import until
+from harness import thread_names, until
 from harness.drmaa1 import ALL, HELD, RUNNING, TERMINATE, USER_HOLD, Code, refusal
+from harness.users import in_child
 
 # A submission without an answer leaves a thread that watches for its job for minutes.
 pytestmark = pytest.mark.isolated
@@ -48,13 +49,14 @@ def test_a_submission_that_timed_out_is_found(new_slurm, connect, contact, capfd
     assert cluster.queue() == [other]
 
 
-def test_a_job_that_appears_after_its_submission_failed_is_cancelled(new_slurm, connect, contact):
+def test_jobs_that_appear_after_their_submissions_failed_are_cancelled(new_slurm, connect, contact):
     cluster = new_slurm(IMPATIENT)
     session = connect(contact, conf="submit_patience: 0")
     with cluster.stalled():
-        assert refusal(session.run, "/bin/true", **HELD).code == Code.COMMUNICATION
-    until(lambda: cluster.queue("-t", "cancelled"))
-    assert len(cluster.queue("-t", "all")) == 1
+        assert {refusal(session.run, "/bin/true", **HELD).code for _ in range(2)} == {Code.COMMUNICATION}
+        until(lambda: list(thread_names().values()).count("drmaa-stray") == 1)
+    until(lambda: len(cluster.queue("-t", "cancelled")) == 2)
+    assert len(cluster.queue("-t", "all")) == 2
 
 
 def test_a_full_controller_means_try_later(new_slurm, connect, contact):
@@ -153,13 +155,13 @@ def test_without_accounting_a_job_that_may_have_come_and_gone_is_not_repeated(ne
 
 
 def test_a_submission_that_accounting_has_not_seen_is_repeated_unless_it_may_be_hidden(new_slurm, connect, stand_in):
-    cluster = new_slurm("MinJobAge=2", accounting=True)
+    new_slurm("MinJobAge=2", accounting=True)
     stand_in("sbatch", 'mkdir tried 2>/dev/null && kill -KILL $$; exec "$REAL" "$@"')
     session = connect("slurm:transport=commands", conf="submit_patience: 100")
     assert session.run("/bin/true", **HELD) == "1"
-    # A held job is not in accounting's answer, so that is still empty.
-    with cluster.accounting_down(), (cluster.folder / "slurmdbd.conf").open("a") as conf:
-        conf.write("PrivateData=jobs\n")
-        conf.flush()
     os.rmdir("tried")
-    assert "may hide them" in refusal(session.run, "/bin/true", **HELD).text
+
+    def without_an_association():
+        assert "may hide them" in refusal(session.run, "/bin/true", **HELD).text
+
+    in_child(without_an_association, unprivileged=True)

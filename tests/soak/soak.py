@@ -40,6 +40,9 @@ ENDS: list[tuple[int | str, str]] = [
 ]
 # Seconds after which a wait is logged with Slurm's view of the job, and after which it counts as hung.
 SLOW, HANG = 50, 400
+# One outage follows another here, so it can take minutes to learn what came of a submission. And a session
+# grows until it holds `keep_ended_jobs`, which by default is more than this runs.
+DRMAA_CONF = f"submit_patience: {HANG}, keep_ended_jobs: 100"
 
 
 class Faults:
@@ -125,15 +128,12 @@ class Faults:
 
 def footprint() -> tuple[int, int, int]:
     """Threads, descriptors and allocated kilobytes."""
-    # One that looks out for a stray job lives for minutes, and then ends by itself.
-    threads = sum(name != "drmaa-stray" for name in thread_names().values())
-    return threads, len(os.listdir("/proc/self/fd")), allocated_bytes() // 1024
+    return len(thread_names()), len(os.listdir("/proc/self/fd")), allocated_bytes() // 1024
 
 
 def client(library: Path, jobs: int, seed: int, enough_faults: Path) -> None:
     """The DRMAA program. Each job notes its name and its id in `runs` as it starts, and in `ends` as it ends."""
-    # One outage follows another here, so it can take minutes to learn what came of a submission.
-    Path(".slurm_drmaa.conf").write_text(f"submit_patience: {HANG}")
+    Path(".slurm_drmaa.conf").write_text(DRMAA_CONF)
     session = drmaa1.Session(library, "slurm")
     counts: Counter[str] = Counter()
     submitted: dict[str, tuple[str, int | str]] = {}
@@ -173,14 +173,18 @@ def client(library: Path, jobs: int, seed: int, enough_faults: Path) -> None:
                 waiting += submit(f"t{thread}-{(made := made + 1)}", chance)
             if waiting:
                 state = session.state(job := waiting.pop(0))
-                results[job] = wait(job)
-                assert state != drmaa1.DONE or results[job].end == 0
+                result = wait(job)
                 footprints.append(footprint())
+                print(submitted[job], result, footprints[-1], file=sys.stderr)
+                # All of it would take more memory than the growth that is looked for.
+                results[job] = drmaa1.Result(
+                    job, result.end, {key: result.usage.get(key) for key in ("outcome", "state")}
+                )
+                assert state != drmaa1.DONE or result.end == 0
 
     threads = ThreadPoolExecutor(THREADS)
     for done in as_completed(threads.submit(work, thread) for thread in range(THREADS)):
         done.result()
-    Path("results").write_text("".join(f"{submitted[job]} {result}\n" for job, result in results.items()))
     ran, ended = ({tuple(line.split()) for line in Path(name).read_text().splitlines()} for name in ("runs", "ends"))
     strays = {(name, job) for name, job in ran if submitted.get(job, [None])[0] != name}
     assert not strays, f"jobs ran that the session never gave an id for: {strays}"
@@ -205,8 +209,9 @@ def client(library: Path, jobs: int, seed: int, enough_faults: Path) -> None:
         for part in (footprints[quarter : 2 * quarter], footprints[-quarter:])
     )
     print(f"{len(submitted)} jobs: {dict(counts)}\nthreads, descriptors, kB: {early} early and {late} late", flush=True)
-    # The helper may have been down throughout the early part. This program's own records take some memory too.
-    assert late[0] <= early[0] + 1 and late[1] <= early[1] + 8 and late[2] <= early[2] + 500 + len(submitted) // 4
+    # The helper's thread and the one that watches for strays may be new. This program's records take memory too.
+    allowed = [2, 8, 500 + len(submitted) // 10]
+    assert all(after <= before + more for before, after, more in zip(early, late, allowed, strict=True)), "it grew"
 
 
 @contextlib.contextmanager

@@ -17,6 +17,7 @@ mod rows;
 mod search;
 pub mod snapshot;
 pub mod squeue;
+mod strays;
 mod submit;
 mod usage;
 mod whole_array;
@@ -51,6 +52,7 @@ pub struct Slurm {
     site: Mutex<Option<Site>>,
     memory: Mutex<follow::Memory>,
     recent: Arc<search::Recent>,
+    strays: Arc<strays::Strays>,
     usage_failed: Mutex<Option<Instant>>,
 }
 
@@ -94,6 +96,7 @@ impl Slurm {
             site: Mutex::default(),
             memory: Mutex::default(),
             recent: Arc::default(),
+            strays: Arc::default(),
             usage_failed: Mutex::default(),
         })
     }

@@ -1,6 +1,6 @@
-//! Finding the job of a submission that got no answer, so that it is neither duplicated nor left astray.
+//! Finding the job of a submission that got no answer, so that it is not submitted twice.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ffi::OsString;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,11 +11,9 @@ use super::squeue::{self, Scope};
 use super::{Site, Slurm, accounting, errors};
 use crate::error::{ErrorKind, Result};
 use crate::job::JobId;
+use crate::sys::host;
 use crate::sys::sync::Mutex;
-use crate::sys::{host, signal};
 
-/// A request can't be accepted once its MUNGE credential has expired, by default after 300 s.
-const CREDENTIAL_LIFE: Duration = Duration::from_secs(330);
 /// A controller that answers again may still be working through what piled up.
 const SETTLING: Duration = Duration::from_secs(2);
 /// How far the controller's clock may be behind ours, in seconds.
@@ -23,27 +21,40 @@ const CLOCK_SKEW: i64 = 60;
 
 /// The jobs that this process lately submitted, which a search can pass over.
 #[derive(Default)]
-pub struct Recent(Mutex<VecDeque<JobId>>);
+pub struct Recent(Mutex<VecDeque<(Instant, JobId)>>);
 
 impl Recent {
+    /// A search looks back by [`CLOCK_SKEW`], and again within a minute. Later, an id could be another job's.
+    const LIFE: Duration = Duration::from_secs(180);
+    const MOST: usize = 10_000;
+
     pub fn add(&self, id: &JobId) {
         let mut recent = self.0.lock();
-        if recent.len() == 10_000 {
-            recent.pop_front();
-        }
-        recent.push_back(id.clone());
+        let outdated = recent.partition_point(|(added, _)| added.elapsed() > Self::LIFE);
+        let excess = outdated.max(usize::from(recent.len() == Self::MOST));
+        recent.drain(..excess);
+        recent.push_back((Instant::now(), id.clone()));
+    }
+
+    fn ids(&self) -> Vec<JobId> {
+        let recent = self.0.lock();
+        recent.iter().filter(|(added, _)| added.elapsed() <= Self::LIFE).map(|(_, id)| id.clone()).collect()
     }
 }
+
+/// The user's jobs and arrays that the controller lists, each with the time of its submission.
+pub type Listed = BTreeMap<JobId, Option<i64>>;
 
 /// A search for the job of one request, which carries `tag`.
 pub struct Search {
     pub tag: String,
-    commands: Commands,
+    pub commands: Commands,
     recent: Arc<Recent>,
     /// When the request was sent, in seconds since the epoch.
     since: i64,
     /// Where it was sent, as in `--clusters`.
-    clusters: Option<String>,
+    pub clusters: Option<String>,
+    /// Listed jobs that are not the one.
     checked: BTreeSet<JobId>,
 }
 
@@ -52,7 +63,7 @@ impl Slurm {
     pub(super) fn settle(&self, search: &mut Search) -> Result<Option<JobId>> {
         let (began, mut answered) = (Instant::now(), false);
         loop {
-            let found = match search.look() {
+            let found = match search.list().and_then(|listed| search.look_among(&listed)) {
                 Ok(None) if answered => self.site().and_then(|site| search.look_among_purged(&site)),
                 found => found,
             };
@@ -83,13 +94,16 @@ impl Search {
         }
     }
 
-    /// Looks among the jobs that the controller lists.
-    fn look(&mut self) -> Result<Option<JobId>> {
+    pub fn list(&self) -> Result<Listed> {
         let records = squeue::list(&self.commands, self.clusters.as_deref(), &Scope::Own)?;
-        self.checked.extend(self.recent.0.lock().iter().cloned());
-        for (id, submitted) in Listing::new(records, self.clusters.is_some()).submissions().into_iter().rev()
-        {
-            if submitted.is_some_and(|time| time < self.since - CLOCK_SKEW) || self.checked.contains(&id) {
+        Ok(Listing::new(records, self.clusters.is_some()).submissions())
+    }
+
+    pub fn look_among(&mut self, listed: &Listed) -> Result<Option<JobId>> {
+        self.checked.retain(|id| listed.contains_key(id));
+        self.checked.extend(self.recent.ids().into_iter().filter(|id| listed.contains_key(id)));
+        for (id, submitted) in listed.iter().rev() {
+            if submitted.is_some_and(|time| time < self.since - CLOCK_SKEW) || self.checked.contains(id) {
                 continue;
             }
             let request = ["write", "batch_script", &id.number.to_string(), "-"].map(OsString::from);
@@ -101,12 +115,12 @@ impl Search {
                 .nth(1)
                 .is_some_and(|line| line.ends_with(&self.tag))
             {
-                return Ok(Some(id));
+                return Ok(Some(id.clone()));
             }
             if output.status.is_none() || errors::kind_of(&output.stderr) == Some(ErrorKind::Communication) {
                 return Err(errors::of_command("scontrol", &output));
             }
-            self.checked.insert(id);
+            self.checked.insert(id.clone());
         }
         Ok(None)
     }
@@ -132,34 +146,6 @@ impl Search {
                 Err(ErrorKind::Communication.because("accounting is behind the controller"))
             }
             found => Ok(found),
-        }
-    }
-
-    /// Goes on looking in the background. The caller has no id for the job, so it must not run.
-    pub fn cancel_if_it_appears(mut self) {
-        let began = Instant::now();
-        let watch = move || {
-            while began.elapsed() < 10 * CREDENTIAL_LIFE {
-                match self.look() {
-                    Ok(Some(id)) => {
-                        let args = cluster_argument(id.cluster.as_deref())
-                            .into_iter()
-                            .chain([id.number.to_string().into()]);
-                        if self.commands.run("scancel", args).is_ok() {
-                            return log::error!(
-                                "cancelled job {id}, which appeared after its submission had failed"
-                            );
-                        }
-                    }
-                    Ok(None) if began.elapsed() > CREDENTIAL_LIFE => return,
-                    Ok(None) => std::thread::sleep(began.elapsed().min(Duration::from_secs(60)) / 2),
-                    Err(_) => {}
-                }
-                std::thread::sleep(Duration::from_secs(1));
-            }
-        };
-        if let Err(error) = signal::spawn_thread("drmaa-stray", watch) {
-            log::error!("can't watch for a job whose submission failed: {error}");
         }
     }
 }

@@ -59,7 +59,7 @@ impl Slurm {
                 Ok(None) => None,
                 Err(why) => Some(format!("; it may have been submitted all the same ({why})")),
             };
-            search.cancel_if_it_appears();
+            self.strays.watch_for(search);
             if doubt.is_some() || !std::mem::take(&mut may_repeat) {
                 let doubt = doubt.unwrap_or_default();
                 return Err(error
