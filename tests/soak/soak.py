@@ -270,4 +270,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--jobs", type=int, default=5000)
     parser.add_argument("--seed", type=int, default=1)
-    soak(**vars(parser.parse_args()))
+    arguments = parser.parse_args()
+    # What lies free in malloc's caches for each thread counts as allocated, and grows for a thousand jobs.
+    without_caches = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
+    if not without_caches.items() <= os.environ.items():
+        os.execve(sys.executable, sys.orig_argv, os.environ | without_caches)
+    soak(**vars(arguments))
