@@ -9,7 +9,9 @@ use serde::de::DeserializeOwned;
 pub const MAX_MESSAGE: usize = 1 << 30;
 
 pub fn send<T: Serialize>(to: &mut impl Write, value: &T) -> io::Result<()> {
-    let mut frame = postcard::to_extend(value, vec![0; 4]).map_err(io::Error::other)?;
+    let mut frame = Vec::with_capacity(8 << 10);
+    frame.extend([0; 4]);
+    postcard::to_io(value, &mut frame).map_err(io::Error::other)?;
     let length = checked(frame.len() - 4)? as u32;
     frame[..4].copy_from_slice(&length.to_le_bytes());
     to.write_all(&frame)

@@ -106,6 +106,14 @@ pub fn socket_pair() -> io::Result<(UnixStream, UnixStream)> {
     Ok((lift(ours)?, lift(theirs)?))
 }
 
+/// Sleeps until the socket can be read, and tells whether that was in time. A blocking read would also be
+/// woken, for nothing, when the other side takes what we sent.
+pub fn wait_readable(socket: &UnixStream, timeout: Duration) -> bool {
+    let mut watched = libc::pollfd { fd: socket.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+    // SAFETY: there is one entry. After a failure, the caller's read does the waiting.
+    unsafe { libc::poll(&mut watched, 1, timeout.as_millis().try_into().unwrap_or(-1)) != 0 }
+}
+
 /// A handle on the host's stderr that takes no lock.
 pub fn own_stderr() -> io::Result<File> {
     copy_above(io::stderr().as_fd(), 3).map(File::from)

@@ -50,6 +50,10 @@ pub fn steers_commands(name: &OsStr) -> bool {
         "SLURM_TIME_FORMAT",
         "SLURM_BITSTR_LEN",
     ];
+    // This runs for each variable at each submission.
+    if !matches!(name.as_bytes().first(), Some(b'S' | b'_')) {
+        return false;
+    }
     // `_SLURM_SPANK_OPTION_*` carries an enclosing job's plugin options.
     PREFIXES
         .iter()

@@ -15,6 +15,7 @@ use super::site::Settings;
 use crate::backend::slurm::control::Complaint;
 use crate::backend::slurm::errors;
 use crate::error::ErrorKind;
+use crate::sys::process::wait_readable;
 use crate::wire;
 
 /// Requests in flight when jobs are terminated one by one. `scancel` uses ten.
@@ -72,7 +73,8 @@ impl Helper {
         std::thread::scope(|threads| {
             for mut lane in sockets {
                 threads.spawn(move || {
-                    while let Ok(request) = wire::receive(&mut lane)
+                    while wait_readable(&lane, Duration::MAX)
+                        && let Ok(request) = wire::receive(&mut lane)
                         && wire::send(&mut lane, &helper.answer(request)).is_ok()
                     {}
                 });

@@ -13,7 +13,7 @@ use super::HELPER_ARGUMENT;
 use super::protocol::{Greeting, Hello, LANES, Reply, Request, VERSION};
 use crate::backend::Cue;
 use crate::backend::slurm::commands::{Commands, TIMEOUT};
-use crate::sys::process::{Child, socket_pair};
+use crate::sys::process::{Child, socket_pair, wait_readable};
 use crate::sys::sync::{self, Condvar, Mutex, NoFork};
 use crate::sys::{executable, host, signal};
 use crate::wire;
@@ -114,9 +114,13 @@ impl Link {
             }
         };
         drop(idle);
-        let reply = wire::send(&mut lane, request)
-            .map_err(Broken::Before)
-            .and_then(|()| wire::receive(&mut lane).map_err(Broken::During));
+        let reply =
+            wire::send(&mut lane, request).map_err(Broken::Before).and_then(|()| {
+                match wait_readable(&lane, TIMEOUT) {
+                    true => wire::receive(&mut lane).map_err(Broken::During),
+                    false => Err(Broken::During(io::ErrorKind::TimedOut.into())),
+                }
+            });
         if reply.is_err() {
             // A late answer must not be taken for the next request's.
             let _ = lane.shutdown(Shutdown::Both);

@@ -19,8 +19,8 @@ const MAIL_EVENTS: [&str; 4] = ["BEGIN", "END", "FAIL", "REQUEUE"];
 /// The job for libslurm, or why `sbatch` has to take it.
 pub fn describe(batch: &Batch, tag: &str, site: &Hello) -> Result<Description, String> {
     let mut job = Description::default();
-    let mut variables: BTreeMap<&OsStr, OsString> =
-        batch.environment.iter().map(|(name, value)| (name.as_os_str(), value.clone())).collect();
+    let mut variables: BTreeMap<&OsStr, &OsStr> =
+        batch.environment.iter().map(|(name, value)| (name.as_os_str(), value.as_os_str())).collect();
     if variables.contains_key(OsStr::new("SLURM_JWT")) {
         return Err("SLURM_JWT is set".into());
     }
@@ -38,20 +38,19 @@ pub fn describe(batch: &Batch, tag: &str, site: &Hello) -> Result<Description, S
         job.texts.push((field, CString::new(text.into_vec()).map_err(|error| error.to_string())?));
     }
 
-    let limit_names: Vec<_> = host::soft_limits()
+    let limits: Vec<_> = host::soft_limits()
         .into_iter()
         .filter(|(name, _)| site.propagated_limits.iter().any(|limit| limit == name))
-        .map(|(name, value)| (format!("SLURM_RLIMIT_{name}"), value))
+        .map(|(name, value)| (["SLURM_RLIMIT_", name].concat(), value.to_string()))
         .collect();
-    variables.extend(limit_names.iter().map(|(name, value)| (name.as_ref(), value.to_string().into())));
-    variables.extend(
-        added_variables(batch, &job, site.release)?.into_iter().map(|(name, value)| (name.as_ref(), value)),
-    );
+    variables.extend(limits.iter().map(|(name, value)| (OsStr::new(name), OsStr::new(value))));
+    let added = added_variables(batch, &job, site.release)?;
+    variables.extend(added.iter().map(|(name, value)| (OsStr::new(name), value.as_os_str())));
     if site.release >= 2311 {
         add_mpi_defaults(&mut variables, site);
     }
-    let entry = |(name, value): (&OsStr, OsString)| {
-        CString::new([name.as_bytes(), value.as_bytes()].join(&b'=')).ok()
+    let entry = |(name, value): (&OsStr, &OsStr)| {
+        CString::from_vec_with_nul([name.as_bytes(), b"=", value.as_bytes(), b"\0"].concat()).ok()
     };
     // sbatch drops a variable whose name doesn't fit its buffer.
     job.environment = variables.into_iter().filter(|(name, _)| name.len() < 256).filter_map(entry).collect();
@@ -175,19 +174,19 @@ fn added_variables(
 }
 
 /// Tells MPI launchers inside the job to start their daemons through `srun`, unless the caller chose otherwise.
-fn add_mpi_defaults(variables: &mut BTreeMap<&OsStr, OsString>, site: &Hello) {
+fn add_mpi_defaults(variables: &mut BTreeMap<&OsStr, &OsStr>, site: &Hello) {
     let mut extra_arguments = vec!["OMPI_MCA_plm_slurm_args", "PRTE_MCA_plm_slurm_args"];
     for (bootstrap, arguments) in [
         ("HYDRA_BOOTSTRAP", "HYDRA_LAUNCHER_EXTRA_ARGS"),
         ("I_MPI_HYDRA_BOOTSTRAP", "I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS"),
     ] {
-        if variables.get(OsStr::new(bootstrap)).map_or(site.sets_hydra_bootstrap, |chosen| chosen == "slurm")
+        if variables.get(OsStr::new(bootstrap)).map_or(site.sets_hydra_bootstrap, |chosen| *chosen == "slurm")
         {
-            variables.insert(bootstrap.as_ref(), "slurm".into());
+            variables.insert(bootstrap.as_ref(), "slurm".as_ref());
             extra_arguments.push(arguments);
         }
     }
     for name in extra_arguments {
-        variables.entry(name.as_ref()).or_insert("--external-launcher".into());
+        variables.entry(name.as_ref()).or_insert("--external-launcher".as_ref());
     }
 }
