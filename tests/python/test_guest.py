@@ -55,6 +55,8 @@ def test_ctrl_c_interrupts_any_wait_and_other_threads_run_meanwhile(libdrmaa, wa
 
 def test_nothing_leaks(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"), prepend=os.pathsep)
+    # What lies free in malloc's caches for each thread would count as allocated.
+    monkeypatch.setenv("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0")
     growth = python("""
         import contextlib, gc, libdrmaa, os, threading, time
         from harness import allocated_bytes
