@@ -1,6 +1,7 @@
 """Fixtures. Every test gets an empty directory, home and state, and reaches no Slurm that it didn't ask for."""
 
 import contextlib
+import functools
 import inspect
 import os
 import shutil
@@ -9,10 +10,28 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, drmaa1
-from harness.backends import BACKENDS, stop_pools
-from harness.cluster import Cluster
+from harness import BUILD, ROOT, drmaa1
+from harness.backends import BACKENDS, SITE_BACKENDS, stop_pools
+from harness.cluster import Cluster, Federation
+from harness.shared import close_all, start_once
+from harness.site import Site, strict_site
 from harness.users import in_child
+
+# The folder in which a run's workers find what they share.
+SHARED = pytest.StashKey[Path]()
+
+
+def pytest_configure(config):
+    if hasattr(config, "workerinput"):
+        config.stash[SHARED] = Path(config.workerinput["shared"])
+    else:
+        config.stash[SHARED] = Path(tempfile.mkdtemp(prefix="drmaa-shared-"))
+        config.add_cleanup(lambda: close_all(config.stash[SHARED]))
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node):
+    node.workerinput["shared"] = str(node.config.stash[SHARED])
 
 
 @contextlib.contextmanager
@@ -83,6 +102,33 @@ def new_slurm(workdir, monkeypatch):
         stop_pools(workdir.parent / "state")
 
 
+@pytest.fixture(scope="session")
+def once(pytestconfig):
+    """`once(name, start)` gives what `start` made for the whole run. Other tests use it at the same time."""
+    return functools.partial(start_once, pytestconfig.stash[SHARED])
+
+
+@pytest.fixture
+def site(once):
+    """The strict site. Other tests use it at the same time, so touch only your own jobs."""
+    return once("site", strict_site)
+
+
+@pytest.fixture
+def federation(once, workdir, monkeypatch):
+    """Two federated clusters, with SLURM_CONF on the origin. Other tests use them at the same time."""
+    clusters = once("federation", Federation)
+    monkeypatch.setenv("SLURM_CONF", str(clusters.origin.conf))
+    return clusters
+
+
+@pytest.fixture
+def new_site():
+    """Starts a site for this test alone, with Site's arguments."""
+    with contextlib.ExitStack() as sites:
+        yield lambda *args, **keywords: sites.enter_context(contextlib.closing(Site(*args, **keywords)))
+
+
 @pytest.fixture
 def connect(built):
     """Opens the DRMAA 1.0 session on a contact, with `conf` as the user's configuration file."""
@@ -91,7 +137,7 @@ def connect(built):
     def open_session(contact=None, conf=None):
         if conf is not None:
             (Path.home() / ".slurm_drmaa.conf").write_text(conf)
-        sessions.append(drmaa1.Session(built / "libdrmaa.so", contact))
+        sessions.append(drmaa1.Session(os.environ.get("DRMAA_TEST_LIBRARY", built / "libdrmaa.so"), contact))
         return sessions[-1]
 
     yield open_session
@@ -102,7 +148,9 @@ def connect(built):
 @pytest.fixture
 def backend(request):
     """Each backend in turn. Mark a test `processes` if it needs its jobs to really run."""
-    if request.param.needs_slurm:
+    if request.param.on_site:
+        request.getfixturevalue("site")
+    elif request.param.needs_slurm:
         request.getfixturevalue("slurm")
     return request.param
 
@@ -110,9 +158,10 @@ def backend(request):
 def pytest_generate_tests(metafunc):
     if "backend" in metafunc.fixturenames:
         needs_processes = metafunc.definition.get_closest_marker("processes")
+        is_behaviour = metafunc.definition.path.is_relative_to(ROOT / "tests/behaviour")
         chosen = [
-            pytest.param(each, id=name, marks=[pytest.mark.native] if "transport=native" in each.contact else [])
-            for name, each in BACKENDS.items()
+            pytest.param(each, id=name, marks=[getattr(pytest.mark, marker) for marker in each.markers()])
+            for name, each in (BACKENDS | SITE_BACKENDS if is_behaviour else BACKENDS).items()
             if each.runs_processes or not needs_processes
         ]
         metafunc.parametrize("backend", chosen, indirect=True)
@@ -120,7 +169,7 @@ def pytest_generate_tests(metafunc):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_pyfunc_call(pyfuncitem):
-    """Runs the test's body in a process of its own, or as an ordinary user, where its backend or a marker says so."""
+    """Runs the test's body in a child, as an ordinary user or on the site, where its backend or a marker says so."""
     backend = pyfuncitem.funcargs.get("backend")
     unprivileged = bool(backend and backend.unprivileged or pyfuncitem.get_closest_marker("unprivileged"))
     if not (unprivileged or pyfuncitem.get_closest_marker("isolated")):
@@ -132,5 +181,8 @@ def pytest_pyfunc_call(pyfuncitem):
         with arguments["new_slurm"].clusters if "new_slurm" in arguments else contextlib.nullcontext():
             pyfuncitem.obj(**arguments)
 
-    in_child(body, unprivileged)
+    if backend and backend.on_site:
+        start_once(pyfuncitem.config.stash[SHARED], "site", strict_site).call(body)
+    else:
+        in_child(body, unprivileged)
     return True

@@ -17,6 +17,11 @@ class Backend:
     runs_processes: bool = True
     # The test runs as an ordinary user, who has no rights over Slurm.
     unprivileged: bool = False
+    # The test runs on the strict site's login node.
+    on_site: bool = False
+
+    def markers(self):
+        return ["native"] * ("transport=native" in self.contact) + ["site"] * self.on_site
 
 
 BACKENDS = {
@@ -28,6 +33,10 @@ BACKENDS = {
     "local": Backend("local:slots=4", needs_slurm=False),
     "local-user": Backend("local:slots=4", needs_slurm=False, unprivileged=True),
     "pilot": Backend("pilot"),
+}
+SITE_BACKENDS = {
+    "native-site": Backend("slurm:transport=native", unprivileged=True, on_site=True),
+    "commands-site": Backend("slurm:transport=commands", unprivileged=True, on_site=True),
 }
 
 

@@ -33,8 +33,11 @@ def claim_ports():
 class Cluster:
     """Nodes n1 to n4 with 4 CPUs each; see the script for features, GPUs and partitions."""
 
-    def __init__(self, conf="", accounting=False, quick=True):
-        """`conf` is more lines of slurm.conf. `quick` starts jobs without Slurm's usual 3 s pause."""
+    def __init__(self, conf="", accounting=False, quick=True, files=None, sibling_of=None):
+        """`conf` is more lines of slurm.conf. `quick` starts jobs without Slurm's usual 3 s pause.
+
+        `files` is a folder to copy beside slurm.conf, and `sibling_of` a cluster with accounting to federate with.
+        """
         self.folder = Path(tempfile.mkdtemp(prefix="drmaa-slurm-"))
         self.folder.chmod(0o755)
         self.conf = self.folder / "slurm.conf"
@@ -43,6 +46,8 @@ class Cluster:
             "SLURM_CONF": str(self.conf),
             "PORT": str(self.port),
             "ACCOUNTING": "1" if accounting else "",
+            "FILES": os.path.abspath(files) if files else "",
+            "SIBLING_OF": str(sibling_of.folder) if sibling_of else "",
             "EXTRA_CONF": ("SchedulerParameters=batch_sched_delay=0\n" if quick else "") + conf,
         }
         try:
@@ -51,6 +56,10 @@ class Cluster:
             self.close()
             raise
 
+    def __getstate__(self):
+        """The lock on the ports stays with the process that took it."""
+        return vars(self) | {"_lock": None}
+
     def sandbox(self, verb):
         run(SANDBOX, verb, self.folder, env=self.env, cwd="/")
 
@@ -58,11 +67,16 @@ class Cluster:
         try:
             self.sandbox("down")
         finally:
-            os.close(self._lock)
+            if self._lock is not None:
+                os.close(self._lock)
             shutil.rmtree(self.folder, ignore_errors=True)
 
     def run(self, *command):
         return run(*command, env=self.env)
+
+    def log(self):
+        """The controller's log."""
+        return (self.folder / "log/slurmctld.log").read_text(errors="replace")
 
     def record(self, job):
         """The fields of `scontrol show job` whose values have no spaces."""
@@ -113,3 +127,26 @@ class Cluster:
             yield
         finally:
             self.sandbox("start-dbd")
+
+
+class Federation:
+    """The clusters `sandbox` and `sibling` on one slurmdbd. Both forget a job within 12 s of its end.
+
+    A job in the partition `here` can start only at the origin, and one in `away` only at the sibling.
+    """
+
+    def __init__(self):
+        conf = (
+            "MinJobAge=2\nSchedulerParameters=batch_sched_delay=0,sched_interval=1\n"
+            "PartitionName=here Nodes=n[1-4] State={}\nPartitionName=away Nodes=n[1-4] State={}"
+        )
+        self.origin = Cluster(conf.format("UP", "DOWN"), accounting=True)
+        try:
+            self.sibling = Cluster(conf.format("DOWN", "UP"), sibling_of=self.origin)
+        except BaseException:
+            self.origin.close()
+            raise
+
+    def close(self):
+        with contextlib.closing(self.origin):
+            self.sibling.close()
