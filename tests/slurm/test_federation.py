@@ -1,5 +1,6 @@
 """Jobs in a federation. The origin keeps only a REVOKED record of one that its sibling takes."""
 
+import contextlib
 import time
 from pathlib import Path
 
@@ -33,7 +34,9 @@ def cancel_own_jobs(federation, workdir):
     yield
     for line in federation.origin.run("squeue", "-h", "--sibling", "-o", "%i %Z").splitlines():
         if line.endswith(f" {workdir}"):
-            federation.origin.run("scancel", "--quiet", line.split()[0])
+            # It may have ended meanwhile.
+            with contextlib.suppress(AssertionError):
+                federation.origin.run("scancel", line.split()[0])
 
 
 def test_a_job_that_the_sibling_takes_is_followed_to_its_end(federation, connect, contact):
