@@ -9,11 +9,25 @@ import signal
 import socket
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 from . import ROOT, run, until
 
 SANDBOX = ROOT / "scripts/slurm-sandbox"
 NOT_FROM_CLIENTS = re.compile("STATS_INFO|COMPLETE_|EPILOG|REGISTRATION|PING|CONTROL_STATUS|ACCOUNTING_")
+
+
+class Load(NamedTuple):
+    requests: int
+    microseconds: int
+
+
+def client_load(sdiag):
+    """How many requests clients have sent to the controller, and how long it took over them, by sdiag's output."""
+    by_type = sdiag.split("by message type")[1].split("by user")[0]
+    rows = re.findall(r"(\w+)\s+\(\s*\d+\) count:(\d+).* total_time:(\d+)", by_type)
+    rows = [(int(count), int(time)) for name, count, time in rows if not NOT_FROM_CLIENTS.search(name)]
+    return Load(sum(count for count, _ in rows), sum(time for _, time in rows))
 
 
 def claim_ports():
@@ -95,9 +109,7 @@ class Cluster:
 
     def requests(self):
         """How many requests clients have sent to the controller."""
-        by_type = self.run("sdiag").split("by message type")[1].split("by user")[0]
-        counts = re.findall(r"(\w+)\s+\(\s*\d+\) count:(\d+)", by_type)
-        return sum(int(count) for name, count in counts if not NOT_FROM_CLIENTS.search(name))
+        return client_load(self.run("sdiag")).requests
 
     def pid(self, daemon):
         return int((self.folder / "run" / f"{daemon}.pid").read_text())

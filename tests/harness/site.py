@@ -20,7 +20,7 @@ NAMESPACES = 0x20000 | 0x4000000 | 0x8000000 | 0x20000000 | 0x40000000
 class Site:
     """The hosts are ctl, login1, login2, n1 and n2, and the users root, user1 and user2. The build is installed."""
 
-    def __init__(self, conf="", accounting=False, configless=False, files=None):
+    def __init__(self, conf="", accounting=False, configless=False, files=None, build=BUILD):
         """`conf` is more lines of slurm.conf, and `files` a folder to copy into /etc/slurm. See the script."""
         self.folder = Path(tempfile.mkdtemp(prefix="drmaa-site-"))
         prefix = self.folder / "prefix"
@@ -32,7 +32,7 @@ class Site:
             "EXTRA_CONF": f"SchedulerParameters=batch_sched_delay=0\n{conf}",
         }
         try:
-            run(ROOT / "scripts/install", "--from", BUILD, "--without-gridengine", "--prefix", prefix)
+            run(ROOT / "scripts/install", "--from", build, "--without-gridengine", "--prefix", prefix)
             self.sandbox("up", env=os.environ | settings)
         except BaseException:
             self.close()
