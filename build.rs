@@ -19,7 +19,7 @@ fn main() {
     // Threads and fork handlers of ours may outlast a dlclose, so the code must stay mapped.
     println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
     println!(
-        "cargo::rustc-check-cfg=cfg(libslurm, libslurm_kill_jobs, libslurm_oom_kill_step, libslurm_step_id)"
+        "cargo::rustc-check-cfg=cfg(libslurm, libslurm_kill_jobs, libslurm_oom_kill_step, libslurm_step_id, libslurm_load_by_step_id)"
     );
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rerun-if-env-changed=SLURM_INCLUDE_DIR");
@@ -73,6 +73,7 @@ fn bind_libslurm() -> Result<(), String> {
         ("libslurm_kill_jobs", 2405),
         ("libslurm_oom_kill_step", 2411),
         ("libslurm_step_id", 2511),
+        ("libslurm_load_by_step_id", 2605),
     ] {
         if release >= since {
             println!("cargo::rustc-cfg={flag}");

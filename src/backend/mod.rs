@@ -8,6 +8,7 @@ pub mod pool;
 pub mod script;
 pub mod slurm;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ pub use contact::{Choice, Contact};
 use crate::cluster::Cluster;
 use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
-use crate::job::{Action, JobId, JobSpec, Status};
+use crate::job::{Action, Identity, JobId, JobSpec, Status, Usage};
 use crate::reservation::Reservations;
 
 /// A backend calls this, from any thread and with none of its locks held, when a poll is worth making.
@@ -36,12 +37,99 @@ pub struct Submitted {
     pub status: Arc<Status>,
 }
 
+/// A job with its last status, by which a backend tells it from other jobs that have the same id.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Tracked {
+    pub id: JobId,
+    /// `None` stands for whichever job has the id now, or had it last.
+    pub last: Option<Arc<Status>>,
+}
+
+impl Tracked {
+    pub fn new(id: JobId, last: Arc<Status>) -> Self {
+        Self { id, last: Some(last) }
+    }
+
+    pub(crate) fn bare(jobs: &[JobId]) -> Vec<Self> {
+        jobs.iter().cloned().map(Into::into).collect()
+    }
+
+    pub(crate) fn identity(&self) -> Option<&Identity> {
+        self.last.as_ref()?.identity.as_deref()
+    }
+
+    /// Whether a status that is held under the same id is this job's.
+    pub(crate) fn is_job_of(&self, status: &Status) -> bool {
+        self.last.as_ref().is_none_or(|last| match (&last.identity, &status.identity) {
+            (Some(ours), Some(theirs)) => ours.is_same(theirs),
+            _ => last.submitted == status.submitted && last.owner == status.owner,
+        })
+    }
+}
+
+impl From<JobId> for Tracked {
+    fn from(id: JobId) -> Self {
+        Self { id, last: None }
+    }
+}
+
+/// The part of a poll that needs a service which may be slow, such as accounting.
+pub type Deferred = Box<dyn FnOnce() -> Result<Vec<(Tracked, Report)>> + Send>;
+
+/// What a poll found.
+#[derive(Default)]
+#[non_exhaustive]
+pub struct Polled {
+    pub reports: Vec<(Tracked, Report)>,
+    /// The jobs that the scheduler's budget left for a later poll.
+    pub skipped: Vec<JobId>,
+    /// More jobs, and the work that reports on them. It runs beside later polls, or is dropped for a later one's.
+    pub deferred: Option<(Vec<JobId>, Deferred)>,
+}
+
+impl From<Vec<(JobId, Report)>> for Polled {
+    fn from(reports: Vec<(JobId, Report)>) -> Self {
+        Self {
+            reports: reports.into_iter().map(|(id, report)| (id.into(), report)).collect(),
+            ..Self::default()
+        }
+    }
+}
+
+pub(crate) fn ids_of(jobs: &[Tracked]) -> Vec<JobId> {
+    jobs.iter().map(|job| job.id.clone()).collect()
+}
+
+pub(crate) fn tasks_among(jobs: Vec<(JobId, Arc<Status>)>, arrays: &[JobId]) -> Vec<JobId> {
+    let arrays: BTreeSet<_> = arrays.iter().collect();
+    jobs.into_iter()
+        .map(|(id, _)| id)
+        .filter(|id| id.task.is_some() && arrays.contains(&id.with_task(None)))
+        .collect()
+}
+
 /// The jobs that a poll is about.
 pub trait Query {
     /// Every job without an outcome. Take this before asking the scheduler, so that it knows them all.
     fn unfinished(&self) -> Vec<JobId>;
     /// Those of them that were added or controlled since the last poll that succeeded.
     fn touched(&self) -> &[JobId];
+
+    /// [`Self::unfinished`] with their statuses, in order of id.
+    fn tracked(&self) -> Vec<Tracked> {
+        self.unfinished().into_iter().map(Into::into).collect()
+    }
+
+    /// The jobs that this poll must not skip.
+    fn required(&self) -> &[JobId] {
+        &[]
+    }
+
+    /// The jobs that a caller has asked about or waits for.
+    fn awaited(&self) -> &[JobId] {
+        &[]
+    }
 }
 
 /// What polling costs and needs.
@@ -51,6 +139,8 @@ pub struct Pace {
     pub requests: u32,
     /// A longer gap between polls could miss an outcome.
     pub longest_gap: Option<Duration>,
+    /// A shorter gap would take too much of the controller's time.
+    pub shortest_gap: Duration,
 }
 
 /// A backend's account of itself.
@@ -79,20 +169,54 @@ pub trait Backend: Send + Sync {
         self.look_up(&query.unfinished(), Duration::ZERO)
     }
 
+    /// What a session calls for [`Self::poll`]. A backend whose ids come round again implements this and the
+    /// other two `_tracked` methods.
+    fn poll_tracked(&self, query: &dyn Query) -> Result<Polled> {
+        self.poll(query).map(Into::into)
+    }
+
     /// Acts on jobs, and gives those that it could not act on.
     fn control(&self, jobs: &[JobId], action: Action) -> Result<Vec<(JobId, Error)>>;
+
+    /// [`Self::control`] that leaves alone any other job with one of the ids.
+    fn control_tracked(&self, jobs: &[Tracked], action: Action) -> Result<Vec<(JobId, Error)>> {
+        self.control(&ids_of(jobs), action)
+    }
 
     /// The jobs that the scheduler lists: the user's own, or everybody's.
     fn jobs(&self, all_users: bool) -> Result<Vec<(JobId, Arc<Status>)>>;
 
+    /// The listed tasks of those of these numbers that are arrays.
+    fn tasks(&self, arrays: &[JobId]) -> Result<Vec<JobId>> {
+        Ok(tasks_among(self.jobs(false)?, arrays))
+    }
+
     /// One snapshot of the machines and queues.
     fn cluster(&self) -> Result<Cluster>;
 
+    /// [`Self::cluster`] for a caller that doesn't read its jobs, which are costly to list.
+    fn machines(&self) -> Result<Cluster> {
+        self.cluster()
+    }
+
     /// What ended jobs used, where that takes a query of its own. A job may be left out; so may all, on a failure.
     /// The first job is needed now, and the others if they cost nothing more.
-    fn usage(&self, _jobs: &[JobId]) -> Vec<(JobId, crate::job::Usage)> {
+    fn usage(&self, _jobs: &[JobId]) -> Vec<(JobId, Usage)> {
         Vec::new()
     }
+
+    /// [`Self::usage`] that never gives the figures of another job with one of the ids.
+    fn usage_tracked(&self, jobs: &[Tracked]) -> Vec<(JobId, Usage)> {
+        self.usage(&ids_of(jobs))
+    }
+
+    /// Whether [`Self::usage`] may keep a caller waiting for this job.
+    fn is_slow_to_measure(&self, _job: &JobId) -> bool {
+        false
+    }
+
+    /// The caller waits for jobs, so it is worth hearing of their ends at once.
+    fn expect_waits(&self) {}
 
     fn reservations(&self) -> Result<&dyn Reservations> {
         Err(ErrorKind::Unsupported

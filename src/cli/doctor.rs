@@ -148,6 +148,12 @@ impl Findings {
             [Some(about.system), about.version].into_iter().flatten().collect::<Vec<_>>().join(" "),
         );
         about.facts.iter().for_each(|(topic, text)| self.note(topic, text));
+        if about.facts.iter().any(|(topic, _)| topic == crate::backend::slurm::PRIVATE_DATA) {
+            self.warnings.push(finding(
+                "PrivateData hides other users' jobs, so asking about one is an error",
+                "A portal that submits as its users must follow their jobs from an account that is a Slurm operator.",
+            ));
+        }
         let unfinished = jobs?.iter().filter(|(_, status)| !status.has_ended()).count();
         self.note("query", format!("answered in {took} ms; unfinished jobs of yours: {unfinished}"));
         Ok(())

@@ -18,13 +18,11 @@ use crate::session::{Session, Stage};
 /// The ids in order, with an array's number replaced by those of its tasks that the scheduler lists.
 fn expand(session: &Session, given: &[JobId]) -> Result<Vec<JobId>> {
     let mut ids: BTreeSet<_> = given.iter().cloned().collect();
-    let whole: BTreeSet<_> = given.iter().filter(|id| id.task.is_none()).collect();
+    let whole: Vec<_> = ids.iter().filter(|id| id.task.is_none()).cloned().collect();
     if !whole.is_empty() {
-        for (id, _) in session.backend().jobs(false)? {
-            if id.task.is_some() && whole.contains(&id.with_task(None)) {
-                ids.remove(&id.with_task(None));
-                ids.insert(id);
-            }
+        for id in session.backend().tasks(&whole)? {
+            ids.remove(&id.with_task(None));
+            ids.insert(id);
         }
     }
     Ok(ids.into_iter().collect())

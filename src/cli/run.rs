@@ -33,6 +33,7 @@ pub fn run(session: Session, args: &Run) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
 
+    session.expect_waits();
     let spool = Spool::create(&session)?;
     (spec.stdout, spec.stderr) = (Some(spool.pattern("stdout")), Some(spool.pattern("stderr")));
     let place = spool.folder().parent().unwrap_or(spool.folder()).display().to_string();

@@ -12,15 +12,24 @@ pub struct JobId {
     pub cluster: Option<Arc<str>>,
     pub number: u64,
     pub task: Option<u32>,
+    /// From 2 up where the scheduler gave the number again while a session still held the earlier job, else 0.
+    /// It is written last, as in `123@2`, and means nothing to the scheduler.
+    #[serde(skip)]
+    pub reuse: u32,
 }
 
 impl JobId {
     pub fn new(number: u64) -> Self {
-        Self { cluster: None, number, task: None }
+        Self { cluster: None, number, task: None, reuse: 0 }
     }
 
     pub fn with_task(&self, task: Option<u32>) -> Self {
         Self { task, ..self.clone() }
+    }
+
+    /// The id as the job's own cluster knows it.
+    pub(crate) fn local(&self) -> Self {
+        Self { task: self.task, ..Self::new(self.number) }
     }
 }
 
@@ -28,7 +37,8 @@ impl fmt::Display for JobId {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         write!(out, "{}", self.number)?;
         self.task.map_or(Ok(()), |task| write!(out, "_{task}"))?;
-        self.cluster.as_ref().map_or(Ok(()), |cluster| write!(out, ".{cluster}"))
+        self.cluster.as_ref().map_or(Ok(()), |cluster| write!(out, ".{cluster}"))?;
+        if self.reuse == 0 { Ok(()) } else { write!(out, "@{}", self.reuse) }
     }
 }
 
@@ -48,6 +58,10 @@ fn parse(text: &str) -> Option<JobId> {
     fn digits<T: FromStr>(text: &str) -> Option<T> {
         text.bytes().all(|byte| byte.is_ascii_digit()).then(|| text.parse().ok())?
     }
+    let (text, reuse) = match text.split_once('@') {
+        Some((text, reuse)) => (text, digits(reuse).filter(|reuse| *reuse >= 2)?),
+        None => (text, 0),
+    };
     let (job, cluster) = text.split_once('.').map_or((text, None), |(job, cluster)| (job, Some(cluster)));
     let is_name = |name: &str| {
         name.len() <= 64
@@ -61,7 +75,7 @@ fn parse(text: &str) -> Option<JobId> {
         Some((number, task)) => (number, Some(digits(task)?)),
         None => (job, None),
     };
-    Some(JobId { cluster: cluster.map(Into::into), number: digits(number)?, task })
+    Some(JobId { cluster: cluster.map(Into::into), number: digits(number)?, task, reuse })
 }
 
 #[cfg(test)]
@@ -70,7 +84,7 @@ mod tests {
 
     #[test]
     fn ids_read_back_as_written() {
-        for text in ["0", "123", "123_4", "123.west", "123_4.west-2.b"] {
+        for text in ["0", "123", "123_4", "123.west", "123_4.west-2.b", "123@2", "123_4.west@3"] {
             assert_eq!(text.parse::<JobId>().unwrap().to_string(), text);
         }
     }
@@ -85,6 +99,8 @@ mod tests {
             "_1",
             "1_2_3",
             "1,2",
+            "1@",
+            "1@0",
             "1.",
             "1.-x",
             "1.a,b",

@@ -1,12 +1,14 @@
 //! The words that every layer shares: what a job is, what it is called, and how it is doing.
 
 mod id;
+mod identity;
 mod spec;
 mod status;
 pub mod tasks;
 mod text;
 
 pub use id::JobId;
+pub use identity::Identity;
 pub use spec::{Array, JobSpec, Limit, MAX_TASKS, Mail};
 pub use status::{Action, Actor, Cause, Ending, Outcome, State, Status, Usage};
 pub use text::{Piece, Text};

@@ -1,7 +1,9 @@
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::Identity;
 use crate::sys::signal;
 
 /// Who held or suspended a job.
@@ -144,6 +146,9 @@ pub struct Status {
     /// How often it went back to the queue after starting.
     pub restarts: u32,
     pub usage: Usage,
+    /// Given by a scheduler that uses its numbers again. The pool's journal and messages leave it out.
+    #[serde(skip)]
+    pub identity: Option<Arc<Identity>>,
 }
 
 impl Status {

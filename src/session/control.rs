@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use super::Session;
 use super::jobs::{JobSet, Origin};
 use super::schedule::Activity;
+use crate::backend::ids_of;
 use crate::error::{Error, ErrorKind, Result};
 use crate::job::{Action, JobId, State};
 
@@ -42,13 +43,13 @@ impl Session {
     /// Acts on those of `jobs` whose state allows it.
     pub fn control_many(&self, jobs: &[JobId], action: Action) -> Result<Controlled> {
         let asked = Instant::now();
-        self.adopt(jobs)?;
+        self.adopt(jobs, None)?;
         let mut board = self.monitor.lock();
         // Terminating suits every unfinished job, so it needs no look first. The others are refused only on news.
         if action != Action::Terminate {
             let set = self.set(&mut board)?;
             let would_refuse = jobs.iter().any(|id| objection(set, id, action).is_some());
-            board = self.refresh(board, jobs, asked, would_refuse.then_some(Duration::ZERO))?;
+            board = self.refresh(board, jobs, asked, would_refuse.then_some(Duration::ZERO), None)?;
         }
         let outage = board.failure.as_ref().map(|(_, error)| error.clone());
         let set = self.set(&mut board)?;
@@ -56,7 +57,7 @@ impl Session {
         for id in jobs.iter().collect::<BTreeSet<_>>() {
             match (objection(set, id, action), &outage) {
                 (None, _) => {
-                    targets.push(id.clone());
+                    targets.extend(set.tracked(id));
                     earlier.push(set.expect(id, Some(action)));
                 }
                 (Some(_), Some(outage)) if set.unfinished().contains(id) => {
@@ -70,7 +71,8 @@ impl Session {
             return Ok(Controlled { accepted: 0, refused });
         }
 
-        let answer = self.backend().control(&targets, action);
+        let answer = self.backend().control_tracked(&targets, action);
+        let targets = ids_of(&targets);
         let failed: BTreeSet<_> = match &answer {
             Ok(failures) => failures.iter().map(|(id, _)| id).collect(),
             Err(_) => targets.iter().collect(),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::missing;
-use crate::backend::Report;
+use crate::backend::{Report, Tracked};
 use crate::config::Config;
 use crate::job::{Action, Actor, JobId, State, Status, Usage};
 use crate::ordered::{OrderedMap, OrderedSet};
@@ -37,19 +37,6 @@ pub struct Entry {
     last_action: Option<Action>,
     /// The caller has been told of its end.
     told: bool,
-}
-
-/// A scheduler's ids come round again, so a record may be of a job before ours or of one after it.
-fn is_of_another_job(reported: &Status, known: &Status) -> bool {
-    // For clocks that differ.
-    const MARGIN: i64 = 600;
-    let Some(ours) = known.submitted else { return false };
-    let is_earlier = reported.ended.is_some_and(|ended| ended < ours - MARGIN);
-    // Requeueing resets the time of submission, and accounting doesn't count restarts.
-    let is_later = reported.submitted.is_some_and(|theirs| theirs > ours + MARGIN)
-        && reported.restarts == 0
-        && reported.name != known.name;
-    is_earlier || is_later
 }
 
 pub struct JobSet {
@@ -90,6 +77,15 @@ impl JobSet {
 
     pub fn unfinished(&self) -> &OrderedSet<JobId> {
         &self.unfinished
+    }
+
+    pub fn tracked(&self, id: &JobId) -> Option<Tracked> {
+        Some(Tracked::new(id.clone(), self.entries.get(id)?.status.clone()))
+    }
+
+    /// Whether the caller may still mean an earlier job by this id.
+    pub fn is_taken(&self, id: &JobId) -> bool {
+        self.entries.get(id).is_some_and(|entry| !entry.told)
     }
 
     /// The members that are not reaped.
@@ -169,21 +165,20 @@ impl JobSet {
     }
 
     /// Takes in what a poll that began at `began` found. Tells whether the state changed.
-    pub fn apply(&mut self, id: &JobId, report: &Report, began: Instant) -> bool {
-        let Some(entry) = self.entries.get_mut(id).filter(|entry| !entry.status.has_ended()) else {
-            return false;
-        };
+    pub fn apply(&mut self, job: &Tracked, report: &Report, began: Instant) -> bool {
+        let id = &job.id;
+        let is_meant = |entry: &&mut Entry| !entry.status.has_ended() && job.is_job_of(&entry.status);
+        let Some(entry) = self.entries.get_mut(id).filter(is_meant) else { return false };
         // An end is final however early the poll began, and so is a disappearance.
         if entry.touched > began && matches!(report, Report::Known(status) if !status.has_ended()) {
             return false;
         }
         entry.stale = false;
         let status = match report {
-            Report::Known(status) if !is_of_another_job(status, &entry.status) => status.clone(),
-            _ => {
+            Report::Known(status) => status.clone(),
+            Report::Missing => {
                 let (status, owes_error) =
                     missing::conclude(&entry.status, entry.last_action, self.config.missing_jobs);
-                log::info!("job {id} is no longer known to the scheduler");
                 (entry.owes_error, entry.measured) = (owes_error, true);
                 Arc::new(status)
             }
@@ -220,8 +215,9 @@ impl JobSet {
         }
     }
 
-    pub fn set_usage(&mut self, id: &JobId, usage: Option<Usage>) {
-        let Some(entry) = self.entries.get_mut(id) else { return };
+    pub fn set_usage(&mut self, job: &Tracked, usage: Option<Usage>) {
+        let is_meant = |entry: &&mut Entry| !entry.reaped && job.is_job_of(&entry.status);
+        let Some(entry) = self.entries.get_mut(&job.id).filter(is_meant) else { return };
         entry.measured = true;
         if let Some(usage) = usage {
             Arc::make_mut(&mut entry.status).usage = usage;
@@ -276,7 +272,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::job::Outcome;
+    use crate::job::{Identity, Outcome};
 
     fn known(state: State) -> Report {
         Report::Known(Arc::new(Status { state, ..Status::default() }))
@@ -285,38 +281,26 @@ mod tests {
     const DONE: State = State::Ended(Outcome::exited(0));
 
     #[test]
-    fn another_job_with_the_same_id_is_not_taken_for_ours() {
-        let done = |name: &str, time| Status {
-            state: DONE,
-            name: Some(name.into()),
-            submitted: Some(time),
-            ended: Some(time),
-            ..Status::default()
+    fn a_report_on_another_job_with_the_same_id_is_passed_over() {
+        let tagged = |tag| {
+            let identity = Some(Arc::new(Identity { tag: Some(tag), ..Identity::default() }));
+            Arc::new(Status { identity, ..Status::default() })
         };
-        for (reported, outcome) in [
-            (done("ours", 1000), "lost"),
-            (done("other", 99_000), "lost"),
-            (done("ours", 99_000), "exit status 0"),
-        ] {
-            let (mut set, id, now) = (JobSet::new(Arc::default()), JobId::new(1), Instant::now());
-            set.insert(
-                id.clone(),
-                Arc::new(Status { state: State::Queued, ..done("ours", 90_000) }),
-                Origin::Member,
-                now,
-            );
-            set.apply(&id, &Report::Known(Arc::new(reported)), now);
-            assert_eq!(set.get(&id).unwrap().status.outcome().unwrap().to_string(), outcome);
+        let (mut set, id, now) = (JobSet::new(Arc::default()), JobId::new(1), Instant::now());
+        set.insert(id.clone(), tagged(1), Origin::Member, now);
+        for report in [known(DONE), Report::Missing] {
+            assert!(!set.apply(&Tracked::new(id.clone(), tagged(2)), &report, now));
         }
+        assert!(set.apply(&Tracked::new(id, tagged(1)), &known(DONE), now));
     }
 
     #[test]
     fn an_outcome_never_changes() {
         let (mut set, id, now) = (JobSet::new(Arc::default()), JobId::new(1), Instant::now());
         set.insert(id.clone(), Arc::default(), Origin::Member, now);
-        assert!(set.apply(&id, &known(DONE), now));
+        assert!(set.apply(&id.clone().into(), &known(DONE), now));
         for report in [known(State::Queued), known(State::Ended(Outcome::exited(1))), Report::Missing] {
-            assert!(!set.apply(&id, &report, now));
+            assert!(!set.apply(&id.clone().into(), &report, now));
         }
         set.controlled(&id, Action::Hold, now);
         assert_eq!(set.get(&id).unwrap().status.state, DONE);
@@ -327,10 +311,10 @@ mod tests {
         let (mut set, id, before) = (JobSet::new(Arc::default()), JobId::new(1), Instant::now());
         set.insert(id.clone(), Arc::default(), Origin::Member, before);
         set.controlled(&id, Action::Hold, before + Duration::from_millis(1));
-        assert!(!set.apply(&id, &known(State::Queued), before));
+        assert!(!set.apply(&id.clone().into(), &known(State::Queued), before));
         assert_eq!(set.get(&id).unwrap().status.state, State::Held(Actor::User));
         set.controlled(&id, Action::Terminate, before + Duration::from_millis(2));
-        assert!(set.apply(&id, &Report::Missing, before));
+        assert!(set.apply(&id.clone().into(), &Report::Missing, before));
         assert_eq!(set.get(&id).unwrap().status.outcome().unwrap().to_string(), "cancelled");
     }
 
@@ -341,7 +325,7 @@ mod tests {
         let ids: Vec<_> = (0..100).map(JobId::new).collect();
         for id in &ids {
             set.insert(id.clone(), Arc::default(), Origin::Member, now);
-            set.apply(id, &known(DONE), now);
+            set.apply(&id.clone().into(), &known(DONE), now);
         }
         ids.iter().for_each(|id| set.mark_told(id));
         assert!(ids.iter().all(|id| set.reap(id).is_some()));
@@ -354,7 +338,7 @@ mod tests {
         for number in 0..1000 {
             let id = JobId::new(number);
             set.insert(id.clone(), Arc::default(), Origin::Member, now);
-            set.apply(&id, &known(DONE), now);
+            set.apply(&id.clone().into(), &known(DONE), now);
             if number > 0 {
                 set.mark_told(&id);
             }

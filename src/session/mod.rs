@@ -1,9 +1,11 @@
 //! The core: a session submits jobs to a backend, follows them, and waits for them.
 
 mod control;
+mod deferred;
 mod jobs;
 mod missing;
 mod monitor;
+mod refresh;
 mod schedule;
 mod wait;
 
@@ -14,12 +16,11 @@ pub use control::Controlled;
 pub use missing::was_given_up;
 pub use wait::Stage;
 
-use crate::backend::{Backend, Choice, Contact, Report};
+use crate::backend::{Backend, Choice, Contact};
 use crate::config::{Category, Config, MissingJobs};
-use crate::error::{ErrorKind, Result};
+use crate::error::Result;
 use crate::job::{JobId, JobSpec, Status};
 use crate::spread::Spreader;
-use crate::sys::sync::Guard;
 use jobs::{JobSet, Origin};
 use monitor::{Board, Monitor};
 use schedule::Activity;
@@ -84,8 +85,8 @@ impl Session {
         let mut config = Config::clone(&*self.config()?);
         change(&mut config)?;
         let mut board = self.monitor.lock();
-        (board.wants_thread, board.schedule.pool_delay) = (config.wait_thread, config.pool_delay);
         self.set(&mut board)?.config = Arc::new(config);
+        board.suit_every_set();
         self.monitor.touch(&mut board, &[], Activity::Held);
         Ok(())
     }
@@ -107,7 +108,7 @@ impl Session {
     /// Submits a job or an array, and gives one id for each task, in the order of the indices.
     pub fn submit(&self, spec: &JobSpec) -> Result<Vec<JobId>> {
         let spec = self.resolve(spec)?;
-        let submitted = if spec.placements.is_empty() {
+        let mut submitted = if spec.placements.is_empty() {
             self.backend().submit(&spec)?
         } else {
             self.spreader.submit(self.backend(), &spec, self.config()?.cache_job_state)?
@@ -116,12 +117,21 @@ impl Session {
         let (mut board, now) = (self.monitor.lock(), Instant::now());
         // If the session closed meanwhile the job exists all the same, so the caller still gets its id.
         if let Ok(set) = self.set(&mut board) {
+            while submitted.status.identity.is_some() && submitted.ids.iter().any(|id| set.is_taken(id)) {
+                submitted.ids.iter_mut().for_each(|id| id.reuse = id.reuse.max(1) + 1);
+            }
             for id in &submitted.ids {
                 set.insert(id.clone(), submitted.status.clone(), Origin::Member, now);
             }
             self.monitor.touch(&mut board, &submitted.ids, Activity::of(submitted.status.state));
         }
         Ok(submitted.ids)
+    }
+
+    /// Says that the caller is going to wait for the jobs that it submits, so that their ends are worth hearing
+    /// of at once. The first wait says so too.
+    pub fn expect_waits(&self) {
+        self.backend().expect_waits();
     }
 
     /// Makes jobs members, from the status that was last stored for each. A job that the scheduler
@@ -164,8 +174,8 @@ impl Session {
     /// [`Self::status`] for many jobs, with one query.
     pub fn statuses(&self, jobs: &[JobId]) -> Result<Vec<Arc<Status>>> {
         let asked = Instant::now();
-        let unknown = self.adopt(jobs)?;
-        let mut board = self.refresh(self.monitor.lock(), jobs, asked, None)?;
+        let unknown = self.adopt(jobs, None)?;
+        let mut board = self.refresh(self.monitor.lock(), jobs, asked, None, None)?;
         let set = self.set(&mut board)?;
         let lost = || Arc::new(missing::conclude(&Status::default(), None, MissingJobs::Fail).0);
         let statuses =
@@ -186,34 +196,14 @@ impl Session {
 
     /// Whether the scheduler knows the job, or did when the session first met it.
     pub fn exists(&self, job: &JobId) -> Result<bool> {
-        self.adopt(std::slice::from_ref(job))?;
+        self.adopt(std::slice::from_ref(job), None)?;
         self.with_set(|set| set.get(job).is_some_and(|entry| entry.origin != Origin::Unknown))
     }
 
     /// Completes an ended job's status with what it used, where the backend needs a query of its own
     /// for that. The query covers the session's other ended jobs too.
     pub fn measure(&self, job: &JobId) -> Result<()> {
-        const BATCH: usize = 2000;
-        let batch: Vec<_> = self.with_set(|set| match set.get(job) {
-            Some(entry) if !entry.measured && entry.status.has_ended() && entry.status.started.is_some() => {
-                std::iter::once(job)
-                    .chain(set.unmeasured().filter(|id| *id != job))
-                    .take(BATCH)
-                    .cloned()
-                    .collect()
-            }
-            _ => Vec::new(),
-        })?;
-        if batch.is_empty() {
-            return Ok(());
-        }
-        let usage = self.backend().usage(&batch);
-        self.with_set(|set| {
-            // An empty answer means that there is no such query, or that it is failing: don't repeat it per job.
-            let settled = if usage.is_empty() { &batch[..] } else { &batch[..1] };
-            settled.iter().for_each(|id| set.set_usage(id, None));
-            usage.iter().for_each(|(id, usage)| set.set_usage(id, Some(*usage)));
-        })
+        self.measure_by(job, None)
     }
 
     /// Starts recording each change of a job's state, for [`Self::next_changes`].
@@ -235,87 +225,11 @@ impl Session {
     }
 
     fn set<'a>(&self, board: &'a mut Board) -> Result<&'a mut JobSet> {
-        board
-            .sets
-            .get_mut(&self.key)
-            .ok_or_else(|| ErrorKind::NoSession.because("the session has been closed"))
+        board.set(self.key)
     }
 
     fn with_set<T>(&self, work: impl FnOnce(&mut JobSet) -> T) -> Result<T> {
         self.set(&mut self.monitor.lock()).map(work)
-    }
-
-    /// Starts following those of `jobs` that are new to the session. Gives the ones that don't exist.
-    fn adopt(&self, jobs: &[JobId]) -> Result<Vec<JobId>> {
-        let (new, max_age): (Vec<_>, _) = self.with_set(|set| {
-            (jobs.iter().filter(|id| set.get(id).is_none()).cloned().collect(), set.config.cache_job_state)
-        })?;
-        if new.is_empty() {
-            return Ok(new);
-        }
-        let reports = self.backend().look_up(&new, max_age)?;
-        if reports.len() < new.len() {
-            return Err(
-                ErrorKind::Communication.because("the scheduler can't tell yet what became of the job")
-            );
-        }
-        let (mut board, now) = (self.monitor.lock(), Instant::now());
-        let set = self.set(&mut board)?;
-        let (mut adopted, mut unknown, mut activity) = (Vec::new(), Vec::new(), Activity::Held);
-        for (id, report) in reports {
-            match report {
-                _ if set.get(&id).is_some() => {}
-                Report::Missing => unknown.push(id),
-                Report::Known(status) => {
-                    activity = activity.max(Activity::of(status.state));
-                    adopted.extend((!status.has_ended()).then(|| id.clone()));
-                    set.insert(id, status, Origin::Adopted, now);
-                }
-            }
-        }
-        if !adopted.is_empty() {
-            self.monitor.touch(&mut board, &adopted, activity);
-        }
-        Ok(unknown)
-    }
-
-    /// Sees to it that the status of each of `jobs` dates from no earlier than `max_age` before `asked`,
-    /// unless the scheduler is unreachable. The default age is `cache_job_state`.
-    fn refresh<'a>(
-        &'a self,
-        mut board: Guard<'a, Board>,
-        jobs: &[JobId],
-        asked: Instant,
-        max_age: Option<Duration>,
-    ) -> Result<Guard<'a, Board>> {
-        let mut polled_here = false;
-        loop {
-            let polled = board.polled;
-            let set = self.set(&mut board)?;
-            let (max_age, pool_delay) =
-                (max_age.unwrap_or(set.config.cache_job_state), set.config.pool_delay);
-            let is_fresh = |entry: &jobs::Entry| {
-                // Counted from its start, a slow poll would be out of date on arrival.
-                let polled = polled
-                    .filter(|(began, _)| *began >= entry.touched)
-                    .map(|(began, ended)| if max_age.is_zero() { began } else { ended });
-                let known_at = polled.or((!entry.stale).then_some(entry.touched));
-                entry.status.has_ended()
-                    || known_at.is_some_and(|moment| asked.saturating_duration_since(moment) <= max_age)
-            };
-            if polled_here || jobs.iter().filter_map(|id| set.get(id)).all(is_fresh) {
-                return Ok(board);
-            }
-            // Each attempt in an outage takes seconds, so a loop over many jobs must not make one per job.
-            if let Some((failed, _)) = board.failure
-                && (board.has_thread() || board.polling || failed.elapsed() < pool_delay)
-            {
-                self.monitor.reschedule(&mut board, |schedule| schedule.cued(Instant::now()));
-                return Ok(board);
-            }
-            polled_here = !board.polling;
-            board = if polled_here { self.monitor.poll(board) } else { self.monitor.sleep(board, None) };
-        }
     }
 }
 

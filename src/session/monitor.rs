@@ -1,15 +1,16 @@
 //! A backend and its polling, shared by every open session with the same contact and configuration.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
 use std::time::Instant;
 
+use super::deferred::DeferredWork;
 use super::jobs::JobSet;
 use super::schedule::{Activity, Schedule};
-use crate::backend::{self, Backend, Contact, Query, Report};
+use crate::backend::{self, Backend, Contact, Query, Report, Tracked};
 use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
 use crate::job::JobId;
@@ -18,14 +19,17 @@ use crate::sys::{host, signal};
 
 /// What must be equal for two sessions to mean the same scheduler.
 #[derive(PartialEq)]
-struct Identity {
+struct Key {
     contact: Contact,
     config: Arc<Config>,
     uid: u32,
     variables: [Option<OsString>; 3],
 }
 
-static MONITORS: Mutex<Vec<(Identity, Weak<Monitor>)>> = Mutex::new(Vec::new());
+/// More jobs than this get no further by being put first.
+const MOST_AWAITED: usize = 8;
+
+static MONITORS: Mutex<Vec<(Key, Weak<Monitor>)>> = Mutex::new(Vec::new());
 
 pub struct Monitor {
     pub backend: Arc<dyn Backend>,
@@ -48,8 +52,16 @@ pub struct Board {
     pub polled: Option<(Instant, Instant)>,
     /// When and how the last poll failed, if it did.
     pub failure: Option<(Instant, Error)>,
-    pub polling: bool,
-    pub wants_thread: bool,
+    /// When the poll that is under way began.
+    pub polling: Option<Instant>,
+    pub polls_ended: u64,
+    /// The jobs that the last successful poll left for a later one.
+    pub skipped: BTreeSet<JobId>,
+    /// See [`Query::required`].
+    pub required: Vec<JobId>,
+    awaited: BTreeSet<JobId>,
+    pub deferred: DeferredWork,
+    wants_thread: bool,
     thread: Option<JoinHandle<()>>,
     touched: Vec<JobId>,
     sets_opened: u64,
@@ -61,6 +73,46 @@ impl Board {
         self.thread.is_some()
     }
 
+    pub fn set(&mut self, key: u64) -> Result<&mut JobSet> {
+        self.sets.get_mut(&key).ok_or_else(|| ErrorKind::NoSession.because("the session has been closed"))
+    }
+
+    /// Polls as the most demanding session wants, so that no session's settings hold back another's jobs.
+    pub fn suit_every_set(&mut self) {
+        let configs = || self.sets.values().map(|set| &set.config);
+        if let Some(pool_delay) = configs().map(|config| config.pool_delay).min() {
+            self.wants_thread = configs().any(|config| config.wait_thread);
+            self.schedule.pool_delay = pool_delay;
+        }
+    }
+
+    /// Puts a few jobs first, should the next poll have to skip some.
+    pub fn prefer(&mut self, jobs: &[JobId]) {
+        if jobs.len() <= MOST_AWAITED && self.awaited.len() <= MOST_AWAITED {
+            self.awaited.extend(jobs.iter().cloned());
+        }
+    }
+
+    /// Why there is no news, if the last attempt to get some failed.
+    pub fn last_error(&self) -> Option<&Error> {
+        self.failure.as_ref().map(|(_, error)| error).or(self.deferred.failure.as_ref())
+    }
+
+    /// Takes in reports from a poll that began at `began`. Tells whether any state changed, and how lively the
+    /// jobs are.
+    pub fn apply(&mut self, reports: &[(Tracked, Report)], began: Instant) -> (bool, Activity) {
+        let (mut changed, mut activity) = (false, Activity::Held);
+        for (job, report) in reports {
+            for set in self.sets.values_mut() {
+                changed |= set.apply(job, report, began);
+            }
+            if let Report::Known(status) = report {
+                activity = activity.max(Activity::of(status.state));
+            }
+        }
+        (changed, activity)
+    }
+
     fn has_unfinished(&self) -> bool {
         self.sets.values().any(|set| !set.unfinished().is_empty())
     }
@@ -68,6 +120,7 @@ impl Board {
     fn add_set(&mut self, config: &Arc<Config>) -> u64 {
         self.sets_opened += 1;
         self.sets.insert(self.sets_opened, JobSet::new(config.clone()));
+        self.suit_every_set();
         self.sets_opened
     }
 }
@@ -75,6 +128,8 @@ impl Board {
 struct BoardQuery<'a> {
     shared: &'a Shared,
     touched: &'a [JobId],
+    required: Vec<JobId>,
+    awaited: Vec<JobId>,
 }
 
 impl Query for BoardQuery<'_> {
@@ -90,14 +145,32 @@ impl Query for BoardQuery<'_> {
     fn touched(&self) -> &[JobId] {
         self.touched
     }
+
+    fn tracked(&self) -> Vec<Tracked> {
+        let board = self.shared.board.lock();
+        let mut jobs = Vec::with_capacity(board.sets.values().map(|set| set.unfinished().len()).sum());
+        for set in board.sets.values() {
+            jobs.extend(set.unfinished().keys().filter_map(|id| set.tracked(id)));
+        }
+        drop(board);
+        jobs.sort_unstable_by(|a, b| a.id.cmp(&b.id));
+        jobs
+    }
+
+    fn required(&self) -> &[JobId] {
+        &self.required
+    }
+
+    fn awaited(&self) -> &[JobId] {
+        &self.awaited
+    }
 }
 
 impl Monitor {
     /// Adds an empty job set to the fitting monitor, which is started if there is none.
     pub fn join(contact: &Contact, config: &Arc<Config>) -> Result<(Arc<Self>, u64)> {
         let variables = ["SLURM_CONF", "DRMAA_STATE_DIR", "PATH"].map(std::env::var_os);
-        let identity =
-            Identity { contact: contact.clone(), config: config.clone(), uid: host::uid(), variables };
+        let identity = Key { contact: contact.clone(), config: config.clone(), uid: host::uid(), variables };
         let join_running = || {
             let fitting: Vec<_> = MONITORS
                 .lock()
@@ -130,7 +203,12 @@ impl Monitor {
             schedule: Schedule::new(config.pool_delay, Instant::now()),
             polled: None,
             failure: None,
-            polling: false,
+            polling: None,
+            polls_ended: 0,
+            skipped: BTreeSet::new(),
+            required: Vec::new(),
+            awaited: BTreeSet::new(),
+            deferred: DeferredWork::default(),
             wants_thread: config.wait_thread,
             thread: None,
             touched: Vec::new(),
@@ -158,9 +236,13 @@ impl Monitor {
     pub fn leave(self: &Arc<Self>, key: u64) {
         let mut board = self.lock();
         let set = board.sets.remove(&key);
+        board.suit_every_set();
         // A thread that is inside a slow request is left to finish by itself.
-        let thread =
-            if board.sets.is_empty() { board.thread.take().filter(|_| !board.polling) } else { None };
+        let thread = if board.sets.is_empty() {
+            board.thread.take().filter(|_| board.polling.is_none())
+        } else {
+            None
+        };
         drop(board);
         self.shared.changed.notify_all();
         self.shared.rescheduled.notify_all();
@@ -176,7 +258,7 @@ impl Monitor {
         if board.generation != sync::generation() {
             board.generation = sync::generation();
             std::mem::forget(board.thread.take());
-            (board.polling, board.polled) = (false, None);
+            (board.polling, board.polled, board.deferred) = (None, None, DeferredWork::default());
             board.touched = board.sets.values().flat_map(|set| set.unfinished().keys().cloned()).collect();
             board.schedule.forked(Instant::now());
         }
@@ -197,7 +279,7 @@ impl Monitor {
         }
     }
 
-    fn run(&self) {
+    fn run(self: &Arc<Self>) {
         let mut board = self.shared.board.lock();
         while !board.sets.is_empty() {
             if !board.wants_thread {
@@ -209,25 +291,29 @@ impl Monitor {
     }
 
     fn poll_or_sleep<'a>(
-        &'a self,
+        self: &'a Arc<Self>,
         mut board: Guard<'a, Board>,
         alarm: &Condvar,
         deadline: Option<Instant>,
     ) -> Guard<'a, Board> {
         // It sleeps by the schedule alone, so that only a change to the schedule has to wake it.
-        let due = board.schedule.due().filter(|_| !board.polling);
+        let due = board.schedule.due().filter(|_| board.polling.is_none());
         if due.is_none_or(|due| due > Instant::now()) {
             return alarm.wait(board, due.into_iter().chain(deadline).min());
         }
         if board.has_unfinished() {
-            return self.poll(board);
+            return self.poll(board, deadline);
         }
         board.schedule.clear();
         board
     }
 
     /// Sleeps until something may have changed. Without a wait thread, the caller takes its place.
-    pub fn advance<'a>(&'a self, board: Guard<'a, Board>, deadline: Option<Instant>) -> Guard<'a, Board> {
+    pub fn advance<'a>(
+        self: &'a Arc<Self>,
+        board: Guard<'a, Board>,
+        deadline: Option<Instant>,
+    ) -> Guard<'a, Board> {
         if board.has_thread() {
             self.sleep(board, deadline)
         } else {
@@ -254,51 +340,76 @@ impl Monitor {
         self.shared.changed.notify_all();
     }
 
-    /// Polls once, with the lock released. Nobody else may be polling.
-    pub fn poll<'a>(&'a self, mut board: Guard<'a, Board>) -> Guard<'a, Board> {
-        board.polling = true;
+    /// Polls once, with the lock released. Nobody else may be polling. A caller with a deadline can't wait for
+    /// a scheduler that stalls, so its poll goes on in a thread, and this returns at once.
+    pub fn poll<'a>(
+        self: &'a Arc<Self>,
+        mut board: Guard<'a, Board>,
+        deadline: Option<Instant>,
+    ) -> Guard<'a, Board> {
+        board.polling = Some(Instant::now());
+        let monitor = self.clone();
+        let apart = move || drop(monitor.poll_here(monitor.shared.board.lock()));
+        if deadline.is_some() && signal::spawn_thread("drmaa-poll", apart).is_ok() {
+            return board;
+        }
+        self.poll_here(board)
+    }
+
+    fn poll_here<'a>(self: &'a Arc<Self>, mut board: Guard<'a, Board>) -> Guard<'a, Board> {
         board.schedule.clear();
         let mut touched = std::mem::take(&mut board.touched);
         touched.retain(|id| board.sets.values().any(|set| set.unfinished().contains(id)));
         touched.sort_unstable();
         touched.dedup();
+        let query = BoardQuery {
+            shared: &self.shared,
+            touched: &touched,
+            required: std::mem::take(&mut board.required),
+            awaited: std::mem::take(&mut board.awaited).into_iter().collect(),
+        };
         let began = Instant::now();
         drop(board);
 
-        let query = BoardQuery { shared: &self.shared, touched: &touched };
-        let reports = catch_unwind(AssertUnwindSafe(|| self.backend.poll(&query)))
-            .unwrap_or_else(|_| Err(ErrorKind::Internal.because("the backend panicked in a poll")));
+        let polled = without_panic(|| self.backend.poll_tracked(&query))
+            .inspect_err(|error| log::warn!("can't refresh the jobs' states: {error}"));
         let pace = self.backend.pace();
 
         let mut board = self.shared.board.lock();
-        let (mut changed, mut activity) = (false, Activity::Held);
-        match reports {
-            Ok(reports) => {
-                for (id, report) in &reports {
-                    for set in board.sets.values_mut() {
-                        changed |= set.apply(id, report, began);
-                    }
-                    if let Report::Known(status) = report {
-                        activity = activity.max(Activity::of(status.state));
-                    }
+        let (changed, activity, deferred) = match polled {
+            Ok(polled) => {
+                let (changed, mut activity) = board.apply(&polled.reports, began);
+                for id in polled.skipped.iter().chain(polled.deferred.iter().flat_map(|(jobs, _)| jobs)) {
+                    let entries = board.sets.values().filter_map(|set| set.get(id));
+                    activity = entries.map(|entry| Activity::of(entry.status.state)).fold(activity, Ord::max);
                 }
                 (board.polled, board.failure) = (Some((began, Instant::now())), None);
+                board.skipped = polled.skipped.into_iter().collect();
+                (changed, activity, polled.deferred)
             }
             Err(error) => {
-                log::warn!("can't refresh the jobs' states: {error}");
-                activity = Activity::Running;
                 board.touched.extend(touched);
                 board.failure = Some((Instant::now(), error));
+                (false, Activity::Running, None)
             }
+        };
+        if let Some((jobs, work)) = deferred {
+            board = self.defer(board, jobs, work, began);
         }
         let activity = board.has_unfinished().then_some(activity);
-        board.polling = false;
+        (board.polling, board.polls_ended) = (None, board.polls_ended + 1);
         board.schedule.set_pace(pace);
         board.schedule.poll_ended(began, Instant::now(), changed, activity);
         self.shared.changed.notify_all();
         self.shared.rescheduled.notify_all();
         board
     }
+}
+
+/// Runs a backend's work where no caller is there to catch a panic.
+pub fn without_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work))
+        .unwrap_or_else(|_| Err(ErrorKind::Internal.because("the backend panicked")))
 }
 
 impl Shared {

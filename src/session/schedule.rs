@@ -41,6 +41,8 @@ pub struct Schedule {
     pace: Pace,
     /// `None` while there is nothing to poll for.
     next: Option<Instant>,
+    /// The earliest that the budget allows.
+    affordable: Instant,
     /// The earliest that the budget and the last poll's duration allow.
     not_before: Instant,
     tokens: f64,
@@ -58,6 +60,7 @@ impl Schedule {
             pool_delay,
             pace: Pace::default(),
             next: None,
+            affordable: now,
             not_before: now,
             tokens: BURST,
             last_end: now,
@@ -74,6 +77,10 @@ impl Schedule {
 
     pub fn due(&self) -> Option<Instant> {
         self.next.map(|next| next.max(self.not_before))
+    }
+
+    pub fn can_afford_poll(&self, now: Instant) -> bool {
+        now >= self.affordable
     }
 
     fn no_later_than(&mut self, moment: Instant) {
@@ -140,7 +147,10 @@ impl Schedule {
         let cost = f64::from(self.pace.requests);
         let earned = now.saturating_duration_since(self.last_end).as_secs_f64() * REQUESTS_PER_SECOND;
         self.tokens = ((self.tokens + earned).min(BURST) - cost).max(0.0);
-        let for_budget = Duration::from_secs_f64((cost - self.tokens).max(0.0) / REQUESTS_PER_SECOND);
+        let for_requests =
+            Duration::from_secs_f64((cost.min(BURST) - self.tokens).max(0.0) / REQUESTS_PER_SECOND);
+        let for_budget = for_requests.max(self.pace.shortest_gap);
+        self.affordable = now + for_budget;
         // A slow answer means a large table or a busy controller: never keep it occupied.
         let for_rest = (now - began).min(self.pool_delay).min(self.pace.longest_gap.unwrap_or(Duration::MAX));
         (self.last_end, self.not_before) = (now, now + for_budget.max(for_rest));
@@ -179,7 +189,7 @@ mod tests {
         (times.windows(2).map(|pair| pair[1] - pair[0]).fold(0.0, f64::max) * 1000.0).round() / 1000.0
     }
 
-    const NATIVE: Pace = Pace { requests: 1, longest_gap: None };
+    const NATIVE: Pace = Pace { requests: 1, longest_gap: None, shortest_gap: Duration::ZERO };
 
     #[test]
     fn quiet_jobs_back_off_to_the_pool_delay() {
@@ -194,6 +204,12 @@ mod tests {
     fn the_scheduler_can_demand_shorter_gaps() {
         let pace = Pace { longest_gap: Some(millis(700)), ..NATIVE };
         assert_eq!(longest_gap(&polls(pace, Activity::Held, 60, |_, _| {})), 0.7);
+    }
+
+    #[test]
+    fn costly_polls_are_rarer() {
+        let pace = Pace { shortest_gap: millis(4000), ..NATIVE };
+        assert!(polls(pace, Activity::Running, 100, Schedule::cued).len() <= 26);
     }
 
     #[test]

@@ -55,7 +55,7 @@ impl Session {
             return Err(ErrorKind::InvalidJob.because(format!("the scheduler has no record of a job {job}")));
         }
         self.block(deadline, Some(jobs), |set| Ok(Stage::Ended.reached_by(set, job).then_some(())))?;
-        self.reap(job)?
+        self.reap(job, deadline)?
             .ok_or_else(|| ErrorKind::InvalidJob.because(format!("job {job} has already been reaped")))
     }
 
@@ -70,7 +70,7 @@ impl Session {
                 job => Ok(job.cloned()),
             })?;
             // Another thread may have been quicker.
-            if let Some(status) = self.reap(&job)? {
+            if let Some(status) = self.reap(&job, deadline)? {
                 return Ok((job, status));
             }
         }
@@ -105,15 +105,15 @@ impl Session {
         self.with_set(|set| jobs.iter().for_each(|id| drop(set.reap(id))))
     }
 
-    fn reap(&self, job: &JobId) -> Result<Option<Arc<Status>>> {
-        self.measure(job)?;
+    fn reap(&self, job: &JobId, deadline: Option<Instant>) -> Result<Option<Arc<Status>>> {
+        self.measure_by(job, deadline)?;
         self.with_set(|set| reveal(set, job).map(|()| set.reap(job)))?
     }
 
     /// Adopts jobs, and sits out an outage to do so.
     fn adopt_patiently(&self, jobs: &[JobId], deadline: Option<Instant>) -> Result<Vec<JobId>> {
         loop {
-            match self.adopt(jobs) {
+            match self.adopt(jobs, deadline) {
                 Err(error) if error.kind == ErrorKind::Communication => {
                     let retry = deadline.into_iter().chain([Instant::now() + Duration::from_secs(2)]).min();
                     let mut board = self.monitor.lock();
@@ -136,28 +136,32 @@ impl Session {
         jobs: Option<&[JobId]>,
         mut check: impl FnMut(&mut JobSet) -> Result<Option<T>>,
     ) -> Result<T> {
+        let is_a_glance = has_passed(deadline);
+        if !is_a_glance {
+            self.expect_waits();
+        }
         let mut board = self.monitor.lock();
         if let Some(answer) = check(self.set(&mut board)?)? {
             return Ok(answer);
         }
-        let is_a_glance = has_passed(deadline);
         if is_a_glance {
             let all: Vec<_> = if jobs.is_none() {
                 self.set(&mut board)?.unfinished().keys().cloned().collect()
             } else {
                 Vec::new()
             };
-            board = self.refresh(board, jobs.unwrap_or(&all), Instant::now(), None)?;
+            board = self.refresh(board, jobs.unwrap_or(&all), Instant::now(), None, deadline)?;
         } else {
             self.monitor.reschedule(&mut board, |schedule| schedule.wait_begins(Instant::now()));
         }
         let answer = loop {
             match self.set(&mut board).and_then(&mut check).transpose() {
                 Some(answer) => break answer,
-                None if has_passed(deadline) => {
-                    break Err(timed_out(board.failure.as_ref().map(|(_, error)| error)));
+                None if has_passed(deadline) => break Err(timed_out(board.last_error())),
+                None => {
+                    board.prefer(jobs.unwrap_or_default());
+                    board = self.monitor.advance(board, deadline);
                 }
-                None => board = self.monitor.advance(board, deadline),
             }
         };
         if !is_a_glance {

@@ -14,7 +14,11 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::signal;
-use super::sync::NoFork;
+
+/// How long output is awaited after a command's exit, when a child of its own still has its streams.
+const LINGER: Duration = Duration::from_millis(500);
+/// How often a command that keeps its streams open is checked for its exit.
+const EXIT_CHECK: Duration = Duration::from_millis(100);
 
 pub type Environment = Vec<(OsString, OsString)>;
 
@@ -29,13 +33,23 @@ impl Child {
         environment: &Environment,
         descriptors: &[BorrowedFd],
     ) -> io::Result<Self> {
+        Self::spawn_leading(libc::POSIX_SPAWN_SETPGROUP as _, argv, environment, descriptors)
+    }
+
+    /// `leads` is the flag for a new process group, or for a new session.
+    fn spawn_leading(
+        leads: libc::c_int,
+        argv: &[OsString],
+        environment: &Environment,
+        descriptors: &[BorrowedFd],
+    ) -> io::Result<Self> {
         let argv = c_strings(argv.iter().map(|word| word.as_bytes().to_vec()))?;
         let pairs = environment.iter().map(|(name, value)| [name.as_bytes(), value.as_bytes()].join(&b'='));
         let environment = c_strings(pairs)?;
         // Copies above the targets, so that no dup2 overwrites the source of a later one.
         let sources: Vec<OwnedFd> =
             descriptors.iter().map(|fd| copy_above(*fd, descriptors.len())).collect::<io::Result<_>>()?;
-        let flags = libc::POSIX_SPAWN_SETPGROUP | libc::POSIX_SPAWN_SETSIGDEF | libc::POSIX_SPAWN_SETSIGMASK;
+        let flags = leads | libc::POSIX_SPAWN_SETSIGDEF | libc::POSIX_SPAWN_SETSIGMASK;
         let (mut actions, mut attributes, mut pid) = (MaybeUninit::zeroed(), MaybeUninit::zeroed(), 0);
         let (actions, attributes) = (actions.as_mut_ptr(), attributes.as_mut_ptr());
         // SAFETY: both objects are initialised before use and destroyed after; the vectors end in NULL.
@@ -67,6 +81,27 @@ impl Child {
     pub fn kill_group(&self) {
         // SAFETY: it takes no pointers, and the group is the child's own.
         unsafe { libc::kill(-self.0, libc::SIGKILL) };
+    }
+
+    /// Reaps it if it has ended. The inner value is its status as a shell gives it, unless the host took that.
+    fn try_reap(&self) -> Option<Option<i32>> {
+        let mut status = 0;
+        // SAFETY: the status outlives the call.
+        match unsafe { libc::waitpid(self.0, &mut status, libc::WNOHANG) } {
+            0 => None,
+            -1 => Some(None),
+            _ if libc::WIFSIGNALED(status) => Some(Some(128 + libc::WTERMSIG(status))),
+            _ => Some(Some(libc::WEXITSTATUS(status))),
+        }
+    }
+
+    /// Kills its group and reaps it. One that is stuck on a disk can't die yet, and is not waited for.
+    pub fn abandon(self) {
+        self.kill_group();
+        let limit = Instant::now() + LINGER;
+        while self.try_reap().is_none() && Instant::now() < limit {
+            std::thread::sleep(Duration::from_millis(1));
+        }
     }
 
     /// Waits for its end. The status is not given, since the host may have taken it.
@@ -114,6 +149,26 @@ pub fn wait_readable(socket: &UnixStream, timeout: Duration) -> bool {
     unsafe { libc::poll(&mut watched, 1, timeout.as_millis().try_into().unwrap_or(-1)) != 0 }
 }
 
+/// Sleeps until one of the sockets can be read, and gives its position.
+#[cfg(libslurm)]
+pub(crate) fn first_readable(sockets: &[UnixStream]) -> usize {
+    let watch =
+        |socket: &UnixStream| libc::pollfd { fd: socket.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+    let mut watched: Vec<_> = sockets.iter().map(watch).collect();
+    loop {
+        // SAFETY: the array has that many entries.
+        unsafe { libc::poll(watched.as_mut_ptr(), watched.len() as _, -1) };
+        if let Some(position) = watched.iter().position(|entry| entry.revents != 0) {
+            return position;
+        }
+    }
+}
+
+pub(crate) fn exists(pid: u32) -> bool {
+    // SAFETY: signal 0 is not sent.
+    unsafe { libc::kill(pid as _, 0) == 0 || io::Error::last_os_error().raw_os_error() != Some(libc::ESRCH) }
+}
+
 /// A handle on the host's stderr that takes no lock.
 pub fn own_stderr() -> io::Result<File> {
     copy_above(io::stderr().as_fd(), 3).map(File::from)
@@ -153,11 +208,14 @@ pub struct Command {
 
 #[derive(Debug, Default)]
 pub struct Output {
-    /// The exit status as a shell gives it. `None` after [`Command::feed`], or if the command was cut short.
+    /// The exit status as a shell gives it. `None` if the command was cut short, and after [`Command::feed`]
+    /// if the host took it.
     pub status: Option<i32>,
     pub stdout: Vec<u8>,
     pub stderr: String,
     pub timed_out: bool,
+    /// The id of the session that the command ran in, which is its own.
+    pub session: u32,
 }
 
 impl Command {
@@ -185,27 +243,18 @@ impl Command {
 
     fn collect(self, mut input: &[u8], outputs: usize, give_up: &dyn Fn(&str) -> bool) -> io::Result<Output> {
         log::trace!("running {:?}", self.argv);
-        let (child, ends) = {
-            // A fork in between would keep the child's ends open, and we would never see them close.
-            let _no_fork = NoFork::enter();
-            let (ours, theirs): (Vec<_>, Vec<_>) =
-                (0..=outputs).map(|_| socket_pair()).collect::<io::Result<_>>()?;
-            ours.iter().try_for_each(|end| end.set_nonblocking(true))?;
-            let theirs: Vec<_> = theirs.iter().map(AsFd::as_fd).collect();
-            (Child::spawn(&self.argv, &self.environment, &theirs)?, ours)
-        };
-        let mut ends: Vec<_> = ends.into_iter().map(Some).collect();
+        let (ours, theirs): (Vec<_>, Vec<_>) =
+            (0..=outputs).map(|_| socket_pair()).collect::<io::Result<_>>()?;
+        ours.iter().try_for_each(|end| end.set_nonblocking(true))?;
+        let descriptors: Vec<_> = theirs.iter().map(AsFd::as_fd).collect();
+        let child =
+            Child::spawn_leading(libc::POSIX_SPAWN_SETSID as _, &self.argv, &self.environment, &descriptors)?;
+        drop(theirs);
+        let mut ends: Vec<_> = ours.into_iter().map(Some).collect();
         let mut received = [const { Vec::new() }; 3];
-        let deadline = Instant::now() + self.timeout;
-        let (mut timed_out, mut killed) = (false, false);
-        while ends[1..].iter().any(Option::is_some) && !killed {
-            timed_out = Instant::now() >= deadline;
-            if timed_out || give_up(&String::from_utf8_lossy(&received[1])) {
-                child.kill_group();
-                killed = true;
-            } else {
-                wait_for_any(&ends, deadline);
-            }
+        let (session, mut deadline) = (child.0 as u32, Instant::now() + self.timeout);
+        let (mut exit, mut pause) = (None, Duration::from_micros(20));
+        let timed_out = loop {
             if let Some(stdin) = &mut ends[0] {
                 match stdin.write(input) {
                     Ok(written) => input = &input[written..],
@@ -217,16 +266,39 @@ impl Command {
                     ends[0] = None;
                 }
             }
+            // The exit comes first, so that all that the command wrote is there to be read.
+            if exit.is_none() {
+                exit = child.try_reap().inspect(|_| deadline = Instant::now() + LINGER);
+            }
             for (end, bytes) in ends[1..].iter_mut().zip(&mut received) {
                 end.take_if(|end| {
                     !end.read_to_end(bytes).is_err_and(|e| e.kind() == io::ErrorKind::WouldBlock)
                 });
             }
-        }
-        child.reap();
-        let [stdout, stderr, status] = received;
-        let status = String::from_utf8_lossy(&status).trim().parse().ok();
-        Ok(Output { status, stdout, stderr: String::from_utf8_lossy(&stderr).into_owned(), timed_out })
+            let (is_open, is_late) = (ends[1..].iter().any(Option::is_some), Instant::now() >= deadline);
+            if exit.is_some() && (!is_open || is_late) {
+                break false;
+            } else if exit.is_none() && (is_late || give_up(&String::from_utf8_lossy(&received[1]))) {
+                child.abandon();
+                break is_late;
+            } else if is_open {
+                wait_for_any(&ends, deadline.min(Instant::now() + EXIT_CHECK));
+            } else {
+                // Its streams close a moment before it can be reaped.
+                std::thread::sleep(pause);
+                pause = (pause * 2).min(EXIT_CHECK);
+            }
+        };
+        let [stdout, stderr, reported] = received;
+        let status =
+            if outputs > 2 { String::from_utf8_lossy(&reported).trim().parse().ok() } else { exit.flatten() };
+        Ok(Output {
+            status,
+            stdout,
+            stderr: String::from_utf8_lossy(&stderr).into_owned(),
+            timed_out,
+            session,
+        })
     }
 }
 
@@ -269,7 +341,20 @@ mod tests {
     }
 
     #[test]
+    fn a_command_ends_at_its_exit_though_a_child_keeps_its_streams() {
+        let script = "sleep 20 & echo $!; exit 3";
+        for output in [shell(script, 15.0).run(), shell(script, 15.0).feed(b"", &|_| false)] {
+            let output = output.unwrap();
+            let child = String::from_utf8(output.stdout).unwrap();
+            assert_eq!(shell(&format!("kill {child}"), 60.0).run().unwrap().status, Some(0));
+            assert_eq!((output.status, output.timed_out), (Some(3), false));
+        }
+    }
+
+    #[test]
     fn a_command_is_cut_short() {
+        let output = shell("exec >&- 2>&-; sleep 600", 0.05).feed(b"", &|_| false).unwrap();
+        assert_eq!((output.status, output.timed_out), (None, true));
         let output = shell("sleep 600", 0.05).run().unwrap();
         assert_eq!((output.status, output.timed_out), (None, true));
         let output =

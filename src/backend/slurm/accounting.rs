@@ -1,18 +1,24 @@
 //! What slurmdbd remembers, through `sacct`: the outcomes of purged jobs, and what jobs used.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::ops::Range;
+use std::time::Duration;
 
 use super::commands::{Commands, cluster_argument};
-use super::record::{Record, wait_status};
+use super::errors;
+use super::record::{Record, moment, wait_status};
 use super::rows::{rows, separator, unreadable};
 use crate::backend::options::values;
 use crate::error::{ErrorKind, Result};
 use crate::job::{JobId, Usage};
 use crate::sys::host;
 
-const FIELDS: [&str; 16] = [
+/// slurmdbd may stall for minutes, and its commands wait for it.
+pub(super) const TIMEOUT: Duration = Duration::from_secs(30);
+
+/// [`parse`] reads this many of the fields.
+const BASIC_FIELDS: usize = 16;
+const FIELDS: [&str; 18] = [
     "JobID",
     "JobIDRaw",
     "Cluster",
@@ -29,16 +35,19 @@ const FIELDS: [&str; 16] = [
     "MaxRSS",
     "MaxVMSize",
     "JobName",
+    "UID",
+    "SubmitLine",
 ];
 
 /// Ids in one command line.
 const CHUNK: usize = 2000;
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Account {
     pub record: Record,
     /// `None` until the job and all its steps are recorded as ended.
     pub usage: Option<Usage>,
+    pub submit_line: String,
 }
 
 /// Seconds from `[D-][HH:]MM:SS[.mmm]`.
@@ -60,10 +69,12 @@ fn bytes(text: &str) -> Option<u64> {
 }
 
 pub fn parse(text: &str, separator: &str) -> Result<Vec<Account>> {
+    parse_fields::<BASIC_FIELDS>(text, separator)
+}
+
+fn parse_fields<const N: usize>(text: &str, separator: &str) -> Result<Vec<Account>> {
     let mut accounts: Vec<Account> = Vec::new();
-    // For each job: whether all its steps have ended, and their peaks.
-    let mut steps: BTreeMap<u64, (bool, Usage)> = BTreeMap::new();
-    for row in rows::<{ FIELDS.len() }>("sacct", text, separator)? {
+    for row in rows::<N>("sacct", text, separator)? {
         let [
             id,
             raw,
@@ -81,15 +92,21 @@ pub fn parse(text: &str, separator: &str) -> Result<Vec<Account>> {
             memory,
             virtual_memory,
             name,
-        ] = row;
+            uid,
+            submit_line,
+        ] = std::array::from_fn(|index| row.get(index).copied().unwrap_or_default());
         let (raw, step) = raw.split_once('.').map_or((raw, None), |(raw, step)| (raw, Some(step)));
         let raw_number = values::number(raw).ok_or_else(|| unreadable("sacct", &row.join("|")))?;
-        let ended = ended.parse().ok();
+        let ended = moment(ended);
         if let Some(step) = step {
-            let (all_ended, peak) = steps.entry(raw_number).or_insert((true, Usage::default()));
-            *all_ended &= ended.is_some() || step == "extern";
-            peak.memory = peak.memory.max(bytes(memory));
-            peak.virtual_memory = peak.virtual_memory.max(bytes(virtual_memory));
+            // The steps of a run follow its row.
+            if let Some(run) = accounts.last_mut().filter(|run| run.record.raw_number == raw_number) {
+                run.usage = run.usage.filter(|_| ended.is_some() || step == "extern").map(|peak| Usage {
+                    memory: peak.memory.max(bytes(memory)),
+                    virtual_memory: peak.virtual_memory.max(bytes(virtual_memory)),
+                    ..peak
+                });
+            }
             continue;
         }
         let (number, tasks) = id.split_once('_').unwrap_or((raw, ""));
@@ -101,28 +118,26 @@ pub fn parse(text: &str, separator: &str) -> Result<Vec<Account>> {
             // As in "CANCELLED by 1000".
             state: state.split(' ').next().unwrap_or_default().into(),
             wait_status: wait_status(code),
-            submitted: submitted.parse().ok(),
-            started: started.parse().ok(),
+            submitted: moment(submitted),
+            started: moment(started),
             ended,
             nodes: if nodes.starts_with("None") { String::new() } else { nodes.into() },
             cpus: cpus.parse().unwrap_or(0),
             partition: partition.into(),
             owner: owner.into(),
             name: name.into(),
+            uid: uid.parse().ok(),
             ..Record::default()
         };
         // A site that gathers nothing records exactly zero.
         let cpu_seconds = cpu_seconds(cpu).filter(|seconds| *seconds > 0.0);
-        accounts.push(Account { record, usage: ended.map(|_| Usage { cpu_seconds, ..Usage::default() }) });
-    }
-    for Account { record, usage } in &mut accounts {
-        let (all_ended, peak) = steps.get(&record.raw_number).copied().unwrap_or((true, Usage::default()));
-        *usage = usage.filter(|_| all_ended).map(|usage| Usage { cpu_seconds: usage.cpu_seconds, ..peak });
+        let usage = ended.map(|_| Usage { cpu_seconds, ..Usage::default() });
+        accounts.push(Account { record, usage, submit_line: submit_line.into() });
     }
     Ok(accounts)
 }
 
-/// `ids` are Slurm's own, without a cluster. Steps are needed only for [`Account::usage`].
+/// Every run of every job that ever had one of the ids, which are Slurm's own, without a cluster. Steps are needed only for [`Account::usage`].
 pub fn query(
     commands: &Commands,
     cluster: Option<&str>,
@@ -131,10 +146,10 @@ pub fn query(
 ) -> Result<Vec<Account>> {
     let mut accounts = Vec::new();
     for ids in ids.chunks(CHUNK) {
-        let selection = ["--allusers".into(), format!("--jobs={}", ids.join(","))];
+        let selection = ["--allusers".into(), "--duplicates".into(), format!("--jobs={}", ids.join(","))];
         let selection = selection.into_iter().chain((!with_steps).then(|| "--allocations".into()));
         let (text, separator) = sacct(commands, cluster, &FIELDS, selection)?;
-        accounts.extend(parse(&text, &separator)?);
+        accounts.extend(parse_fields::<{ FIELDS.len() }>(&text, &separator)?);
     }
     Ok(accounts)
 }
@@ -164,7 +179,7 @@ pub fn submitted_with(
     let found = jobs.into_iter().find(|[_, _, line]| line.contains(tag));
     let Some([id, cluster, _]) = found else { return Ok(None) };
     let number = id.split('_').next().and_then(values::number).ok_or_else(|| unreadable("sacct", id))?;
-    Ok(Some(JobId { cluster: clusters.map(|_| cluster.into()), number, task: None }))
+    Ok(Some(JobId { cluster: clusters.map(|_| cluster.into()), ..JobId::new(number) }))
 }
 
 /// With `PrivateData=jobs`, a user who has none sees no jobs and no error. From 26.05 nothing shows that setting.
@@ -185,17 +200,16 @@ fn sacct(
     let layout = [format!("--delimiter={separator}"), format!("--format={}", fields.join(","))];
     args.extend(layout.into_iter().chain(selection).map(Into::into));
     args.extend(cluster_argument(clusters));
-    let text =
-        commands.run("sacct", args).map_err(|error| ErrorKind::Communication.because(error.message))?;
-    Ok((text, separator))
+    let output = commands.output("sacct", args)?;
+    if output.status != Some(0) || errors::was_cut_short(&output.stderr) {
+        return Err(ErrorKind::Communication.because(errors::of_command("sacct", &output).message));
+    }
+    Ok((String::from_utf8_lossy(&output.stdout).into_owned(), separator))
 }
 
 /// Whether the controller has handed all its records over to slurmdbd.
 pub fn is_up_to_date(commands: &Commands, cluster: Option<&str>) -> bool {
-    let report = commands.run("sdiag", cluster.map(|name| format!("--cluster={name}"))).unwrap_or_default();
-    report
-        .lines()
-        .any(|line| line.strip_prefix("DBD Agent queue size:").is_some_and(|size| size.trim() == "0"))
+    super::live::statistics(commands, cluster).is_ok_and(|statistics| statistics.backlog == Some(0))
 }
 
 #[cfg(test)]

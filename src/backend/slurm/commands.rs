@@ -14,6 +14,9 @@ use crate::sys::{executable, host};
 /// Slurm's commands give up by themselves after `MessageTimeout`. This ends one that doesn't.
 pub const TIMEOUT: Duration = Duration::from_secs(120);
 
+/// To print its version, a command only reads the configuration.
+const VERSION_TIMEOUT: Duration = Duration::from_secs(15);
+
 const CONFIGURATION_FILES: [&str; 4] = [
     "/etc/slurm/slurm.conf",
     "/etc/slurm-llnl/slurm.conf",
@@ -149,7 +152,29 @@ impl Commands {
 
     /// The release of the commands, such as `22.05.8`.
     pub fn version(&self) -> Result<String> {
-        Ok(self.run("sbatch", ["--version"])?.split_whitespace().last().unwrap_or_default().into())
+        let text = self.within(VERSION_TIMEOUT).run("sbatch", ["--version"])?;
+        Ok(text.split_whitespace().last().unwrap_or_default().into())
+    }
+
+    /// Fails if Slurm rejects this machine's `slurm.conf`, which would otherwise look like an outage for ever.
+    pub(super) fn check_configuration(&self) -> Result<()> {
+        // Without a file the configuration comes from the controller, and that may well be down.
+        if self.configuration_file().is_none()
+            && !CONFIGURATION_FILES.iter().any(|file| Path::new(file).exists())
+        {
+            return Ok(());
+        }
+        let stderr = self
+            .within(VERSION_TIMEOUT)
+            .output("scontrol", ["--version"])
+            .map(|output| output.stderr)
+            .unwrap_or_default();
+        match stderr.contains("Unable to process configuration file") {
+            true => {
+                Err(ErrorKind::Init.because(format!("Slurm is not usable here: {}", errors::tidy(&stderr))))
+            }
+            false => Ok(()),
+        }
     }
 
     /// The controller's settings, such as `MinJobAge`, as `scontrol show config` words them.

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::sync::Arc;
-use std::time::Duration;
 
 use super::commands::cluster_argument;
-use super::follow::{by_cluster, numbers};
+use super::locate::Target;
+use super::source::Source;
 use super::{Slurm, errors};
+use crate::backend::Tracked;
 use crate::error::{Error, ErrorKind, Result};
 use crate::job::tasks::{self, Tasks};
 use crate::job::{Action, JobId};
@@ -18,8 +18,8 @@ const CHUNK: usize = 200;
 /// Slurm's refusal for some jobs, named as in `12`, `12_3` or `12_[3-5]`.
 pub type Complaint = (String, String);
 
-/// One word for each job, and for each array's tasks. `is_whole` tells whether these are all of an array's.
-fn targets(jobs: &[&JobId], is_whole: impl Fn(u64, &[u32]) -> bool) -> Vec<String> {
+/// One word for each job, and for each array's tasks.
+fn targets<'a>(jobs: impl IntoIterator<Item = &'a JobId>) -> Vec<String> {
     let mut words = Vec::new();
     let mut arrays: BTreeMap<u64, Vec<u32>> = BTreeMap::new();
     for id in jobs {
@@ -30,10 +30,6 @@ fn targets(jobs: &[&JobId], is_whole: impl Fn(u64, &[u32]) -> bool) -> Vec<Strin
     }
     for (number, mut indices) in arrays {
         indices.sort_unstable();
-        if is_whole(number, &indices) {
-            words.push(number.to_string());
-            continue;
-        }
         words.extend(tasks::runs(&indices, false).chunks(CHUNK).map(|runs| match &indices[..] {
             [task] => format!("{number}_{task}"),
             _ => format!("{number}_[{}]", runs.join(",")),
@@ -78,31 +74,25 @@ fn blame(jobs: &[&JobId], action: Action, complaints: Vec<Complaint>) -> Vec<(Jo
 }
 
 impl Slurm {
-    pub(super) fn control_jobs(&self, jobs: &[JobId], action: Action) -> Result<Vec<(JobId, Error)>> {
-        let mut failures = Vec::new();
-        for (cluster, jobs) in by_cluster(jobs) {
-            // Waiting tasks that are cancelled by index vanish, whereas a whole array stays on record as cancelled.
-            let listing = std::cell::LazyCell::new(|| self.own_jobs(&cluster, Duration::from_secs(1)));
-            let targets = targets(&jobs, |number, tasks| {
-                let array = JobId { cluster: cluster.clone(), number, task: None };
-                action == Action::Terminate
-                    && tasks.len() > 1
-                    && listing.as_ref().is_ok_and(|listing| listing.has_only(&array, tasks))
-            });
-            let native = self.native.as_ref().filter(|_| cluster.is_none() && action == Action::Terminate);
-            let complaints = match native.and_then(|native| native.terminate(&targets)) {
+    pub(super) fn control_jobs(&self, jobs: &[Tracked], action: Action) -> Result<Vec<(JobId, Error)>> {
+        let before = self.live.now();
+        let (located, mut failures) = self.follower.locate(jobs, action)?;
+        for (cluster, found) in located {
+            let (cluster, words) = (cluster.as_deref(), targets(&Target::names(&found, action)));
+            let native = self.live.native_for(cluster).filter(|_| action == Action::Terminate);
+            let complaints = match native.and_then(|native| native.terminate(&words)) {
                 Some(complaints) => complaints,
-                None => self.control_by_command(cluster.as_deref(), &targets, action)?,
+                None => self.control_by_command(cluster, &words, action)?,
             };
-            let mut failed: BTreeMap<_, _> = blame(&jobs, action, complaints).into_iter().collect();
-            let accepted: Vec<_> = jobs.into_iter().filter(|id| !failed.contains_key(id)).collect();
+            let ids: Vec<_> = found.iter().map(|target| &target.job.id).collect();
+            let mut failed: BTreeMap<_, _> = blame(&ids, action, complaints).into_iter().collect();
+            let accepted = found.into_iter().filter(|target| !failed.contains_key(&target.job.id));
             match action {
-                Action::Hold => failed.extend(self.undo_late_holds(&cluster, &accepted)),
-                Action::Terminate => self
-                    .memory
-                    .lock()
-                    .terminated
-                    .extend(accepted.into_iter().filter(|id| id.task.is_some()).cloned()),
+                Action::Hold => {
+                    let held: Vec<_> = accepted.map(|target| target.job).collect();
+                    failed.extend(self.undo_late_holds(cluster, &held));
+                }
+                Action::Terminate => self.follower.note_terminated(accepted, before),
                 _ => {}
             }
             failures.extend(failed);
@@ -111,25 +101,18 @@ impl Slurm {
     }
 
     /// Slurm accepts a hold on a job that has just started, and lets it run on.
-    fn undo_late_holds(&self, cluster: &Option<Arc<str>>, held: &[&JobId]) -> Vec<(JobId, Error)> {
-        let numbers = Some(numbers(held)).filter(|numbers| !numbers.is_empty());
-        let Some(Ok(listing)) = numbers.map(|numbers| self.anyones_jobs(cluster, numbers, Duration::ZERO))
-        else {
-            return Vec::new();
-        };
-        let has_started =
-            |id: &&JobId| listing.get(id).is_some_and(|status| !Action::Hold.applies_to(status.state));
-        let late: Vec<_> = held.iter().copied().filter(has_started).collect();
+    fn undo_late_holds(&self, cluster: Option<&str>, held: &[Tracked]) -> Vec<(JobId, Error)> {
+        let located =
+            self.follower.locate(held, Action::Release).map(|(located, _)| located).unwrap_or_default();
+        let late = located.into_values().flatten().filter(|target| !Action::Hold.applies_to(target.state));
+        let late: Vec<_> = late.map(|target| target.job.id).collect();
         if !late.is_empty() {
             // Left at priority 0, it would be held if it were ever requeued.
-            let _ =
-                self.control_by_command(cluster.as_deref(), &targets(&late, |_, _| false), Action::Release);
+            let _ = self.control_by_command(cluster, &targets(&late), Action::Release);
         }
-        late.into_iter()
-            .map(|id| {
-                (id.clone(), ErrorKind::InvalidState.because(format!("can't hold job {id}: it has started")))
-            })
-            .collect()
+        let refusal =
+            |id: &JobId| ErrorKind::InvalidState.because(format!("can't hold job {id}: it has started"));
+        late.into_iter().map(|id| (id.clone(), refusal(&id))).collect()
     }
 
     fn control_by_command(
@@ -149,8 +132,8 @@ impl Slurm {
         };
         let mut all: Vec<Complaint> = Vec::new();
         let mut outage: Option<String> = None;
-        // scancel loads the whole job table each time, so it gets more at once. scontrol would sit out
-        // an outage once for each job, so it is first tried on one.
+        // scancel sends its requests side by side, so it gets more at once. scontrol would sit out an outage
+        // once for each job, so it is first tried on one.
         let (first, rest) = targets.split_at(usize::from(program == "scontrol"));
         for chunk in [first]
             .into_iter()
@@ -162,7 +145,7 @@ impl Slurm {
                     .into_iter()
                     .chain([verb.into()])
                     .chain(chunk.iter().map(OsString::from));
-                let output = self.commands.output(program, args)?;
+                let output = self.live.commands.output(program, args)?;
                 let found = complaints(&output.stderr);
                 let is_outage = |why: &String| errors::kind_of(why) == Some(ErrorKind::Communication);
                 outage = found.iter().map(|(_, why)| why.clone()).find(is_outage);
@@ -190,7 +173,7 @@ mod tests {
     fn complaints_are_traced_to_their_jobs() {
         let ids = ["5", "6", "7_1", "7_2", "7_4", "8_3", "9"].map(|id| id.parse::<JobId>().unwrap());
         let jobs: Vec<_> = ids.iter().collect();
-        assert_eq!(targets(&jobs, |_, _| false), ["5", "6", "9", "7_[1-2,4]", "8_3"]);
+        assert_eq!(targets(&ids), ["5", "6", "9", "7_[1-2,4]", "8_3"]);
         let stderr = "scancel: Terminating job 9\n\
                       scancel: error: Kill job error on job id 5: Job/step already completing or completed\n\
                       Access/permission denied for job 6\n7_1,4: No error\n7_2: Job has already finished\n";

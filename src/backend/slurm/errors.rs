@@ -12,6 +12,7 @@ const NOT_DELIVERED: &[&str] = &[
     "in standby mode",
     "persistent connection",
     "problem talking to",
+    "unable to connect",
 ];
 
 /// The request may have arrived, but no answer that could be read did. These cover every error of
@@ -39,6 +40,7 @@ const UNANSWERED: &[&str] = &[
     "connection reset",
     "broken pipe",
     "missing socket",
+    "connection forced closed",
 ];
 
 const KINDS: &[(ErrorKind, &[&str])] = &[
@@ -88,6 +90,12 @@ pub fn kind_of(message: &str) -> Option<ErrorKind> {
 /// Whether the controller may have acted on the request all the same.
 pub fn leaves_doubt(message: &str) -> bool {
     mentions(message, UNANSWERED)
+}
+
+/// Whether a command that exited with 0 says that it could not get all that it was asked for. Slurm also logs
+/// harmless errors, as about an outdated setting.
+pub(super) fn was_cut_short(stderr: &str) -> bool {
+    stderr.lines().any(|line| line.contains("error: ") && kind_of(line) == Some(ErrorKind::Communication))
 }
 
 /// Slurm's words on one line.

@@ -1,221 +1,231 @@
-//! Finding out how jobs are doing: the user's own jobs in one request, then anyone's, then accounting.
+//! Finding out how jobs are doing: first from their controller, and for those that it lacks, in [`super::absent`].
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::listing::Listing;
-use super::squeue::{self, Scope};
+use super::absent::Outcomes;
+use super::cost;
+use super::history::History;
+use super::inquiry::{Controller, Found, Inquiry, Priorities, Spent};
+use super::locate::Target;
+use super::recognise::Sighting;
+use super::source::{SITE_LIFE, Site, Source, is_federated};
 use super::whole_array::WholeArray;
-use super::{Slurm, accounting};
-use crate::backend::Report;
+use crate::backend::{Pace, Polled, Report, Tracked, ids_of};
 use crate::error::Result;
-use crate::job::{Cause, JobId, Status};
+use crate::job::{Action, Identity, JobId};
+use crate::sys::sync::Mutex;
 
-/// The job numbers that Slurm's commands can be asked about.
-const NUMBERS: std::ops::Range<u64> = 1..i32::MAX as u64;
-/// How long a job is not called lost while the controller has records that slurmdbd lacks.
-const BACKLOG_GRACE: Duration = Duration::from_secs(120);
-/// After this many look-ups in a row, one listing of everybody's jobs serves the next ones.
-const LONE_LOOKUPS: u32 = 3;
+/// The longest that we remember having terminated a task.
+const TERMINATION_LIFE: Duration = Duration::from_secs(3600);
 
-type Cluster = Option<Arc<str>>;
+pub struct Follower {
+    pub source: Arc<dyn Source>,
+    pub memory: Mutex<Memory>,
+}
 
 /// What is kept between queries.
 #[derive(Default)]
 pub struct Memory {
-    clusters: BTreeMap<Cluster, Answers>,
-    whole_arrays: BTreeMap<JobId, WholeArray>,
-    /// Tasks that we terminated and have not seen end.
-    pub terminated: BTreeSet<JobId>,
-    backlog_since: Option<Instant>,
+    pub controllers: BTreeMap<Option<String>, Controller>,
+    pub whole_arrays: BTreeMap<(JobId, Identity), WholeArray>,
+    /// Waiting tasks that we terminated and have not seen end, each with a moment at which it was still unfinished.
+    terminated: BTreeMap<JobId, (Instant, Tracked)>,
+    /// Requeued runs that accounting has shown to be those of a job: its identity, and their id and time of submission.
+    pub confirmed_runs: BTreeSet<(Option<Identity>, JobId, Option<i64>)>,
+    /// Since when `sdiag` has not told how far accounting is behind.
+    pub backlog_unknown: Option<Instant>,
+    /// When accounting is next asked what jobs used, and how long the pause until then is.
+    pub usage_pause: Option<(Instant, Duration)>,
+    last_poll: (Spent, Option<Duration>),
 }
 
-/// One cluster's latest answers, each with the time at which it came.
-#[derive(Default)]
-struct Answers {
-    own: Option<(Instant, Arc<Listing>)>,
-    everybody: Option<(Instant, Arc<Listing>)>,
-    lone_lookups: Option<(Instant, u32)>,
-    accounting_is_current: Option<(Instant, ())>,
-}
-
-fn young<T: Clone>(answer: &Option<(Instant, T)>, max_age: Duration) -> Option<T> {
-    answer.as_ref().filter(|(then, _)| then.elapsed() < max_age).map(|(_, value)| value.clone())
-}
-
-pub fn by_cluster(jobs: &[JobId]) -> BTreeMap<Cluster, Vec<&JobId>> {
+pub fn by_cluster(jobs: impl IntoIterator<Item = Tracked>) -> BTreeMap<Option<Arc<str>>, Vec<Tracked>> {
     let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    jobs.iter().for_each(|id| groups.entry(id.cluster.clone()).or_default().push(id));
+    jobs.into_iter().for_each(|job| groups.entry(job.id.cluster.clone()).or_default().push(job));
     groups
 }
 
-pub fn numbers<'a>(jobs: impl IntoIterator<Item = &'a &'a JobId>) -> Vec<u64> {
-    let numbers = jobs.into_iter().map(|id| id.number).filter(|number| NUMBERS.contains(number));
-    numbers.collect::<BTreeSet<_>>().into_iter().collect()
-}
-
-/// The jobs of one cluster that are still to be found, and the reports so far.
-struct Inquiry<'a> {
-    cluster: Cluster,
-    max_age: Duration,
-    left: Vec<&'a JobId>,
-    reports: &'a mut Vec<(JobId, Report)>,
-}
-
-impl Inquiry<'_> {
-    fn settle(&mut self, mut answer: impl FnMut(&JobId) -> Option<Report>) {
-        self.left.retain(|id| answer(id).map(|report| self.reports.push(((*id).clone(), report))).is_none());
-    }
-}
-
-impl Slurm {
-    fn answers<T>(&self, cluster: &Cluster, work: impl FnOnce(&mut Answers) -> T) -> T {
-        work(self.memory.lock().clusters.entry(cluster.clone()).or_default())
+impl Follower {
+    pub fn new(source: Arc<dyn Source>) -> Self {
+        Self { source, memory: Mutex::default() }
     }
 
-    pub(super) fn own_jobs(&self, cluster: &Cluster, max_age: Duration) -> Result<Arc<Listing>> {
-        if let Some(listing) = self.answers(cluster, |answers| young(&answers.own, max_age)) {
-            return Ok(listing);
-        }
-        let native = self.native.as_ref().filter(|_| cluster.is_none());
-        let records = match native.and_then(|native| native.own_jobs()) {
-            Some(records) => records?,
-            None => squeue::list(&self.commands, cluster.as_deref(), &Scope::Own)?,
-        };
-        let listing = Arc::new(Listing::new(records, cluster.is_some()));
-        native.inspect(|native| native.check_callbacks(&listing));
-        self.answers(cluster, |answers| {
-            (answers.everybody.take(), answers.own.replace((Instant::now(), listing.clone())))
-        });
-        Ok(listing)
+    pub fn owner_of(&self, job: &Tracked) -> Option<u32> {
+        let (last, (uid, name)) = (job.last.as_ref()?, self.source.user());
+        last.identity
+            .as_ref()
+            .map_or_else(|| (last.owner.as_deref() == Some(name)).then_some(uid), |known| known.uid)
     }
 
-    /// A listing that has these jobs, whoever owns them.
-    pub(super) fn anyones_jobs(
+    /// The clusters that may have records of the job. `None` is the local one.
+    pub fn clusters_of(&self, id: &JobId) -> Result<Vec<Option<String>>> {
+        let cluster = id.cluster.as_deref();
+        let members = if is_federated(id.number) { self.source.federation(cluster)? } else { Vec::new() };
+        Ok(if members.is_empty() {
+            vec![cluster.map(Into::into)]
+        } else {
+            members.into_iter().map(Some).collect()
+        })
+    }
+
+    pub fn history(
         &self,
-        cluster: &Cluster,
-        numbers: Vec<u64>,
-        max_age: Duration,
-    ) -> Result<Arc<Listing>> {
-        let (known, lookups) = self.answers(cluster, |answers| {
-            let lookups = young(&answers.lone_lookups, max_age).unwrap_or(0) + 1;
-            answers.lone_lookups = Some((Instant::now(), lookups));
-            (young(&answers.everybody, max_age), lookups)
-        });
-        if let Some(listing) = known {
-            return Ok(listing);
-        }
-        let scope = if lookups > LONE_LOOKUPS { Scope::Everybody } else { Scope::Numbers(numbers) };
-        let listing = Arc::new(Listing::new(
-            squeue::list(&self.commands, cluster.as_deref(), &scope)?,
-            cluster.is_some(),
-        ));
-        if matches!(scope, Scope::Everybody) {
-            self.answers(cluster, |answers| answers.everybody = Some((Instant::now(), listing.clone())));
-        }
-        Ok(listing)
+        clusters: &[Option<String>],
+        ids: &[String],
+        with_steps: bool,
+        timeout: Duration,
+    ) -> Result<History> {
+        let names = clusters.iter().cloned().collect::<Option<Vec<_>>>().map(|names| names.join(","));
+        self.source.accounts(names.as_deref(), ids, with_steps, timeout).map(History::new)
     }
 
-    pub(super) fn report_on(&self, jobs: &[JobId], max_age: Duration) -> Result<Vec<(JobId, Report)>> {
-        let mut reports = Vec::with_capacity(jobs.len());
-        let mut failure = None;
-        for (cluster, left) in by_cluster(jobs) {
-            failure =
-                self.inquire(Inquiry { cluster, max_age, left, reports: &mut reports }).err().or(failure);
+    pub fn is_whole_array(&self, job: &Tracked) -> bool {
+        let arrays = &self.memory.lock().whole_arrays;
+        !arrays.is_empty()
+            && job.identity().is_some_and(|known| arrays.contains_key(&(job.id.clone(), known.clone())))
+    }
+
+    /// Asks the local controller, within its budget. All else is deferred: it may need slurmdbd, which may stall.
+    pub fn poll(self: &Arc<Self>, jobs: Vec<Tracked>, priorities: Priorities) -> Result<Polled> {
+        let mut remote = by_cluster(jobs);
+        let (local, mut polled) = (remote.remove(&None).unwrap_or_default(), Polled::default());
+        let site = self.source.site(SITE_LIFE)?;
+        let mut inquiry = Inquiry::new(self, None, Duration::ZERO);
+        inquiry.may_wait = false;
+        let unanswered = if remote.is_empty() { Vec::new() } else { ids_of(&local) };
+        let found = inquiry.run(local, Some(&priorities));
+        self.memory.lock().last_poll = (inquiry.spent, site.min_job_age);
+        let found = match found {
+            Err(error) if remote.is_empty() => return Err(error),
+            Err(error) => {
+                log::warn!("can't refresh the states of the local cluster's jobs: {error}");
+                polled.skipped = unanswered;
+                Vec::new()
+            }
+            Ok(found) => found,
+        };
+        let (doubtful, found): (Vec<_>, _) =
+            found.into_iter().partition(|found| matches!(found.sighting, Sighting::Doubtful));
+        remote.extend(
+            (!doubtful.is_empty()).then(|| (None, doubtful.into_iter().map(|found| found.job).collect())),
+        );
+        let mut outcomes = Outcomes::default();
+        let absent = self.sort_out(found, &site, &mut outcomes, &mut polled.skipped);
+        polled.reports = self.close(outcomes)?;
+        let deferred = absent.iter().map(|found| &found.job).chain(remote.values().flatten());
+        let (deferred, follower): (Vec<_>, _) = (deferred.map(|job| job.id.clone()).collect(), self.clone());
+        let work = move || {
+            let mut outcomes = Outcomes::default();
+            follower.explain(None, absent, &mut outcomes);
+            for (cluster, jobs) in remote {
+                follower.inquire(cluster.as_deref(), jobs, Duration::ZERO, Some(&priorities), &mut outcomes);
+            }
+            follower.close(outcomes)
+        };
+        polled.deferred = (!deferred.is_empty()).then(|| (deferred, Box::new(work) as _));
+        Ok(polled)
+    }
+
+    /// Reports on all the jobs that anything is known of, however long that takes.
+    pub fn look_up(&self, jobs: Vec<Tracked>, max_age: Duration) -> Result<Vec<(Tracked, Report)>> {
+        let mut outcomes = Outcomes::default();
+        for (cluster, jobs) in by_cluster(jobs) {
+            self.inquire(cluster.as_deref(), jobs, max_age, None, &mut outcomes);
         }
-        let Memory { terminated, whole_arrays, .. } = &mut *self.memory.lock();
-        for (id, _) in reports
-            .iter()
-            .filter(|(_, report)| !matches!(report, Report::Known(status) if !status.has_ended()))
-        {
-            terminated.remove(id);
-            whole_arrays.remove(id);
+        outcomes.hidden.take().map_or_else(|| self.close(outcomes), Err)
+    }
+
+    fn inquire(
+        &self,
+        cluster: Option<&str>,
+        jobs: Vec<Tracked>,
+        max_age: Duration,
+        priorities: Option<&Priorities>,
+        outcomes: &mut Outcomes,
+    ) {
+        let site = self.source.site(SITE_LIFE);
+        match site.and_then(|site| Ok((Inquiry::new(self, cluster, max_age).run(jobs, priorities)?, site))) {
+            Ok((found, site)) => {
+                let absent = self.sort_out(found, &site, outcomes, &mut Vec::new());
+                self.explain(cluster, absent, outcomes);
+            }
+            Err(error) => outcomes.failure = Some(error),
         }
-        match failure {
-            Some(error) if reports.is_empty() => return Err(error),
+    }
+
+    /// Reports on the jobs that the controller's answer settles, and gives back those that need more.
+    fn sort_out(
+        &self,
+        found: Vec<Found>,
+        site: &Site,
+        outcomes: &mut Outcomes,
+        skipped: &mut Vec<JobId>,
+    ) -> Vec<Found> {
+        let (mut absent, now) = (Vec::new(), self.source.now());
+        // Slurm drops a waiting task that is cancelled. Had it run, it would be listed for `MinJobAge`.
+        let was_dropped = |job: &Tracked| {
+            self.memory.lock().terminated.get(&job.id).is_some_and(|(unfinished, task)| {
+                site.min_job_age.is_none_or(|age| now - *unfinished < age)
+                    && job.last.as_ref().is_some_and(|last| task.is_job_of(last))
+            })
+        };
+        for found in found {
+            match &found.sighting {
+                Sighting::Listed(status) => outcomes.reports.push((found.job, Report::Known(status.clone()))),
+                Sighting::Absent if was_dropped(&found.job) => {
+                    outcomes.reports.push((found.job, Report::Missing))
+                }
+                Sighting::Unknown => skipped.push(found.job.id),
+                _ => absent.push(found),
+            }
+        }
+        absent
+    }
+
+    /// Forgets the jobs that have ended. A failure counts only if there is nothing else to tell.
+    fn close(&self, outcomes: Outcomes) -> Result<Vec<(Tracked, Report)>> {
+        for (job, report) in &outcomes.reports {
+            let identity = match report {
+                Report::Known(status) if !status.has_ended() => continue,
+                Report::Known(status) => status.identity.as_deref(),
+                Report::Missing => {
+                    log::info!("Slurm has no record of job {}", job.id);
+                    job.identity()
+                }
+            };
+            let mut memory = self.memory.lock();
+            memory.terminated.remove(&job.id);
+            identity.map(|identity| memory.whole_arrays.remove(&(job.id.clone(), identity.clone())));
+        }
+        match outcomes.failure.or(outcomes.hidden) {
+            Some(error) if outcomes.reports.is_empty() => return Err(error),
             Some(error) => log::warn!("some jobs could not be looked up: {error}"),
             None => {}
         }
-        Ok(reports)
+        Ok(outcomes.reports)
     }
 
-    fn inquire(&self, mut inquiry: Inquiry) -> Result<()> {
-        let own = self.own_jobs(&inquiry.cluster, inquiry.max_age)?;
-        let has_accounting = self.site()?.has_accounting;
-        let mut successful_arrays = BTreeMap::new();
-        let mut find_in = |listing: &Listing, id: &JobId| {
-            let status = self.status_in(listing, id)?;
-            // Accounting may know of a failed task that the controller has already purged.
-            if has_accounting && listing.get(id).is_none() && status.is_success() {
-                successful_arrays.insert(id.clone(), status);
-                return None;
-            }
-            Some(Report::Known(status))
-        };
-        inquiry.settle(|id| find_in(&own, id));
-        let elsewhere = numbers(inquiry.left.iter().filter(|id| !own.has_number(id)));
-        if !elsewhere.is_empty() {
-            let anyones = self.anyones_jobs(&inquiry.cluster, elsewhere, inquiry.max_age)?;
-            inquiry.settle(|id| find_in(&anyones, id));
+    /// `unfinished` is a moment before the jobs were located.
+    pub fn note_terminated(&self, targets: impl Iterator<Item = Target>, unfinished: Instant) {
+        let is_waiting_task =
+            |target: &Target| target.job.id.task.is_some() && Action::Hold.applies_to(target.state);
+        let terminated = &mut self.memory.lock().terminated;
+        terminated.retain(|_, (then, _)| unfinished.saturating_duration_since(*then) < TERMINATION_LIFE);
+        terminated.extend(
+            targets.filter(is_waiting_task).map(|Target { job, .. }| (job.id.clone(), (unfinished, job))),
+        );
+    }
+
+    pub fn pace(&self) -> Pace {
+        let (spent, min_job_age) = self.memory.lock().last_poll;
+        let longest_gap = min_job_age.map(|age| age / 3 / (1 + spent.polls_left as u32));
+        let least = if self.source.uses_squeue(None) { 2 } else { 1 };
+        Pace {
+            requests: spent.requests.max(least) as u32,
+            longest_gap,
+            shortest_gap: cost::rest_after(spent.cost).min(longest_gap.unwrap_or(Duration::MAX)),
         }
-        let is_final = if has_accounting { self.ask_accounting(&mut inquiry) } else { Ok(true) };
-        let terminated = &self.memory.lock().terminated;
-        inquiry.settle(|id| match successful_arrays.remove(id) {
-            Some(status) => (is_final == Ok(true)).then_some(Report::Known(status)),
-            None => (is_final == Ok(true) || terminated.contains(id)).then_some(Report::Missing),
-        });
-        is_final.map(drop)
-    }
-
-    /// Settles the jobs whose end is recorded. Tells whether the others certainly have no record, which
-    /// holds only if accounting was up to date before it was asked.
-    fn ask_accounting(&self, inquiry: &mut Inquiry) -> Result<bool> {
-        let cluster = inquiry.cluster.clone();
-        let mut is_current = self
-            .answers(&cluster, |answers| young(&answers.accounting_is_current, inquiry.max_age))
-            .is_some();
-        loop {
-            let ids: Vec<_> = numbers(&inquiry.left).iter().map(u64::to_string).collect();
-            let accounts = accounting::query(
-                &self.commands.within(Duration::from_secs(30)),
-                cluster.as_deref(),
-                &ids,
-                false,
-            )
-            .inspect_err(|_| self.memory.lock().backlog_since = None)?;
-            let listing = Listing::new(accounts.into_iter().map(|account| account.record), cluster.is_some());
-            inquiry.settle(|id| {
-                let whole = || id.task.is_none().then(|| WholeArray::default().update(&listing.tasks(id)))?;
-                let status = listing.get(id).cloned().or_else(whole)?;
-                // A requeued job's first run is recorded so too, and the next one's record may be on its way.
-                let may_have_run_again =
-                    matches!(status.outcome()?.cause, Cause::NodeFailure | Cause::Preempted);
-                (is_current || !may_have_run_again).then_some(Report::Known(status))
-            });
-            if is_current || numbers(&inquiry.left).is_empty() {
-                return Ok(true);
-            }
-            is_current = self.accounting_has_caught_up(cluster.as_deref());
-            if !is_current {
-                return Ok(false);
-            }
-            self.answers(&cluster, |answers| answers.accounting_is_current = Some((Instant::now(), ())));
-        }
-    }
-
-    fn accounting_has_caught_up(&self, cluster: Option<&str>) -> bool {
-        let is_up_to_date = accounting::is_up_to_date(&self.commands, cluster);
-        let since = &mut self.memory.lock().backlog_since;
-        let caught_up = is_up_to_date || since.get_or_insert_with(Instant::now).elapsed() > BACKLOG_GRACE;
-        since.take_if(|_| caught_up);
-        caught_up
-    }
-
-    fn status_in(&self, listing: &Listing, id: &JobId) -> Option<Arc<Status>> {
-        listing.get(id).cloned().or_else(|| {
-            let tasks = id.task.is_none().then(|| listing.tasks(id)).filter(|tasks| !tasks.is_empty())?;
-            self.memory.lock().whole_arrays.entry(id.clone()).or_default().update(&tasks)
-        })
     }
 }

@@ -3,24 +3,38 @@
 //! Slurm's commands define what is right. The [`native`] transport takes over single calls where it
 //! can do exactly the same, faster.
 
+mod absent;
 pub mod accounting;
 mod batch;
 pub mod commands;
 pub mod control;
+mod cost;
 pub mod errors;
 mod follow;
+mod history;
+mod identity;
+mod inquiry;
 pub mod listing;
+mod live;
+mod locate;
 mod native;
+mod place;
+mod recognise;
 pub mod record;
+mod refusal;
 pub mod reservation;
 mod rows;
 mod search;
+#[cfg(test)]
+mod simulation;
 pub mod snapshot;
+mod source;
 pub mod squeue;
 mod strays;
 mod submit;
 mod usage;
 mod whole_array;
+mod wrapper;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -29,41 +43,28 @@ pub use crate::cluster::hostlist;
 pub use commands::trace;
 pub use native::{HELPER_ARGUMENT, helper_main};
 
-use super::{About, Backend, Contact, Cue, Pace, Report, Submitted};
+use super::{About, Backend, Contact, Cue, Pace, Polled, Query, Report, Submitted, Tracked};
 use crate::cluster::Cluster;
 use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
 use crate::job::{Action, JobId, JobSpec, Status, Usage};
 use crate::reservation::Reservations;
-use crate::sys::host;
-use crate::sys::sync::Mutex;
 use commands::Commands;
+use follow::Follower;
+use inquiry::Priorities;
+use live::Live;
 use native::Native;
+use source::{SITE_LIFE, Source};
+use squeue::Scope;
 
-/// How long the controller's settings are trusted.
-const SITE_LIFE: Duration = Duration::from_secs(600);
+/// The topic among [`About::facts`] that is there where the site hides other users' jobs.
+pub(crate) const PRIVATE_DATA: &str = "PrivateData";
 
 pub struct Slurm {
-    commands: Commands,
-    /// `None` with `transport=commands`.
-    native: Option<Native>,
-    user: String,
-    submit_patience: Duration,
-    site: Mutex<Option<Site>>,
-    memory: Mutex<follow::Memory>,
-    recent: Arc<search::Recent>,
+    live: Arc<Live>,
+    follower: Arc<Follower>,
+    placer: place::Placer,
     strays: Arc<strays::Strays>,
-    usage_failed: Mutex<Option<Instant>>,
-}
-
-/// The controller's settings that following jobs depends on.
-#[derive(Clone)]
-struct Site {
-    read: Instant,
-    cluster: Option<String>,
-    has_accounting: bool,
-    /// How long an ended job stays listed. `None` is for ever.
-    min_job_age: Option<Duration>,
 }
 
 /// A number that no other call gives, in this process or in a fork of it.
@@ -84,55 +85,49 @@ impl Slurm {
         let commands = Commands::find()?;
         let cue = (config.job_end_cue && config.wait_thread).then_some(cue);
         let native = (transport != "commands").then(|| Native::start(&commands, cue));
-        if let Some(why) = native.as_ref().and_then(Native::why_unavailable).filter(|_| transport == "native")
-        {
+        let why_not_native = native.as_ref().and_then(Native::why_unavailable);
+        if let Some(why) = why_not_native.as_ref().filter(|_| transport == "native") {
             return Err(ErrorKind::Init.because(format!("the native transport is not available: {why}")));
+        } else if native.is_none() || why_not_native.is_some() {
+            commands.check_configuration()?;
         }
+        let live = Arc::new(Live::new(commands, native));
+        let follower = Arc::new(Follower::new(live.clone()));
         Ok(Self {
-            commands,
-            native,
-            user: host::user_name(host::uid()),
-            submit_patience: config.submit_patience,
-            site: Mutex::default(),
-            memory: Mutex::default(),
-            recent: Arc::default(),
-            strays: Arc::default(),
-            usage_failed: Mutex::default(),
+            placer: place::Placer::new(live.clone(), config.submit_patience),
+            strays: Arc::new(strays::Strays::new(follower.clone())),
+            follower,
+            live,
         })
     }
 
-    fn site(&self) -> Result<Site> {
-        let known = self.site.lock().clone();
-        if let Some(site) = known.clone().filter(|site| site.read.elapsed() < SITE_LIFE) {
-            return Ok(site);
-        }
-        let settings = match self.commands.settings() {
-            Ok(settings) => settings,
-            Err(error) => return known.ok_or(error),
+    /// [`Backend::poll_tracked`] for some of the query's jobs.
+    pub(crate) fn poll_jobs(&self, jobs: Vec<Tracked>, query: &dyn Query) -> Result<Polled> {
+        let priorities = Priorities {
+            required: query.required().iter().map(|id| id.number).collect(),
+            preferred: query.awaited().iter().chain(query.touched()).map(|id| id.number).collect(),
         };
-        let seconds = settings.get("MinJobAge").and_then(|text| text.split(' ').next()?.parse().ok());
-        let site = Site {
-            read: Instant::now(),
-            cluster: settings.get("ClusterName").cloned(),
-            has_accounting: settings
-                .get("AccountingStorageType")
-                .is_some_and(|plugin| plugin.contains("slurmdbd")),
-            min_job_age: seconds.filter(|seconds| *seconds > 0).map(Duration::from_secs),
-        };
-        *self.site.lock() = Some(site.clone());
-        Ok(site)
+        let mut polled = self.follower.poll(jobs, priorities)?;
+        self.live.note_ends(&polled.reports);
+        polled.deferred = polled.deferred.take().map(|(jobs, work)| {
+            let live = self.live.clone();
+            (jobs, Box::new(move || work().inspect(|reports| live.note_ends(reports))) as _)
+        });
+        Ok(polled)
     }
 }
 
 impl Backend for Slurm {
     fn about(&self) -> About {
-        let transport = self.native.as_ref().map_or("commands, as the contact asks".into(), Native::describe);
+        let commands = &self.live.commands;
+        let transport =
+            self.live.native.as_ref().map_or("commands, as the contact asks".into(), Native::describe);
         let mut facts = vec![("transport".into(), transport)];
-        facts.extend(self.commands.path("sbatch").map(|path| ("sbatch".into(), path.display().to_string())));
+        facts.extend(commands.path("sbatch").map(|path| ("sbatch".into(), path.display().to_string())));
         facts.extend(
-            self.commands.configuration_file().map(|file| ("slurm.conf".into(), file.display().to_string())),
+            commands.configuration_file().map(|file| ("slurm.conf".into(), file.display().to_string())),
         );
-        if let Ok(site) = self.site() {
+        if let Ok(site) = self.live.site(SITE_LIFE) {
             facts.extend(site.cluster.map(|name| ("cluster".into(), name)));
             let accounting = if site.has_accounting {
                 "slurmdbd"
@@ -140,10 +135,11 @@ impl Backend for Slurm {
                 "none, so CPU time, memory and the outcomes of purged jobs are unknown"
             };
             facts.push(("accounting".into(), accounting.into()));
+            facts.extend(site.has_private_jobs.then(|| (PRIVATE_DATA.into(), "jobs".into())));
         } else {
-            facts.extend(self.commands.configured_cluster().map(|name| ("configured cluster".into(), name)));
+            facts.extend(commands.configured_cluster().map(|name| ("configured cluster".into(), name)));
         }
-        About { system: "SLURM".into(), version: self.commands.version().ok(), facts }
+        About { system: "SLURM".into(), version: commands.version().ok(), facts }
     }
 
     fn submit(&self, spec: &JobSpec) -> Result<Submitted> {
@@ -151,43 +147,60 @@ impl Backend for Slurm {
     }
 
     fn look_up(&self, jobs: &[JobId], max_age: Duration) -> Result<Vec<(JobId, Report)>> {
-        self.report_on(jobs, max_age)
+        let reports = self.follower.look_up(Tracked::bare(jobs), max_age)?;
+        Ok(reports.into_iter().map(|(job, report)| (job.id, report)).collect())
+    }
+
+    fn poll_tracked(&self, query: &dyn Query) -> Result<Polled> {
+        self.poll_jobs(query.tracked(), query)
     }
 
     fn control(&self, jobs: &[JobId], action: Action) -> Result<Vec<(JobId, Error)>> {
+        self.control_jobs(&Tracked::bare(jobs), action)
+    }
+
+    fn control_tracked(&self, jobs: &[Tracked], action: Action) -> Result<Vec<(JobId, Error)>> {
         self.control_jobs(jobs, action)
     }
 
     fn jobs(&self, all_users: bool) -> Result<Vec<(JobId, Arc<Status>)>> {
-        if all_users {
-            return Ok(listing::Listing::new(
-                squeue::list(&self.commands, None, &squeue::Scope::Everybody)?,
-                false,
-            )
-            .jobs());
-        }
-        Ok(self.own_jobs(&None, Duration::ZERO)?.jobs())
+        let records = self.live.list(None, if all_users { &Scope::Everybody } else { &Scope::Own })?;
+        Ok(listing::Listing::new(records, false).jobs())
+    }
+
+    fn tasks(&self, arrays: &[JobId]) -> Result<Vec<JobId>> {
+        self.follower.tasks(Tracked::bare(arrays))
     }
 
     fn cluster(&self) -> Result<Cluster> {
-        snapshot::take(&self.commands)
+        snapshot::take(&self.live.commands)
+    }
+
+    fn machines(&self) -> Result<Cluster> {
+        snapshot::take_without_jobs(&self.live.commands)
     }
 
     fn usage(&self, jobs: &[JobId]) -> Vec<(JobId, Usage)> {
-        self.usage_of(jobs)
+        self.follower.usage(&Tracked::bare(jobs))
+    }
+
+    fn usage_tracked(&self, jobs: &[Tracked]) -> Vec<(JobId, Usage)> {
+        self.follower.usage(jobs)
+    }
+
+    fn is_slow_to_measure(&self, _: &JobId) -> bool {
+        true
+    }
+
+    fn expect_waits(&self) {
+        self.live.native.as_ref().inspect(|native| native.expect_waits());
     }
 
     fn reservations(&self) -> Result<&dyn Reservations> {
-        Ok(&self.commands)
+        Ok(&self.live.commands)
     }
 
     fn pace(&self) -> Pace {
-        // squeue asks for the partitions too.
-        let requests =
-            if self.native.as_ref().is_some_and(|native| native.why_unavailable().is_none()) { 1 } else { 2 };
-        Pace {
-            requests,
-            longest_gap: self.site.lock().as_ref().and_then(|site| site.min_job_age).map(|age| age / 3),
-        }
+        self.follower.pace()
     }
 }

@@ -1,10 +1,14 @@
 //! One of Slurm's job records, from whichever source, and what it means.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use crate::backend::script::LAUNCH_FAILURE_SIGNAL;
 use crate::cluster::hostlist;
-use crate::job::{Actor, Cause, Outcome, State, Status};
+use crate::job::{Actor, Cause, Identity, Outcome, State, Status};
+
+const PREEMPTED: &str = "preempted; it ended within the grace time, so its work may be incomplete";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Record {
@@ -32,6 +36,17 @@ pub struct Record {
     pub owner: String,
     pub submit_host: String,
     pub name: String,
+    pub uid: Option<u32>,
+    /// `AllocSID`, which accounting doesn't keep.
+    pub session: Option<u32>,
+    /// When it was told to make way for another job.
+    pub preempted: Option<i64>,
+}
+
+/// Seconds since the epoch. A wrapper that clears the environment makes Slurm print the local time instead.
+pub(super) fn moment(text: &str) -> Option<i64> {
+    let is_iso = text.as_bytes().get(10) == Some(&b'T');
+    if is_iso { crate::backend::options::moment::read(text) } else { text.parse().ok() }
 }
 
 /// Reads `exit:signal`, or the bare wait status of Slurm 22.05's `squeue`.
@@ -81,16 +96,24 @@ impl Record {
         })
     }
 
+    pub(super) fn identity(&self) -> Identity {
+        Identity { tag: None, uid: self.uid, session: self.session, submitted: self.submitted }
+    }
+
     pub fn into_status(self) -> Status {
-        let state = self.state();
+        let (state, identity) = (self.state(), Some(Arc::new(self.identity())));
+        // A job that ends within a preemption's `GraceTime` has the state of one that ended by itself.
+        let was_preempted = matches!(&*self.state, "COMPLETED" | "FAILED")
+            && self.preempted.is_some()
+            && self.preempted >= self.started;
         let some = |text: String| (!text.is_empty()).then_some(text);
         // Until they have happened, the times are forecasts. A job that never ran has a start all the same.
         let has_started = !self.nodes.is_empty() && !matches!(state, State::Queued | State::Held(_));
         Status {
             state,
             // These two keep the reason for which they last waited.
-            reason: some(self.reason)
-                .filter(|reason| reason != "None" && !matches!(&*self.state, "COMPLETED" | "CANCELLED")),
+            reason: was_preempted.then(|| PREEMPTED.into()).or(some(self.reason)
+                .filter(|reason| reason != "None" && !matches!(&*self.state, "COMPLETED" | "CANCELLED"))),
             native_state: some(self.state),
             name: some(self.name),
             owner: some(self.owner),
@@ -103,6 +126,7 @@ impl Record {
             ended: self.ended.filter(|_| matches!(state, State::Ended(_))),
             restarts: self.restarts,
             usage: Default::default(),
+            identity,
         }
     }
 }

@@ -1,151 +1,136 @@
 //! Finding the job of a submission that got no answer, so that it is not submitted twice.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::ffi::OsString;
-use std::sync::Arc;
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use super::commands::{Commands, cluster_argument};
-use super::listing::Listing;
-use super::squeue::{self, Scope};
-use super::{Site, Slurm, accounting, errors};
+use super::identity;
+use super::record::Record;
+use super::source::{SITE_LIFE, Script, Source};
+use super::squeue::Scope;
 use crate::error::{ErrorKind, Result};
-use crate::job::JobId;
-use crate::sys::host;
-use crate::sys::sync::Mutex;
+use crate::job::{Identity, JobId};
 
 /// A controller that answers again may still be working through what piled up.
 const SETTLING: Duration = Duration::from_secs(2);
-/// How far the controller's clock may be behind ours, in seconds.
-const CLOCK_SKEW: i64 = 60;
+/// How much older than the request a job may look and still be checked, in seconds: on the controller, where
+/// each check is a request, and in accounting.
+const MARGINS: (i64, i64) = (60, 3600);
 
-/// The jobs that this process lately submitted, which a search can pass over.
-#[derive(Default)]
-pub struct Recent(Mutex<VecDeque<(Instant, JobId)>>);
-
-impl Recent {
-    /// A search looks back by [`CLOCK_SKEW`], and again within a minute. Later, an id could be another job's.
-    const LIFE: Duration = Duration::from_secs(180);
-    const MOST: usize = 10_000;
-
-    pub fn add(&self, id: &JobId) {
-        let mut recent = self.0.lock();
-        let outdated = recent.partition_point(|(added, _)| added.elapsed() > Self::LIFE);
-        let excess = outdated.max(usize::from(recent.len() == Self::MOST));
-        recent.drain(..excess);
-        recent.push_back((Instant::now(), id.clone()));
-    }
-
-    fn ids(&self) -> Vec<JobId> {
-        let recent = self.0.lock();
-        recent.iter().filter(|(added, _)| added.elapsed() <= Self::LIFE).map(|(_, id)| id.clone()).collect()
-    }
-}
-
-/// The user's jobs and arrays that the controller lists, each with the time of its submission.
-pub type Listed = BTreeMap<JobId, Option<i64>>;
-
-/// A search for the job of one request, which carries `tag`.
+/// A search for the job of one request.
 pub struct Search {
-    pub tag: String,
-    pub commands: Commands,
-    recent: Arc<Recent>,
-    /// When the request was sent, in seconds since the epoch.
-    since: i64,
+    tag: u64,
+    /// The session id that the job has, unless a wrapper around `sbatch` is in the way.
+    pub session: Option<u32>,
+    /// When the request was sent, and what this machine's clock said.
+    sent: (Instant, i64),
     /// Where it was sent, as in `--clusters`.
     pub clusters: Option<String>,
     /// Listed jobs that are not the one.
-    checked: BTreeSet<JobId>,
-}
-
-impl Slurm {
-    /// The job, or `None` once it is certain that the request has made none so far.
-    pub(super) fn settle(&self, search: &mut Search) -> Result<Option<JobId>> {
-        let (began, mut answered) = (Instant::now(), false);
-        loop {
-            let found = match search.list().and_then(|listed| search.look_among(&listed)) {
-                Ok(None) if answered => self.site().and_then(|site| search.look_among_purged(&site)),
-                found => found,
-            };
-            match found {
-                Ok(None) if !answered => answered = true,
-                Err(error)
-                    if error.kind != ErrorKind::Unsupported && began.elapsed() < self.submit_patience =>
-                {
-                    answered = false
-                }
-                settled => return settled,
-            }
-            std::thread::sleep(SETTLING);
-        }
-    }
+    checked: BTreeSet<(u64, Identity)>,
 }
 
 impl Search {
     /// For a request that is about to be sent.
-    pub fn new(commands: &Commands, recent: &Arc<Recent>, clusters: Option<&str>) -> Self {
-        Self {
-            tag: format!("libdrmaa-{:016x}", super::random()),
-            commands: commands.clone(),
-            recent: recent.clone(),
-            since: host::now(),
-            clusters: clusters.map(Into::into),
-            checked: BTreeSet::new(),
+    pub fn new(source: &dyn Source, tag: u64, clusters: Option<&str>) -> Self {
+        let sent = (source.now(), source.wall_clock());
+        Self { tag, session: None, sent, clusters: clusters.map(Into::into), checked: BTreeSet::new() }
+    }
+
+    /// The job, or `None` once it is certain that the request has made none so far.
+    pub fn settle(&mut self, source: &dyn Source, patience: Duration) -> Result<Option<(JobId, Identity)>> {
+        let (began, mut answered) = (source.now(), false);
+        loop {
+            let found = match self.list(source).and_then(|records| self.look_among(source, &records)) {
+                Ok(None) if answered => self.look_among_purged(source),
+                found => found,
+            };
+            match found {
+                Ok(None) if !answered => answered = true,
+                Err(error) if error.kind != ErrorKind::Unsupported && source.now() - began < patience => {
+                    answered = false
+                }
+                settled => return settled,
+            }
+            source.sleep(SETTLING);
         }
     }
 
-    pub fn list(&self) -> Result<Listed> {
-        let records = squeue::list(&self.commands, self.clusters.as_deref(), &Scope::Own)?;
-        Ok(Listing::new(records, self.clusters.is_some()).submissions())
+    pub fn list(&self, source: &dyn Source) -> Result<Vec<Record>> {
+        source.list(self.clusters.as_deref(), &Scope::Own)
     }
 
-    pub fn look_among(&mut self, listed: &Listed) -> Result<Option<JobId>> {
-        self.checked.retain(|id| listed.contains_key(id));
-        self.checked.extend(self.recent.ids().into_iter().filter(|id| listed.contains_key(id)));
-        for (id, submitted) in listed.iter().rev() {
-            if submitted.is_some_and(|time| time < self.since - CLOCK_SKEW) || self.checked.contains(id) {
+    pub fn look_among(
+        &mut self,
+        source: &dyn Source,
+        records: &[Record],
+    ) -> Result<Option<(JobId, Identity)>> {
+        let since = std::cell::LazyCell::new(|| self.earliest_time(source) - MARGINS.0);
+        let may_be_ours = |record: &&Record| match self.session {
+            Some(session) => record.session == Some(session),
+            None => record.submitted.is_none_or(|time| time >= *since),
+        };
+        let candidates: Vec<_> = records.iter().rev().filter(may_be_ours).collect();
+        for record in candidates {
+            let key = (record.number, record.identity());
+            if self.checked.contains(&key) {
                 continue;
             }
-            let request = ["write", "batch_script", &id.number.to_string(), "-"].map(OsString::from);
-            let output = self
-                .commands
-                .output("scontrol", cluster_argument(id.cluster.as_deref()).into_iter().chain(request))?;
-            if String::from_utf8_lossy(&output.stdout)
-                .lines()
-                .nth(1)
-                .is_some_and(|line| line.ends_with(&self.tag))
-            {
-                return Ok(Some(id.clone()));
+            let cluster = self.clusters.as_ref().map(|_| record.cluster.as_str());
+            // A cluster that has passed a job on to a sibling may not have its script.
+            let is_certain = record.session == Some(identity::session_of(self.tag))
+                || self.session.is_some() && record.state == "REVOKED";
+            let script = match is_certain {
+                true => Script::Text(identity::tag_text(self.tag)),
+                false => source.script(cluster, record.raw_number)?,
+            };
+            match script {
+                Script::Text(text) if text.contains(&identity::tag_text(self.tag)) => {
+                    let id = JobId { cluster: cluster.map(Into::into), ..JobId::new(record.number) };
+                    return Ok(Some((id, Identity { tag: Some(self.tag), ..key.1 })));
+                }
+                // Another task of the array may still have it.
+                Script::NoSuchJob => {}
+                _ => _ = self.checked.insert(key),
             }
-            if output.status.is_none() || errors::kind_of(&output.stderr) == Some(ErrorKind::Communication) {
-                return Err(errors::of_command("scontrol", &output));
-            }
-            self.checked.insert(id.clone());
         }
         Ok(None)
     }
 
+    /// The time that the controller's clock showed at the request, or an earlier one. That clock or ours may have
+    /// been stepped since, so both are asked.
+    fn earliest_time(&self, source: &dyn Source) -> i64 {
+        let cluster = self.clusters.as_deref().and_then(|names| names.split(',').next());
+        let now = source.statistics(cluster).ok().and_then(|statistics| statistics.now);
+        now.map_or(self.sent.1, |now| self.sent.1.min(now - (source.now() - self.sent.0).as_secs() as i64))
+    }
+
     /// A short job may have come and gone, if the request is as old as `MinJobAge`.
-    fn look_among_purged(&self, site: &Site) -> Result<Option<JobId>> {
-        let is_young = site.min_job_age.is_none_or(|age| host::now() - self.since < age.as_secs() as i64);
+    fn look_among_purged(&self, source: &dyn Source) -> Result<Option<(JobId, Identity)>> {
+        let (site, clusters) = (source.site(SITE_LIFE)?, self.clusters.as_deref());
         // Another cluster has a `MinJobAge` of its own.
-        if is_young && self.clusters.is_none() {
+        if clusters.is_none() && site.min_job_age.is_none_or(|age| source.now() - self.sent.0 < age) {
             return Ok(None);
-        }
-        if !site.has_accounting {
+        } else if !site.has_accounting {
             return Err(ErrorKind::Unsupported.because("Slurm could have run and forgotten it by now"));
         }
-        let (commands, clusters) = (self.commands.within(Duration::from_secs(30)), self.clusters.as_deref());
-        let is_current = match clusters {
-            Some(names) => names.split(',').all(|name| accounting::is_up_to_date(&commands, Some(name))),
-            None => accounting::is_up_to_date(&commands, None),
-        };
-        let period = self.since - CLOCK_SKEW..host::now() + CLOCK_SKEW;
-        match accounting::submitted_with(&commands, clusters, &self.tag, period)? {
+        let has_caught_up =
+            |cluster| source.statistics(cluster).is_ok_and(|statistics| statistics.backlog == Some(0));
+        let is_current = clusters
+            .map_or_else(|| has_caught_up(None), |names| names.split(',').map(Some).all(has_caught_up));
+        let period = self.earliest_time(source) - MARGINS.1..i64::from(i32::MAX);
+        match source.submitted_with(clusters, &identity::tag_text(self.tag), period)? {
             None if !is_current => {
                 Err(ErrorKind::Communication.because("accounting is behind the controller"))
             }
-            found => Ok(found),
+            found => {
+                let identity = Identity {
+                    tag: Some(self.tag),
+                    uid: Some(source.user().0),
+                    session: self.session,
+                    submitted: None,
+                };
+                Ok(found.map(|id| (id, identity)))
+            }
         }
     }
 }

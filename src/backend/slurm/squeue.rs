@@ -3,11 +3,15 @@
 use std::ffi::OsString;
 
 use super::commands::{Commands, cluster_argument};
-use super::record::{Record, wait_status};
+use super::errors;
+use super::record::{Record, moment, wait_status};
 use super::rows::{rows, separator, unreadable};
 use crate::error::{ErrorKind, Result};
+use crate::job::tasks::Tasks;
 
-const FIELDS: [&str; 18] = [
+/// [`parse`] reads this many of the fields.
+const BASIC_FIELDS: usize = 18;
+const FIELDS: [&str; 21] = [
     "ArrayJobID",
     "JobID",
     "ArrayTaskID",
@@ -26,6 +30,9 @@ const FIELDS: [&str; 18] = [
     "UserName",
     "AllocNodes",
     "Name",
+    "UserID",
+    "AllocSID",
+    "PreemptTime",
 ];
 
 /// With more ids than this, listing everything is cheaper than matching them.
@@ -33,12 +40,19 @@ const MAX_IDS: usize = 500;
 
 pub enum Scope {
     Own,
+    /// For root, `squeue` fetches everybody's jobs to pick these.
+    User(u32),
     Everybody,
+    /// For two or more, `squeue` fetches everybody's jobs to pick these.
     Numbers(Vec<u64>),
 }
 
 pub fn parse(text: &str, separator: &str) -> Result<Vec<Record>> {
-    let record = |row: [&str; FIELDS.len()]| {
+    parse_fields::<BASIC_FIELDS>(text, separator)
+}
+
+fn parse_fields<const N: usize>(text: &str, separator: &str) -> Result<Vec<Record>> {
+    let record = |row: [&str; N]| {
         let [
             array,
             raw,
@@ -58,7 +72,10 @@ pub fn parse(text: &str, separator: &str) -> Result<Vec<Record>> {
             owner,
             submit_host,
             name,
-        ] = row;
+            uid,
+            session,
+            preempted,
+        ] = std::array::from_fn(|index| row.get(index).copied().unwrap_or_default());
         let raw_number = raw.parse().map_err(|_| unreadable("squeue", &row.join("|")))?;
         let given =
             |text: &str| if matches!(text, "N/A" | "n/a" | "(null)") { String::new() } else { text.into() };
@@ -72,15 +89,18 @@ pub fn parse(text: &str, separator: &str) -> Result<Vec<Record>> {
             reason: reason.into(),
             is_held: priority == "0",
             restarts: restarts.parse().unwrap_or(0),
-            submitted: submitted.parse().ok(),
-            started: started.parse().ok(),
-            ended: ended.parse().ok(),
+            submitted: moment(submitted),
+            started: moment(started),
+            ended: moment(ended),
             nodes: given(nodes),
             cpus: cpus.parse().unwrap_or(0),
             partition: partition.into(),
             owner: owner.into(),
             submit_host: given(submit_host),
             name: name.into(),
+            uid: uid.parse().ok(),
+            session: session.parse().ok(),
+            preempted: moment(preempted),
         })
     };
     rows("squeue", text, separator)?.into_iter().map(record).collect()
@@ -95,14 +115,27 @@ pub fn list(commands: &Commands, cluster: Option<&str>, scope: &Scope) -> Result
             && record.reason.contains("JobHeld")
             && record.reason.contains(',')
     };
-    let mixed: Vec<_> =
-        records.iter().filter(|record| is_mixed(record)).map(|record| record.number).collect();
-    if mixed.is_empty() {
-        return Ok(records);
+    // It also cuts a long list of tasks with "...", unless a variable that a wrapper may have dropped says not to.
+    let is_cut = |record: &Record| !record.tasks.is_empty() && Tasks::parse(&record.tasks).is_none();
+    let unclear = records.iter().filter(|record| is_mixed(record) || is_cut(record));
+    let records = match unclear.map(|record| record.number).collect::<Vec<_>>()[..] {
+        [] => return Ok(records),
+        [number] if cluster.is_none_or(|names| !names.contains(',')) => {
+            let unfolded = query(commands, cluster, &Scope::Numbers(vec![number]), true)?;
+            // A look-up shows nothing of an array whose number another job has taken.
+            match unfolded.iter().any(|record| record.number == number && !record.tasks.is_empty()) {
+                true => {
+                    records.into_iter().filter(|record| record.number != number).chain(unfolded).collect()
+                }
+                false => query(commands, cluster, scope, true)?,
+            }
+        }
+        _ => query(commands, cluster, scope, true)?,
+    };
+    match records.iter().find(|record| is_cut(record)) {
+        Some(record) => Err(unreadable("squeue", &record.tasks)),
+        None => Ok(records),
     }
-    let mut unfolded = query(commands, cluster, &Scope::Numbers(mixed.clone()), true)?;
-    unfolded.retain(|record| mixed.contains(&record.number));
-    Ok(records.into_iter().filter(|record| !mixed.contains(&record.number)).chain(unfolded).collect())
 }
 
 fn query(commands: &Commands, cluster: Option<&str>, scope: &Scope, unfold: bool) -> Result<Vec<Record>> {
@@ -115,6 +148,7 @@ fn query(commands: &Commands, cluster: Option<&str>, scope: &Scope, unfold: bool
     args.extend(unfold.then(|| "--array".into()));
     match scope {
         Scope::Own => args.push(format!("--user={}", crate::sys::host::uid()).into()),
+        Scope::User(uid) => args.push(format!("--user={uid}").into()),
         Scope::Numbers(numbers) if numbers.len() <= MAX_IDS => {
             args.push(
                 format!("--jobs={}", numbers.iter().map(u64::to_string).collect::<Vec<_>>().join(",")).into(),
@@ -122,15 +156,20 @@ fn query(commands: &Commands, cluster: Option<&str>, scope: &Scope, unfold: bool
         }
         _ => {}
     }
-    match commands.run("squeue", args) {
+    let output = commands.output("squeue", args)?;
+    let is_one = matches!(scope, Scope::Numbers(numbers) if numbers.len() == 1);
+    match output.status {
+        // After an error, such as one cluster of several not answering, it goes on with what it has.
+        Some(0) if !errors::was_cut_short(&output.stderr) => {
+            parse_fields::<{ FIELDS.len() }>(&String::from_utf8_lossy(&output.stdout), &separator)
+        }
         // This is the answer to a single id that Slurm doesn't know.
-        Err(error)
-            if error.kind == ErrorKind::InvalidJob
-                && matches!(scope, Scope::Numbers(numbers) if numbers.len() == 1) =>
+        Some(1)
+            if is_one
+                && output.stderr.lines().any(|line| line.ends_with("error: Invalid job id specified")) =>
         {
             Ok(Vec::new())
         }
-        Err(error) => Err(ErrorKind::Communication.because(error.message)),
-        Ok(text) => parse(&text, &separator),
+        _ => Err(ErrorKind::Communication.because(errors::of_command("squeue", &output).message)),
     }
 }

@@ -1,57 +1,71 @@
 //! What ended jobs used. Only accounting knows, a moment after their end.
 
-use std::collections::BTreeSet;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::{Slurm, accounting};
-use crate::error::Result;
+use super::follow::Follower;
+use super::history::History;
+use super::source::SITE_LIFE;
+use crate::backend::Tracked;
+use crate::error::{ErrorKind, Result};
 use crate::job::{JobId, Usage};
 
 /// How long a caller is kept waiting for figures that it may not even read.
 const PATIENCE: Duration = Duration::from_secs(6);
-/// How long accounting is left alone after it has failed, or has lacked a job for that long.
-const PAUSE: Duration = Duration::from_secs(30);
+/// How long accounting is left alone after it has failed, or has lacked a job for that long. It doubles each time.
+const PAUSES: std::ops::RangeInclusive<Duration> = Duration::from_secs(30)..=Duration::from_secs(1800);
 
-impl Slurm {
-    pub(super) fn usage_of(&self, jobs: &[JobId]) -> Vec<(JobId, Usage)> {
-        let is_paused = self.usage_failed.lock().is_some_and(|then| then.elapsed() < PAUSE);
-        let mut found = Vec::new();
-        if jobs.is_empty() || is_paused || !self.site().is_ok_and(|site| site.has_accounting) {
+impl Follower {
+    pub fn usage(&self, jobs: &[Tracked]) -> Vec<(JobId, Usage)> {
+        let (pause, mut found) = (self.memory.lock().usage_pause, Vec::new());
+        let is_paused = pause.is_some_and(|(until, _)| self.source.now() < until);
+        if jobs.is_empty() || is_paused || !self.source.site(SITE_LIFE).is_ok_and(|site| site.has_accounting)
+        {
             return found;
         }
-        if let Err(error) = self.await_usage(jobs, &mut found) {
+        let next_pause = self.await_usage(jobs, &mut found).err().map(|error| {
             log::warn!("can't tell what jobs used: {error}");
-            *self.usage_failed.lock() = Some(Instant::now());
-        }
+            let length = pause.map_or(*PAUSES.start(), |(_, length)| (2 * length).min(*PAUSES.end()));
+            (self.source.now() + length, length)
+        });
+        self.memory.lock().usage_pause = next_pause;
         found
     }
 
     /// Asks until the first job's figures are there.
-    fn await_usage(&self, jobs: &[JobId], found: &mut Vec<(JobId, Usage)>) -> Result<()> {
-        let (first, began) = (&jobs[0], Instant::now());
-        let mut wanted: BTreeSet<_> = jobs.iter().filter(|id| id.cluster == first.cluster).cloned().collect();
-        while let Some(left) = PATIENCE.checked_sub(began.elapsed()) {
-            let ids: Vec<_> =
-                wanted.iter().map(|id| JobId { cluster: None, ..id.clone() }.to_string()).collect();
-            for account in
-                accounting::query(&self.commands.within(left), first.cluster.as_deref(), &ids, true)?
+    fn await_usage(&self, jobs: &[Tracked], found: &mut Vec<(JobId, Usage)>) -> Result<()> {
+        let (first, began) = (&jobs[0], self.source.now());
+        let clusters = self.clusters_of(&first.id)?;
+        let mut wanted: Vec<_> = jobs.iter().filter(|job| job.id.cluster == first.id.cluster).collect();
+        while let Some(left) = PATIENCE.checked_sub(self.source.now() - began) {
+            let ids: Vec<_> = wanted.iter().map(|job| job.id.local().to_string()).collect();
+            let history = self.history(&clusters, &ids, true, left)?;
+            // An array as a whole has no figures.
+            if first.id.task.is_none()
+                && history.of(first, None).is_some_and(|of| of.runs.is_array(&first.id.local()))
             {
-                let by_task = JobId {
-                    number: account.record.number,
-                    ..first.with_task(account.record.tasks.parse().ok())
-                };
-                let by_number = JobId { number: account.record.raw_number, ..first.with_task(None) };
-                found.extend(account.usage.and_then(|usage| {
-                    Some((wanted.take(&by_task).or_else(|| wanted.take(&by_number))?, usage))
-                }));
-            }
-            if !wanted.contains(first) {
                 return Ok(());
             }
-            std::thread::sleep(
-                (began.elapsed() / 2).clamp(Duration::from_millis(50), Duration::from_secs(1)),
+            wanted.retain(|job| {
+                usage_in(&history, job).map(|usage| found.push((job.id.clone(), usage))).is_none()
+            });
+            if wanted.first() != Some(&first) {
+                return Ok(());
+            }
+            self.source.sleep(
+                ((self.source.now() - began) / 2).clamp(Duration::from_millis(50), Duration::from_secs(1)),
             );
         }
-        Err(crate::ErrorKind::Timeout.because(format!("accounting still lacks the end of job {first}")))
+        Err(ErrorKind::Timeout.because(format!("accounting still lacks the end of job {}", first.id)))
     }
+}
+
+/// The figures of the run that ended the job. Those of an earlier run are there sooner.
+fn usage_in(history: &History, job: &Tracked) -> Option<Usage> {
+    let submission = history.of(job, None)?;
+    let run = submission.runs.candidates(&job.id.local()).next()?;
+    let is_last_run = job
+        .last
+        .as_ref()
+        .is_none_or(|last| last.submitted == run.status.submitted || last.started == run.status.started);
+    submission.usage.get(&run.raw_number).copied().filter(|_| is_last_run && run.status.has_ended())
 }

@@ -202,7 +202,13 @@ pub unsafe extern "C" fn drmaa_job_ps(
     unsafe {
         answer(error_diagnosis, error_diag_len, || {
             let (session, remote_ps) = (active()?, place(remote_ps, "remote_ps")?);
-            remote_ps.write(state_code(session.status(&id(bytes(job_id, "job_id")?)?)?.state));
+            let status =
+                session.status(&id(bytes(job_id, "job_id")?)?).map_err(|error| match error.kind {
+                    // Portals take any other error for the job's end, and a hidden job may be running.
+                    ErrorKind::Permission => ErrorKind::Communication.because(error.message),
+                    _ => error,
+                })?;
+            remote_ps.write(state_code(status.state));
             Ok(())
         })
     }

@@ -163,6 +163,7 @@ fn job(row: &Row) -> Result<Job> {
         ended: row.get(17)?,
         restarts: row.get(18)?,
         usage: Usage { cpu_seconds: row.get(19)?, memory: size(20)?, virtual_memory: size(21)? },
+        identity: None,
     };
     Ok(Job {
         id: id(row)?,
@@ -249,6 +250,7 @@ mod tests {
                 ended: Some(5),
                 restarts: 6,
                 usage: Usage { cpu_seconds: Some(7.5), memory: Some(8), virtual_memory: Some(9) },
+                identity: None,
             };
             let job = Job {
                 dispatched: Some(3),

@@ -107,7 +107,7 @@ impl RecentCluster {
         if let Some((_, cluster)) = self.0.lock().as_ref().filter(|(taken, _)| taken.elapsed() < max_age) {
             return Ok(cluster.clone());
         }
-        let cluster = Arc::new(session.backend().cluster()?);
+        let cluster = Arc::new(session.backend().machines()?);
         *self.0.lock() = Some((Instant::now(), cluster.clone()));
         Ok(cluster)
     }

@@ -87,7 +87,7 @@ impl ReservationTemplate {
         }
         let mut machines = Vec::new();
         if self.needs.picks_machines() || self.needs.memory_kb.is_some() {
-            let cluster = session.backend().cluster()?;
+            let cluster = session.backend().machines()?;
             let mut allowed = self.needs.select(&cluster)?;
             if allowed.len() < cluster.machines.len() {
                 allowed.sort_by_key(|machine| (!machine.is_available(), machine.used_cpus));

@@ -172,6 +172,7 @@ impl Desk<'_> {
             ended: progress.ended,
             restarts: progress.restarts,
             usage: progress.usage,
+            identity: None,
         })
     }
 }

@@ -16,7 +16,9 @@ use super::work::{Digest, Source};
 use crate::backend::options::Options;
 use crate::backend::slurm::Slurm;
 use crate::backend::slurm::commands::Commands;
-use crate::backend::{About, Backend, Contact, Cue, Pace, Query, Report, Submitted};
+use crate::backend::{
+    About, Backend, Contact, Cue, Pace, Polled, Query, Report, Submitted, Tracked, ids_of, tasks_among,
+};
 use crate::cluster::{Cluster, Request};
 use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
@@ -68,8 +70,13 @@ fn split(jobs: &[JobId]) -> (Vec<JobId>, Vec<JobId>) {
     jobs.iter().cloned().partition(is_pooled)
 }
 
+fn split_tracked(jobs: &[Tracked]) -> (Vec<JobId>, Vec<Tracked>) {
+    let (pooled, others): (Vec<_>, _) = jobs.iter().cloned().partition(|job| is_pooled(&job.id));
+    (ids_of(&pooled), others)
+}
+
 /// Skips a request that would be about nothing.
-fn unless_empty<T>(jobs: &[JobId], ask: impl FnOnce(&[JobId]) -> Result<Vec<T>>) -> Result<Vec<T>> {
+fn unless_empty<J, T>(jobs: &[J], ask: impl FnOnce(&[J]) -> Result<Vec<T>>) -> Result<Vec<T>> {
     if jobs.is_empty() { Ok(Vec::new()) } else { ask(jobs) }
 }
 
@@ -117,7 +124,7 @@ impl Pilot {
     }
 
     fn take_survey(&self) -> Result<Survey> {
-        let cluster = Cluster { jobs: Vec::new(), ..self.slurm.cluster()? };
+        let cluster = self.slurm.machines()?;
         let plan = |pool: &Pool| Plan::new(pool, &cluster, &self.commands);
         let (for_here, others): (Vec<_>, Vec<_>) =
             self.pools.iter().partition(|pool| pool.name == here::POOL_NAME);
@@ -166,20 +173,21 @@ impl Pilot {
     }
 
     /// The reports on the jobs that went to Slurm, as often as its budget allows.
-    fn poll_slurm(&self, query: &dyn Query) -> Vec<(JobId, Report)> {
+    fn poll_slurm(&self, query: &dyn Query) -> Polled {
         let mut due = self.slurm_poll.lock();
         *due = due.or(query.touched().iter().any(|id| !is_pooled(id)).then(Instant::now));
         if due.take_if(|due| *due <= Instant::now()).is_none() {
-            return Vec::new();
+            return Polled::default();
         }
         drop(due);
-        let (began, jobs) = (Instant::now(), split(&query.unfinished()).1);
+        let (began, jobs) = (Instant::now(), split_tracked(&query.tracked()).1);
         if jobs.is_empty() {
-            return Vec::new();
+            return Polled::default();
         }
-        let reports = self.slurm.look_up(&jobs, Duration::ZERO);
+        let reports = self.slurm.poll_jobs(jobs, query);
         // While Slurm is slow to answer, most polls must still be free for the pool's jobs.
-        let pause = (PER_REQUEST * self.slurm.pace().requests).max(4 * began.elapsed());
+        let pace = self.slurm.pace();
+        let pause = (PER_REQUEST * pace.requests).max(pace.shortest_gap).max(4 * began.elapsed());
         self.slurm_poll.lock().get_or_insert(Instant::now() + pause);
         reports
             .inspect_err(|error| log::warn!("can't refresh the states of Slurm's jobs: {error}"))
@@ -277,18 +285,24 @@ impl Backend for Pilot {
         Ok(reports)
     }
 
-    fn poll(&self, query: &dyn Query) -> Result<Vec<(JobId, Report)>> {
-        let mut reports = self.client.poll(&split(query.touched()).0, || split(&query.unfinished()).0)?;
-        reports.extend(self.poll_slurm(query));
-        Ok(reports)
+    fn poll_tracked(&self, query: &dyn Query) -> Result<Polled> {
+        let reports = self.client.poll(&split(query.touched()).0, || split(&query.unfinished()).0)?;
+        let mut polled = self.poll_slurm(query);
+        polled.reports.extend(Polled::from(reports).reports);
+        Ok(polled)
     }
 
     fn control(&self, jobs: &[JobId], action: Action) -> Result<Vec<(JobId, Error)>> {
-        let (pooled, others) = split(jobs);
+        self.control_tracked(&Tracked::bare(jobs), action)
+    }
+
+    fn control_tracked(&self, jobs: &[Tracked], action: Action) -> Result<Vec<(JobId, Error)>> {
+        let (pooled, others) = split_tracked(jobs);
         let mut refused = unless_empty(&pooled, |jobs| self.client.control(jobs, action))?;
         if !others.is_empty() {
-            let all_failed = |error: Error| others.iter().map(|id| (id.clone(), error.clone())).collect();
-            refused.extend(self.slurm.control(&others, action).unwrap_or_else(all_failed));
+            let all_failed =
+                |error: Error| others.iter().map(|job| (job.id.clone(), error.clone())).collect();
+            refused.extend(self.slurm.control_tracked(&others, action).unwrap_or_else(all_failed));
             *self.slurm_poll.lock() = Some(Instant::now());
         }
         Ok(refused)
@@ -301,17 +315,40 @@ impl Backend for Pilot {
         Ok(jobs)
     }
 
+    fn tasks(&self, arrays: &[JobId]) -> Result<Vec<JobId>> {
+        let (pooled, others) = split(arrays);
+        let mut tasks = unless_empty(&pooled, |arrays| Ok(tasks_among(self.client.jobs()?, arrays)))?;
+        tasks.extend(unless_empty(&others, |arrays| self.slurm.tasks(arrays))?);
+        Ok(tasks)
+    }
+
     fn cluster(&self) -> Result<Cluster> {
         self.slurm.cluster()
     }
 
+    fn machines(&self) -> Result<Cluster> {
+        self.slurm.machines()
+    }
+
+    fn is_slow_to_measure(&self, job: &JobId) -> bool {
+        !is_pooled(job)
+    }
+
+    fn expect_waits(&self) {
+        self.slurm.expect_waits();
+    }
+
     fn usage(&self, jobs: &[JobId]) -> Vec<(JobId, Usage)> {
+        self.usage_tracked(&Tracked::bare(jobs))
+    }
+
+    fn usage_tracked(&self, jobs: &[Tracked]) -> Vec<(JobId, Usage)> {
         // A pool's job has its usage already. Passing over it must not count as Slurm having none to give.
-        let (pooled, others) = split(jobs);
+        let (pooled, others) = split_tracked(jobs);
         let own =
             |(id, report)| if let Report::Known(status) = report { Some((id, status.usage)) } else { None };
         match jobs.first() {
-            Some(first) if !is_pooled(first) => self.slurm.usage(&others),
+            Some(first) if !is_pooled(&first.id) => self.slurm.usage_tracked(&others),
             _ if others.is_empty() => Vec::new(),
             _ => self.client.look_up(&pooled).unwrap_or_default().into_iter().filter_map(own).collect(),
         }
@@ -322,6 +359,6 @@ impl Backend for Pilot {
     }
 
     fn pace(&self) -> Pace {
-        Pace { requests: 0, ..self.slurm.pace() }
+        Pace { requests: 0, shortest_gap: Duration::ZERO, ..self.slurm.pace() }
     }
 }

@@ -1,8 +1,11 @@
 //! A safe wrapper around libslurm, for the helper process only.
 #![allow(unsafe_code)]
 
+use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char, c_int};
+use std::fs::File;
 use std::net::SocketAddr;
+use std::os::fd::FromRawFd;
 use std::path::Path;
 
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
@@ -35,7 +38,7 @@ macro_rules! functions {
 
         impl Functions {
             fn find(library: &Library) -> Result<Self, libloading::Error> {
-                // SAFETY: these signatures are the same in every release that build.rs accepts.
+                // SAFETY: these are the signatures in the release that build.rs found.
                 unsafe { Ok(Self { $($(#[$attribute])* $name: *library.get(stringify!($name).as_bytes())?,)* }) }
             }
         }
@@ -50,6 +53,10 @@ functions! {
     slurm_submit_batch_job: fn(*mut c::job_desc_msg_t, *mut *mut c::submit_response_msg_t) -> c_int,
     slurm_free_submit_response_response_msg: fn(*mut c::submit_response_msg_t),
     slurm_load_job_user: fn(*mut *mut c::job_info_msg_t, u32, u16) -> c_int,
+    #[cfg(not(libslurm_load_by_step_id))]
+    slurm_load_job: fn(*mut *mut c::job_info_msg_t, u32, u16) -> c_int,
+    #[cfg(libslurm_load_by_step_id)]
+    slurm_load_job: fn(*mut *mut c::job_info_msg_t, c::slurm_step_id_t, u16) -> c_int,
     slurm_free_job_info_msg: fn(*mut c::job_info_msg_t),
     slurm_kill_job2: fn(*const c_char, u16, u16, *const c_char) -> c_int,
     #[cfg(libslurm_kill_jobs)]
@@ -58,23 +65,11 @@ functions! {
     slurm_free_kill_jobs_response_msg: fn(*mut c::kill_jobs_resp_msg_t),
 }
 
-pub struct Failure {
-    pub words: String,
-    /// The controller certainly did nothing.
-    pub is_refusal: bool,
-}
-
-impl From<&str> for Failure {
-    fn from(words: &str) -> Self {
-        Self { words: words.into(), is_refusal: false }
-    }
-}
-
 pub struct LibSlurm {
     library: Library,
     call: Functions,
     reason_string: unsafe extern "C" fn(c_int) -> *const c_char,
-    user: String,
+    user_names: parking_lot::Mutex<BTreeMap<u32, String>>,
 }
 
 /// # Safety
@@ -89,6 +84,16 @@ unsafe fn text(string: *const c_char) -> String {
 unsafe fn items<'a, T>(start: *const T, count: u32) -> &'a [T] {
     // SAFETY: the caller's promise.
     if start.is_null() { &[] } else { unsafe { std::slice::from_raw_parts(start, count as usize) } }
+}
+
+/// Sends this process's stderr, where libslurm logs, to the end of a file in memory.
+pub fn capture_log() -> Option<File> {
+    // SAFETY: the descriptor is new, so it is ours to own, and nothing in the helper holds on to stderr.
+    unsafe {
+        let fd = libc::memfd_create(c"libslurm".as_ptr(), 0);
+        (fd >= 0 && libc::fcntl(fd, libc::F_SETFL, libc::O_APPEND) == 0 && libc::dup2(fd, 2) == 2)
+            .then(|| File::from_raw_fd(fd))
+    }
 }
 
 impl LibSlurm {
@@ -112,7 +117,7 @@ impl LibSlurm {
             let reason_string = *library.get(reason_string.as_bytes()).map_err(unusable)?;
             library.get::<*const c::slurm_conf_t>(b"slurm_conf".as_slice()).map_err(unusable)?;
             (call.slurm_init)(std::ptr::null());
-            Ok(Self { library, call, reason_string, user: host::user_name(host::uid()) })
+            Ok(Self { library, call, reason_string, user_names: Default::default() })
         }
     }
 
@@ -143,15 +148,14 @@ impl LibSlurm {
         unsafe { text((self.call.slurm_strerror)(code)) }
     }
 
-    fn check(&self, result: c_int) -> Result<(), Failure> {
+    /// A failure is the text of Slurm's error code.
+    fn check(&self, result: c_int) -> Result<(), String> {
         let errno = std::io::Error::last_os_error().raw_os_error().unwrap_or(0);
         let code = if result > 0 { result } else { errno };
-        // No connection, a full controller, or one of the controller's own errors.
-        let is_refusal = matches!(code, 1800 | libc::EAGAIN | 2000..3000);
-        if result == 0 { Ok(()) } else { Err(Failure { words: self.words(code), is_refusal }) }
+        if result == 0 { Ok(()) } else { Err(self.words(code)) }
     }
 
-    pub fn submit(&self, job: &Description, callback: Option<SocketAddr>) -> Result<u64, Failure> {
+    pub fn submit(&self, job: &Description, callback: Option<SocketAddr>) -> Result<u64, String> {
         // SAFETY: all zeroes is a valid C struct, which libslurm then gives its defaults.
         let mut desc = unsafe {
             let mut desc = std::mem::zeroed();
@@ -179,14 +183,37 @@ impl LibSlurm {
         }
     }
 
-    pub fn own_jobs(&self) -> Result<Vec<Record>, Failure> {
+    pub fn jobs_of(&self, uid: u32) -> Result<Vec<Record>, String> {
+        // SAFETY: `response` is a place for a pointer.
+        self.load_jobs(|response| unsafe {
+            (self.call.slurm_load_job_user)(response, uid, SHOW_ALL | SHOW_LOCAL)
+        })
+    }
+
+    /// The job, or all of the array.
+    pub fn job(&self, number: u32) -> Result<Vec<Record>, String> {
+        #[cfg(libslurm_load_by_step_id)]
+        let number = c::slurm_step_id_t { sluid: 0, job_id: number, step_het_comp: NO_VAL, step_id: NO_VAL };
+        // SAFETY: `response` is a place for a pointer.
+        self.load_jobs(|response| unsafe {
+            (self.call.slurm_load_job)(response, number, SHOW_ALL | SHOW_LOCAL)
+        })
+    }
+
+    fn load_jobs(
+        &self,
+        load: impl FnOnce(*mut *mut c::job_info_msg_t) -> c_int,
+    ) -> Result<Vec<Record>, String> {
         let mut response = std::ptr::null_mut();
+        self.check(load(&mut response))?;
+        let owner = |uid| self.user_names.lock().entry(uid).or_insert_with(|| host::user_name(uid)).clone();
         // SAFETY: the response is copied before it is freed.
         unsafe {
-            self.check((self.call.slurm_load_job_user)(&mut response, host::uid(), SHOW_ALL | SHOW_LOCAL))?;
             let jobs = response.as_ref().ok_or("Unexpected message received")?;
-            let records =
-                items(jobs.job_array, jobs.record_count).iter().map(|job| self.record(job)).collect();
+            let records = items(jobs.job_array, jobs.record_count)
+                .iter()
+                .map(|job| self.record(job, owner(job.user_id)))
+                .collect();
             (self.call.slurm_free_job_info_msg)(response);
             Ok(records)
         }
@@ -194,7 +221,7 @@ impl LibSlurm {
 
     /// # Safety
     /// `job` is as libslurm made it.
-    unsafe fn record(&self, job: &c::slurm_job_info_t) -> Record {
+    unsafe fn record(&self, job: &c::slurm_job_info_t, owner: String) -> Record {
         let moment = |time: c::time_t| (time > 0).then_some(time);
         // SAFETY: its strings are NULL or valid, and the two functions give static strings.
         unsafe {
@@ -223,9 +250,12 @@ impl LibSlurm {
                 nodes: text(job.nodes),
                 cpus: job.num_cpus,
                 partition: text(job.partition),
-                owner: self.user.clone(),
+                owner,
                 submit_host: text(job.alloc_node),
                 name: text(job.name),
+                uid: Some(job.user_id),
+                session: Some(job.alloc_sid),
+                preempted: moment(job.preempt_time),
             }
         }
     }
@@ -236,7 +266,6 @@ impl LibSlurm {
         self.check(unsafe {
             (self.call.slurm_kill_job2)(target.as_ptr(), libc::SIGKILL as u16, 0, std::ptr::null())
         })
-        .map_err(|failure| failure.words)
     }
 
     /// Terminates jobs with one request.
@@ -252,7 +281,7 @@ impl LibSlurm {
             // These two values mean any state and any user.
             (request.signal, request.state, request.user_id) = (libc::SIGKILL as u16, c::JOB_END, 99);
             if let Err(why) = self.check((self.call.slurm_kill_jobs)(&mut request, &mut response)) {
-                return targets.iter().map(|target| (target.clone(), why.words.clone())).collect();
+                return targets.iter().map(|target| (target.clone(), why.clone())).collect();
             }
             let Some(answers) = response.as_ref() else { return Vec::new() };
             let failed =
@@ -302,7 +331,7 @@ fn fill(desc: &mut c::job_desc_msg_t, job: &Description) {
             *field = value;
         }
     }
-    (desc.user_id, desc.group_id) = (host::uid(), host::gid());
+    (desc.user_id, desc.group_id, desc.alloc_sid) = (host::uid(), host::gid(), job.session);
     (desc.contiguous, desc.task_dist) = (0, c::SLURM_DIST_UNKNOWN);
     (desc.mail_type, desc.min_cpus) = (job.mail_type, job.min_cpus);
     // libslurm's default is "no", which would override the site's. sbatch leaves it unset.

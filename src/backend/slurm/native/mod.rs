@@ -3,11 +3,14 @@
 //!
 //! Each call here gives `None` where the commands have to do the work instead.
 
+mod callbacks;
 #[cfg(libslurm)]
 mod helper;
 #[cfg(libslurm)]
 mod libslurm;
 mod link;
+#[cfg(libslurm)]
+mod listener;
 #[cfg_attr(not(libslurm), allow(dead_code))]
 mod protocol;
 #[cfg(libslurm)]
@@ -17,20 +20,21 @@ mod translate;
 use std::ffi::OsString;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use super::batch::Batch;
 use super::commands::Commands;
 use super::control::Complaint;
-use super::errors;
-use super::listing::Listing;
+use super::place::Attempt;
 use super::record::Record;
-use super::submit::Attempt;
+use super::squeue::Scope;
+use super::{errors, refusal};
 use crate::backend::Cue;
 use crate::error::{ErrorKind, Result};
 use crate::job::JobId;
+use crate::sys::host;
 use crate::sys::sync::Mutex;
+use callbacks::Callbacks;
 use link::{Broken, Link};
 use protocol::{Reply, Request};
 
@@ -39,8 +43,6 @@ pub const HELPER_ARGUMENT: &str = "--slurm-helper";
 
 const FIRST_RETRY: Duration = Duration::from_secs(2);
 const LONGEST_RETRY: Duration = Duration::from_secs(600);
-/// How long after a job's end its callback is given up.
-const CALLBACK_PATIENCE: Duration = Duration::from_secs(5);
 
 /// The helper's `main`, given the arguments after [`HELPER_ARGUMENT`].
 pub fn helper_main(args: &[OsString]) -> ExitCode {
@@ -71,6 +73,7 @@ pub fn helper_main(args: &[OsString]) -> ExitCode {
 pub struct Native {
     commands: Commands,
     cue: Option<Cue>,
+    callbacks: Arc<Callbacks>,
     state: Mutex<State>,
 }
 
@@ -78,21 +81,13 @@ struct State {
     link: Result<Arc<Link>, String>,
     /// When to start a helper again, and how long to wait after that.
     retry: (Instant, Duration),
-    /// Jobs whose end shows whether callbacks arrive.
-    probes: Vec<JobId>,
-    /// When one of them was first seen to have ended.
-    probe_ended: Option<Instant>,
 }
 
 impl Native {
     pub fn start(commands: &Commands, cue: Option<Cue>) -> Self {
-        let state = State {
-            link: Err("it is starting".into()),
-            retry: (Instant::now(), FIRST_RETRY),
-            probes: Vec::new(),
-            probe_ended: None,
-        };
-        let native = Self { commands: commands.clone(), cue, state: Mutex::new(state) };
+        let state = State { link: Err("it is starting".into()), retry: (Instant::now(), FIRST_RETRY) };
+        let native =
+            Self { commands: commands.clone(), cue, callbacks: Arc::default(), state: Mutex::new(state) };
         native.link();
         native
     }
@@ -110,14 +105,14 @@ impl Native {
         let old = std::mem::replace(&mut state.link, Err("it is starting".into()));
         drop(state);
         drop(old);
-        let link = Link::start(&self.commands, self.cue.as_ref()).map(Arc::new);
+        let link = Link::start(&self.commands, self.cue.is_some()).map(Arc::new);
         match &link {
             Ok(link) => log::debug!("the native transport's helper is process {}", link.hello.pid),
             Err(why) => log::info!("using Slurm's commands: {why}"),
         }
         let mut state = self.state.lock();
         let old = std::mem::replace(&mut state.link, link.clone());
-        (state.retry.0, state.probes, state.probe_ended) = (Instant::now() + pause, Vec::new(), None);
+        state.retry.0 = Instant::now() + pause;
         drop(state);
         drop(old);
         link.ok()
@@ -138,7 +133,7 @@ impl Native {
         let (why, in_doubt) = match link.call(request) {
             Ok(Reply::Outdated) => ("Slurm's configuration or commands have changed".into(), false),
             Ok(reply) => {
-                if !matches!(reply, Reply::Refused(_) | Reply::Failed(_)) {
+                if !matches!(reply, Reply::Failed { .. }) {
                     self.state.lock().retry.1 = FIRST_RETRY;
                 }
                 return Ok(reply);
@@ -150,45 +145,58 @@ impl Native {
         Err(in_doubt)
     }
 
-    pub fn submit(&self, batch: &Batch, tag: &str) -> Option<Attempt> {
+    pub fn submit(&self, batch: &Batch, tag: u64) -> Option<Attempt> {
         let link = self.link()?;
+        if self.commands.path("sbatch").ok()? != link.sbatch {
+            self.retire(&link, "another sbatch has come first on PATH".into());
+            return None;
+        }
         let job =
             link.hello.needs_sbatch.clone().map_or_else(|| translate::describe(batch, tag, &link.hello), Err);
         let mut job = job.inspect_err(|why| log::debug!("submitting through sbatch: {why}")).ok()?;
-        job.wants_callback = self.expects_callbacks(&link);
-        if link.hello.callback.is_some() && !job.wants_callback {
-            log::debug!("asking for no callback, since the earlier ones never came");
+        // Each task of an array would be a callback.
+        let cue = self.cue.as_ref().filter(|_| link.hello.callback.is_some() && !batch.options.has("array"));
+        job.wants_callback =
+            cue.is_some_and(|cue| self.callbacks.reserve(tag) && link.listen(cue, &self.callbacks));
+        if job.wants_callback {
+            log::debug!("asking for a callback");
         }
-        let is_probe = job.wants_callback && !batch.options.has("array");
-        match self.call(&link, &Request::Submit(Box::new(job))) {
-            Ok(Reply::Submitted(number)) => {
-                let probes = &mut self.state.lock().probes;
-                probes.extend((is_probe && probes.len() < 16).then(|| JobId::new(number)));
-                Some(Attempt::Accepted(JobId::new(number)))
+        let attempt = match self.call(&link, &Request::Submit(Box::new(job))) {
+            Ok(Reply::Submitted(number)) => Some(Attempt::Accepted(JobId::new(number))),
+            Ok(Reply::Failed { verdict, log }) => {
+                let message = errors::tidy(
+                    &format!("{log}\n{}{verdict}", refusal::VERDICT).replace("drmaa: error: ", ""),
+                );
+                Some(refusal::judge(&verdict, &log, message))
             }
-            Ok(Reply::Failed(words)) => Some(Attempt::Unanswered(ErrorKind::Communication.because(words))),
-            Ok(Reply::Refused(words)) => match errors::kind_of(&words) {
-                Some(kind @ (ErrorKind::Communication | ErrorKind::TryLater)) => {
-                    Some(Attempt::Refused(kind.because(format!("Slurm did not take the job: {words}"))))
-                }
-                // There is no job, and sbatch explains a refusal better.
-                _ => None,
-            },
             Err(false) => None,
             _ => Some(Attempt::Unanswered(
                 ErrorKind::Communication.because("the helper ended during the submission"),
             )),
+        };
+        if matches!(attempt, None | Some(Attempt::Refused(_))) {
+            self.callbacks.withdraw(tag);
         }
+        attempt
     }
 
-    pub fn own_jobs(&self) -> Option<Result<Vec<Record>>> {
+    pub fn list(&self, scope: &Scope) -> Option<Result<Vec<Record>>> {
+        let request = match scope {
+            Scope::Own => Request::JobsOf(host::uid()),
+            Scope::User(uid) => Request::JobsOf(*uid),
+            Scope::Numbers(numbers) if numbers.len() == 1 => Request::Job(numbers[0].try_into().ok()?),
+            _ => return None,
+        };
         let link = self.link()?;
-        match self.call(&link, &Request::OwnJobs).ok()? {
+        match self.call(&link, &request).ok()? {
             Reply::Jobs(records) => Some(Ok(records)),
-            Reply::Refused(words) | Reply::Failed(words)
-                if words.contains("connect failure") || words.contains("timed out") =>
+            Reply::Failed { verdict, .. } if errors::kind_of(&verdict) == Some(ErrorKind::InvalidJob) => {
+                Some(Ok(Vec::new()))
+            }
+            Reply::Failed { verdict, .. }
+                if verdict.contains("connect failure") || verdict.contains("timed out") =>
             {
-                Some(Err(ErrorKind::Communication.because(words)))
+                Some(Err(ErrorKind::Communication.because(verdict)))
             }
             // Such as a controller that has been upgraded past this libslurm.
             other => {
@@ -208,19 +216,13 @@ impl Native {
             .then_some(complaints)
     }
 
-    /// Callbacks that a firewall drops would tie up the controller's threads, so we stop asking for them.
-    fn expects_callbacks(&self, link: &Link) -> bool {
-        let is_overdue =
-            self.state.lock().probe_ended.is_some_and(|ended| ended.elapsed() > CALLBACK_PATIENCE);
-        link.hello.callback.is_some() && (link.was_called_back.load(Ordering::Relaxed) || !is_overdue)
+    pub fn expect_waits(&self) {
+        self.callbacks.expect_waits();
     }
 
-    /// Notes whether a callback is owed by now.
-    pub fn check_callbacks(&self, listing: &Listing) {
-        let mut state = self.state.lock();
-        if state.probes.iter().any(|id| listing.get(id).is_some_and(|status| status.has_ended())) {
-            state.probe_ended.get_or_insert_with(Instant::now);
-        }
+    /// The jobs with these tags have ended.
+    pub fn note_ends(&self, tags: impl Iterator<Item = u64>) {
+        self.callbacks.note_ends(tags);
     }
 
     pub fn why_unavailable(&self) -> Option<String> {
@@ -239,11 +241,13 @@ impl Native {
             .needs_sbatch
             .as_ref()
             .map(|why| format!(", but submissions go through sbatch because {why}"));
-        let callback = link.hello.callback.filter(|_| submissions.is_none() && self.expects_callbacks(&link));
+        let callback = link.hello.callback;
         format!(
             "native{}",
             submissions
-                .or(callback.map(|address| format!(", with end-of-job callbacks to {}", address.ip())))
+                .or(callback.map(|address| format!(
+                    ", with end-of-job callbacks to {address} for programs that wait"
+                )))
                 .unwrap_or_default()
         )
     }

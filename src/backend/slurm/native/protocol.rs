@@ -8,10 +8,13 @@ use crate::backend::slurm::control::Complaint;
 use crate::backend::slurm::record::Record;
 
 /// Both sides must be the same release of libdrmaa. Raise the number after `/` with any change here.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/2");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/3");
 
-/// The helper gets this many sockets for requests, each served by a thread, and then one for cues.
+/// The helper gets this many sockets for requests, each served by a thread once it is used, and then one for cues.
 pub const LANES: usize = 6;
+
+/// The cue for a whole message from the controller. Any other byte is only a hint.
+pub const CALLED_BACK: u8 = b'!';
 
 /// The helper's first message, on the first lane: what it found, or why it can't serve.
 pub type Greeting = Result<Hello, String>;
@@ -26,14 +29,15 @@ pub struct Hello {
     /// The resource limits that `sbatch` would pass on to a job.
     pub propagated_limits: Vec<String>,
     pub sets_hydra_bootstrap: bool,
-    /// Where the controller can call back.
-    pub callback: Option<std::net::SocketAddr>,
+    /// The address at which the controller could call back. A port is opened when a job first asks for that.
+    pub callback: Option<std::net::IpAddr>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
     Submit(Box<Description>),
-    OwnJobs,
+    JobsOf(u32),
+    Job(u32),
     Terminate(Vec<String>),
 }
 
@@ -42,10 +46,11 @@ pub enum Reply {
     Submitted(u64),
     Jobs(Vec<Record>),
     Terminated(Vec<Complaint>),
-    /// Slurm's words, where the controller certainly made no job.
-    Refused(String),
-    /// Slurm's words for any other failure.
-    Failed(String),
+    /// The text of Slurm's error code, and what libslurm logged with it, such as a site's explanation.
+    Failed {
+        verdict: String,
+        log: String,
+    },
     /// Slurm's configuration has changed since the helper read it, so it did nothing.
     Outdated,
 }
@@ -97,5 +102,6 @@ pub struct Description {
     pub min_cpus: u32,
     pub megabytes_per_node: Option<u64>,
     pub megabytes_per_cpu: Option<u64>,
+    pub session: u32,
     pub wants_callback: bool,
 }

@@ -8,6 +8,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use super::protocol::{Description, Field, Hello};
 use crate::backend::options::values;
 use crate::backend::slurm::batch::Batch;
+use crate::backend::slurm::identity;
 use crate::sys::host;
 
 /// The releases whose handling of CPU, node and GRES counts is compared with ours by the tests.
@@ -17,8 +18,9 @@ const COMPARED_RELEASES: [u32; 3] = [2205, 2411, 2605];
 const MAIL_EVENTS: [&str; 4] = ["BEGIN", "END", "FAIL", "REQUEUE"];
 
 /// The job for libslurm, or why `sbatch` has to take it.
-pub fn describe(batch: &Batch, tag: &str, site: &Hello) -> Result<Description, String> {
-    let mut job = Description::default();
+pub fn describe(batch: &Batch, tag: u64, site: &Hello) -> Result<Description, String> {
+    let mut job = Description { session: identity::session_of(tag), ..Description::default() };
+    let tag = &identity::tag_text(tag);
     let mut variables: BTreeMap<&OsStr, &OsStr> =
         batch.environment.iter().map(|(name, value)| (name.as_os_str(), value.as_os_str())).collect();
     if variables.contains_key(OsStr::new("SLURM_JWT")) {
@@ -167,7 +169,7 @@ fn added_variables(
         ),
         (
             "SLURM_OPEN_MODE",
-            job.append.filter(|_| release < 2311).map(|append| if append { "a" } else { "t" }.into()),
+            job.append.filter(|_| release < 2411).map(|append| if append { "a" } else { "t" }.into()),
         ),
     ];
     Ok(variables.into_iter().filter_map(|(name, value)| Some((name, value?))).collect())

@@ -15,10 +15,18 @@ use crate::error::{Error, ErrorKind, Result, quoted};
 pub type Settings = BTreeMap<String, String>;
 
 pub fn take(commands: &Commands) -> Result<Cluster> {
+    take_with(commands, || commands.run("squeue", ["--all", "--local", "--noheader", jobs::FORMAT]))
+}
+
+pub(super) fn take_without_jobs(commands: &Commands) -> Result<Cluster> {
+    take_with(commands, || Ok(String::new()))
+}
+
+fn take_with(commands: &Commands, list_jobs: impl FnOnce() -> Result<String>) -> Result<Cluster> {
     let settings = commands.settings()?;
     let partitions = commands.run("scontrol", ["--all", "--oneliner", "show", "partitions"])?;
     // Jobs before nodes: one that starts in between then counts twice, rather than not at all.
-    let jobs = commands.run("squeue", ["--all", "--local", "--noheader", jobs::FORMAT])?;
+    let jobs = list_jobs()?;
     // Only `--details` tells which GPUs are in use.
     let nodes = commands.run("scontrol", ["--all", "--details", "show", "nodes"])?;
     parse(&settings, &partitions, &nodes, &jobs)

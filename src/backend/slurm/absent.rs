@@ -1,0 +1,213 @@
+//! What became of jobs that their controller doesn't list. One is lost only once every place that could know of
+//! it has given a whole and current answer.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::accounting;
+use super::follow::Follower;
+use super::history::{History, Submission, is_final};
+use super::inquiry::{Found, Inquiry, NUMBERS};
+use super::recognise::Sighting;
+use super::source::{SITE_LIFE, Script, Site, is_federated};
+use crate::backend::{Report, Tracked};
+use crate::error::{Error, ErrorKind, Result};
+use crate::job::Status;
+
+/// Where `sdiag` tells nothing, accounting is taken to have caught up after this long.
+const BACKLOG_GRACE: Duration = Duration::from_secs(120);
+/// In milliseconds.
+const CATCH_UP_PAUSES: [u64; 7] = [50, 100, 200, 400, 700, 1000, 1500];
+
+#[derive(Default)]
+pub struct Outcomes {
+    pub reports: Vec<(Tracked, Report)>,
+    pub failure: Option<Error>,
+    /// The error for a job that the caller isn't allowed to see.
+    pub hidden: Option<Error>,
+}
+
+pub fn hidden(job: &Tracked) -> Error {
+    let id = &job.id;
+    ErrorKind::Permission
+        .because(format!("job {id} can't be seen: the site's PrivateData hides other users' jobs"))
+}
+
+impl Follower {
+    pub fn explain(&self, cluster: Option<&str>, absent: Vec<Found>, outcomes: &mut Outcomes) {
+        let (federated, others): (Vec<_>, Vec<_>) =
+            absent.into_iter().partition(|found| is_federated(found.job.id.number));
+        if !others.is_empty() {
+            let clusters = [cluster.map(String::from)];
+            outcomes.failure =
+                self.conclude(&clusters, others, true, outcomes).err().or(outcomes.failure.take());
+        }
+        if !federated.is_empty() {
+            outcomes.failure = self.explain_federated(federated, outcomes).err().or(outcomes.failure.take());
+        }
+    }
+
+    fn explain_federated(&self, mut left: Vec<Found>, outcomes: &mut Outcomes) -> Result<()> {
+        let clusters = self.clusters_of(&left[0].job.id)?;
+        let (mut failure, min_job_age) = (None, self.source.site(SITE_LIFE)?.min_job_age);
+        let word_life = min_job_age.map_or(Duration::MAX, |age| age.max(Duration::from_secs(10)));
+        for sibling in clusters.iter().skip(1) {
+            let jobs = left
+                .iter()
+                .map(|found| {
+                    if let Sighting::Revoked(job) = &found.sighting { job } else { &found.job }.clone()
+                })
+                .collect();
+            let Ok(there) = Inquiry::new(self, sibling.as_deref(), Duration::ZERO)
+                .run(jobs, None)
+                .map_err(|error| failure = Some(error))
+            else {
+                continue;
+            };
+            let (mut there, now) = (there.into_iter(), self.source.now());
+            left.retain_mut(|found| match there.next().map_or(Sighting::Unknown, |there| there.sighting) {
+                // The first cluster's word that the job is elsewhere is too old to say that this is it.
+                Sighting::Listed(_)
+                    if matches!(found.sighting, Sighting::Revoked(_)) && now - found.asked > word_life =>
+                {
+                    true
+                }
+                Sighting::Listed(status) => {
+                    outcomes.reports.push((found.job.clone(), Report::Known(status)));
+                    false
+                }
+                Sighting::Unknown => false,
+                // The job's first cluster knows best, so its word is kept.
+                sighting @ Sighting::Revoked(_) if matches!(found.sighting, Sighting::Absent) => {
+                    found.sighting = sighting;
+                    true
+                }
+                _ => true,
+            });
+        }
+        if !left.is_empty() {
+            self.conclude(&clusters, left, failure.is_none(), outcomes)?;
+        }
+        failure.map_or(Ok(()), Err)
+    }
+
+    /// Whether `PrivateData` could hide the job from the caller.
+    pub fn may_be_hidden(&self, found: &Found, site: &Site) -> bool {
+        site.has_private_jobs
+            && self.source.user().0 != 0
+            && self.owner_of(&found.job).is_none()
+            && !found.listing.has_number(&found.job.id.local())
+    }
+
+    /// `all_answered` tells whether each of the clusters has said that it doesn't run the jobs.
+    fn conclude(
+        &self,
+        clusters: &[Option<String>],
+        found: Vec<Found>,
+        all_answered: bool,
+        outcomes: &mut Outcomes,
+    ) -> Result<()> {
+        let site = self.source.site(SITE_LIFE)?;
+        let mut left = Vec::new();
+        for found in found {
+            let number = found.job.id.number;
+            if self.may_be_hidden(&found, &site)
+                && NUMBERS.contains(&number)
+                && self.source.script(clusters[0].as_deref(), number)? == Script::OfAnotherUser
+            {
+                outcomes.hidden = Some(hidden(&found.job));
+            } else {
+                left.push(found);
+            }
+        }
+        let numbers = left.iter().map(|found| found.job.id.number);
+        let numbers: BTreeSet<_> =
+            numbers.filter(|number| NUMBERS.contains(number) || clusters.len() > 1).collect();
+        let (history, is_current) = if site.has_accounting && !numbers.is_empty() {
+            // In this order: accounting must have had all the records before it is asked.
+            let is_current = all_answered
+                && self.accounting_catches_up(clusters, left.iter().any(|found| found.job.last.is_none()));
+            let ids: Vec<_> = numbers.iter().map(u64::to_string).collect();
+            (self.history(clusters, &ids, false, accounting::TIMEOUT)?, is_current)
+        } else {
+            (History::default(), all_answered)
+        };
+        let next_number =
+            std::cell::LazyCell::new(|| self.source.site(Duration::ZERO).map(|site| site.next_number));
+        for found in left {
+            let submission = history.of(&found.job, found.listing.array_status(&found.job.id.local()));
+            let report = self.report(&found, submission, is_current);
+            // Accounting hides other users' jobs too, and the request for a script can't name a task.
+            let is_unseen = site.has_accounting && submission.is_none() || found.job.id.task.is_some();
+            if report == Some(Report::Missing) && is_unseen && self.may_be_hidden(&found, &site) {
+                let number = found.job.id.number;
+                if clusters.len() > 1
+                    || (*next_number).clone()?.is_none_or(|next| (1..next).contains(&number))
+                {
+                    outcomes.hidden = Some(hidden(&found.job));
+                    continue;
+                }
+            }
+            outcomes.reports.extend(report.map(|report| (found.job, report)));
+        }
+        Ok(())
+    }
+
+    fn report(&self, found: &Found, submission: Option<&Submission>, is_current: bool) -> Option<Report> {
+        let (job, id) = (&found.job, found.job.id.local());
+        let listed = if let Sighting::ArrayEnded(status) = &found.sighting { Some(status) } else { None };
+        let identity = listed.or(job.last.as_ref()).and_then(|status| status.identity.clone());
+        let key = identity.as_deref().map(|identity| (job.id.clone(), identity.clone()));
+        let array = key.and_then(|key| self.memory.lock().whole_arrays.get(&key).cloned());
+        let recorded = submission.map(|submission| &submission.runs);
+        let status = match recorded.and_then(|runs| runs.get(&id)).filter(|_| array.is_none()) {
+            // Where the caller gave only a number, a later job's record may be on its way.
+            Some(status) if is_final(status) && job.last.is_some() => Some(status.clone()),
+            _ if !is_current => return None,
+            // The federation still has it, and may be moving it between clusters.
+            _ if matches!(found.sighting, Sighting::Revoked(_)) => return None,
+            Some(status) => Some(status.clone()).filter(|status| status.has_ended()),
+            None if recorded.is_some_and(|runs| runs.is_cut(&id)) => return None,
+            None if id.task.is_some() => None,
+            None => {
+                let tasks = recorded.map(|runs| runs.tasks(&id)).unwrap_or_default();
+                array.unwrap_or_default().conclude(&tasks, listed)
+            }
+        };
+        let identified = |status: Arc<Status>| Status {
+            identity: identity.or(status.identity.clone()),
+            ..Status::clone(&status)
+        };
+        Some(status.map_or(Report::Missing, |status| Report::Known(Arc::new(identified(status)))))
+    }
+
+    /// A busy controller often has a few records on their way. A job that is followed is asked about again at the
+    /// next poll, but for a new one the caller would get an error.
+    pub fn accounting_catches_up(&self, clusters: &[Option<String>], is_patient: bool) -> bool {
+        let mut pauses = CATCH_UP_PAUSES.into_iter().filter(|_| is_patient).map(Duration::from_millis);
+        self.accounting_has_caught_up(clusters)
+            || pauses.any(|pause| {
+                self.source.sleep(pause);
+                self.accounting_has_caught_up(clusters)
+            })
+    }
+
+    fn accounting_has_caught_up(&self, clusters: &[Option<String>]) -> bool {
+        let backlog = |cluster: &Option<String>| {
+            self.source.statistics(cluster.as_deref()).map(|statistics| statistics.backlog)
+        };
+        let (backlog, now) =
+            (clusters.iter().map(backlog).collect::<Result<Option<Vec<_>>>>(), self.source.now());
+        let unknown = &mut self.memory.lock().backlog_unknown;
+        let since = unknown.take().unwrap_or(now);
+        match backlog {
+            Err(_) => false,
+            Ok(Some(backlogs)) => backlogs.iter().all(|backlog| *backlog == 0),
+            Ok(None) => {
+                *unknown = Some(since).filter(|_| now - since < BACKLOG_GRACE);
+                unknown.is_none()
+            }
+        }
+    }
+}

@@ -1,0 +1,242 @@
+//! Accounting's rows, sorted into the submissions that they stem from. A number may have had several jobs, and a
+//! job has a row for each run and for each cluster of a federation.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::accounting::Account;
+use super::identity;
+use super::listing::Listing;
+use super::record::Record;
+use super::source::is_federated;
+use crate::backend::Tracked;
+use crate::job::{Cause, JobId, Status, Usage};
+
+/// A job that is requeued gets its new time of submission once its nodes are cleaned up, within this many seconds.
+const CLEANUP: i64 = 300;
+
+/// How far apart the clocks of two controllers can be, in seconds.
+const CLOCK_SKEW: i64 = 300;
+
+#[derive(Default)]
+pub struct History {
+    submissions: Vec<Submission>,
+    /// By the number of the job or array, and by those of its tasks.
+    by_number: BTreeMap<u64, Vec<usize>>,
+}
+
+/// One job or array.
+pub struct Submission {
+    tag: Option<u64>,
+    /// Each of its rows, oldest first.
+    rows: Vec<Status>,
+    /// The last run of the job, or of each task.
+    pub runs: Listing,
+    /// The state and the time of end of those runs, by task.
+    ends: BTreeMap<Option<u32>, (String, Option<i64>)>,
+    /// What those runs used, by the numbers of their records.
+    pub usage: BTreeMap<u64, Usage>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Key {
+    Tag(u64),
+    /// The owner, and the time of submission of the first run.
+    Untagged(Option<u32>, Option<i64>),
+}
+
+/// Whether a recorded run is certainly the job's last. After these two causes it may have been requeued.
+pub fn is_final(status: &Status) -> bool {
+    status.outcome().is_some_and(|outcome| !matches!(outcome.cause, Cause::NodeFailure | Cause::Preempted))
+}
+
+/// The seconds from the end of a run to the submission of another, if that can be the same job's next one. The two
+/// times are stamped together, so a step of the clock doesn't part them.
+fn pause(state: &str, ended: Option<i64>, submitted: Option<i64>) -> Option<i64> {
+    let longest = match state {
+        "REQUEUED" | "RESIZING" => i64::MAX,
+        // The job may as well have ended there.
+        "NODE_FAIL" | "PREEMPTED" => CLEANUP,
+        _ => return None,
+    };
+    Some(submitted? - ended?).filter(|pause| (0..longest).contains(pause))
+}
+
+/// For each row under one record's number, the position of the row that it follows on from.
+fn predecessors(rows: &[Account]) -> Vec<Option<usize>> {
+    let predecessor = |(position, next): (usize, &Account)| {
+        let is_alike = |index: &usize| {
+            *index != position
+                && (rows[*index].record.uid, &rows[*index].submit_line)
+                    == (next.record.uid, &next.submit_line)
+        };
+        let pause = |index: usize| {
+            Some((pause(&rows[index].record.state, rows[index].record.ended, next.record.submitted)?, index))
+        };
+        let requeued = (0..rows.len()).filter(is_alike).filter_map(pause).min().map(|(_, index)| index);
+        requeued.or((0..position).rfind(is_alike).filter(|index| rows[*index].record.state == "REVOKED"))
+    };
+    rows.iter().enumerate().map(predecessor).collect()
+}
+
+impl History {
+    pub fn new(mut accounts: Vec<Account>) -> Self {
+        // The row of a cluster that passed a job on goes before that of the one that ran it, whatever their clocks.
+        let time = |record: &Record| {
+            record.submitted.map(|time| if record.state == "REVOKED" { time - CLOCK_SKEW } else { time })
+        };
+        accounts.sort_by_key(|Account { record, .. }| (record.number, record.raw_number, time(record)));
+        // Each row, and whether another follows on from it.
+        let mut groups: BTreeMap<(u64, Key), Vec<(&Account, bool)>> = BTreeMap::new();
+        for rows in accounts
+            .chunk_by(|a, b| (a.record.number, a.record.raw_number) == (b.record.number, b.record.raw_number))
+        {
+            let predecessors = predecessors(rows);
+            for (position, account) in rows.iter().enumerate() {
+                let first = std::iter::successors(Some(position), |index| predecessors[*index])
+                    .take(rows.len())
+                    .last();
+                let first = &rows[first.unwrap_or(position)].record;
+                let key = identity::tag_in(&account.submit_line)
+                    .map_or(Key::Untagged(first.uid, first.submitted), Key::Tag);
+                groups
+                    .entry((first.number, key))
+                    .or_default()
+                    .push((account, predecessors.contains(&Some(position))));
+            }
+        }
+        let mut history = Self::default();
+        for ((number, key), accounts) in groups {
+            for number in accounts.iter().map(|(account, _)| account.record.raw_number).chain([number]) {
+                let known = history.by_number.entry(number).or_default();
+                if known.last() != Some(&history.submissions.len()) {
+                    known.push(history.submissions.len());
+                }
+            }
+            history
+                .submissions
+                .push(Submission::new(if let Key::Tag(tag) = key { Some(tag) } else { None }, &accounts));
+        }
+        history
+    }
+
+    /// The job's own submission. For a bare id that is the one of `array`, which the controller lists under its
+    /// number, or else the latest.
+    pub fn of(&self, job: &Tracked, array: Option<&Arc<Status>>) -> Option<&Submission> {
+        let id = job.id.local();
+        let submissions = self.by_number.get(&id.number)?.iter().map(|index| &self.submissions[*index]);
+        let mut submissions = submissions
+            .filter(|submission| id.task.is_none() || submission.runs.is_array(&id.with_task(None)));
+        let Some(last) = job.last.as_ref().or(array) else {
+            return submissions
+                .filter(|submission| submission.runs.any_owner().is_some())
+                .max_by_key(|submission| submission.rows[0].submitted);
+        };
+        let Some(ours) = &last.identity else {
+            let distance = |submission: &Submission| {
+                let alike = submission
+                    .rows
+                    .iter()
+                    .filter(|row| identity::resembles(last, row, is_federated(id.number)));
+                alike.map(|row| identity::seconds_apart(last, row)).min()
+            };
+            return submissions
+                .filter_map(|each| Some((distance(each)?, each)))
+                .min_by_key(|(apart, _)| *apart)
+                .map(|(_, each)| each);
+        };
+        submissions.find(|submission| match (ours.tag, submission.tag) {
+            (Some(ours), Some(theirs)) => ours == theirs,
+            _ => submission.rows.iter().filter_map(|row| row.identity.as_ref()).any(|row| {
+                ours.submitted.is_some() && (row.uid, row.submitted) == (ours.uid, ours.submitted)
+            }),
+        })
+    }
+}
+
+impl Submission {
+    /// Whether a run that a controller lists is one of this submission's, or the next after its last.
+    pub fn leads_to(&self, id: &JobId, run: &Status) -> bool {
+        let is_next = |(state, ended): &(String, _)| pause(state, *ended, run.submitted).is_some();
+        self.ends.get(&id.task).is_some_and(is_next)
+            || self.rows.iter().any(|row| row.submitted == run.submitted)
+    }
+
+    fn new(tag: Option<u64>, accounts: &[(&Account, bool)]) -> Self {
+        let mut rows: Vec<_> =
+            accounts.iter().map(|(account, _)| account.record.clone().into_status()).collect();
+        let mut last_runs = BTreeMap::new();
+        for (status, (account, is_followed)) in
+            rows.iter().zip(accounts).filter(|(_, (account, _))| account.record.state != "REVOKED")
+        {
+            let run = ((is_final(status), !is_followed, status.has_ended()), *account);
+            let last = last_runs.entry((account.record.raw_number, &account.record.tasks)).or_insert(run);
+            if run.0 >= last.0 {
+                *last = run;
+            }
+        }
+        rows.sort_by_key(|status| status.submitted);
+        let last_runs = || last_runs.values().map(|(_, account)| account);
+        Self {
+            tag,
+            rows,
+            ends: last_runs()
+                .map(|Account { record, .. }| {
+                    (record.tasks.parse().ok(), (record.state.clone(), record.ended))
+                })
+                .collect(),
+            runs: Listing::new(last_runs().map(|account| account.record.clone()), false),
+            usage: last_runs()
+                .filter_map(|account| Some((account.record.raw_number, account.usage?)))
+                .collect(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::job::Identity;
+
+    /// The state that accounting gives for the job that was submitted at 1000, from rows of one user and command line.
+    fn state_from(rows: &[(&str, i64, i64)]) -> Option<String> {
+        let account = |(state, submitted, ended): &(&str, i64, i64)| {
+            let (state, submitted, ended) = (state.to_string(), Some(*submitted), Some(*ended));
+            let record = Record {
+                number: 1,
+                raw_number: 1,
+                uid: Some(5),
+                state,
+                submitted,
+                ended,
+                ..Record::default()
+            };
+            Account { record, usage: None, submit_line: "sbatch fit.sh".into() }
+        };
+        let identity =
+            Some(Arc::new(Identity { uid: Some(5), submitted: Some(1000), ..Identity::default() }));
+        let job = Tracked::new(JobId::new(1), Arc::new(Status { identity, ..Status::default() }));
+        History::new(rows.iter().map(account).collect())
+            .of(&job, None)?
+            .runs
+            .get(&job.id)?
+            .native_state
+            .clone()
+    }
+
+    #[test]
+    fn runs_are_told_from_other_jobs() {
+        for (rows, state) in [
+            (&[("COMPLETED", 10, 20), ("FAILED", 1000, 1100), ("COMPLETED", 1110, 1200)][..], Some("FAILED")),
+            (&[("NODE_FAIL", 1000, 1100), ("COMPLETED", 1110, 1200)], Some("COMPLETED")),
+            (&[("NODE_FAIL", 1000, 1100), ("COMPLETED", 9000, 9100)], Some("NODE_FAIL")),
+            (&[("REQUEUED", 1000, 1100), ("TIMEOUT", 9000, 9100)], Some("TIMEOUT")),
+            // The clock was set back during the first run.
+            (&[("PREEMPTED", 1000, 500), ("NODE_FAIL", 500, 600)], Some("NODE_FAIL")),
+            (&[("REVOKED", 1000, 1000), ("TIMEOUT", 999, 1100), ("COMPLETED", 9000, 9100)], Some("TIMEOUT")),
+            (&[("COMPLETED", 1001, 1100)], None),
+        ] {
+            assert_eq!(state_from(rows).as_deref(), state, "{rows:?}");
+        }
+    }
+}

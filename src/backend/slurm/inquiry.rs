@@ -1,0 +1,299 @@
+//! Asking one controller about some jobs, with the requests that cost it least.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::cost::{self, Owner, Question};
+use super::follow::Follower;
+use super::listing::Listing;
+use super::recognise::{Recogniser, Sighting};
+use super::source::{SITE_LIFE, is_federated};
+use super::squeue::Scope;
+use crate::backend::Tracked;
+use crate::error::Result;
+
+/// The job numbers that Slurm's commands can be asked about.
+pub const NUMBERS: std::ops::Range<u64> = 1..i32::MAX as u64;
+/// The most requests for look-ups in one poll. The other jobs have their turn in the next ones.
+const POLL_REQUESTS: u64 = 12;
+/// How long the size of the controller's table is trusted.
+const TABLE_LIFE: Duration = Duration::from_secs(60);
+/// Look-ups this close together count as one question, as when a portal starts and asks about each of its jobs.
+const STREAK_GAP: Duration = Duration::from_secs(2);
+const KEPT_ANSWERS: usize = 4;
+
+/// What is kept between inquiries to one controller.
+#[derive(Default)]
+pub struct Controller {
+    table: Option<(Instant, u64)>,
+    owners: BTreeMap<u32, Owner>,
+    /// The latest answers. They can show that a job exists, but never that it doesn't.
+    answers: VecDeque<(Instant, Arc<Listing>)>,
+    /// For each owner, how many of their jobs have just been met one by one, and when the last was.
+    streaks: BTreeMap<u32, (Instant, u64)>,
+    /// The poll in which each number was last looked up.
+    turns: BTreeMap<u64, u64>,
+    polls: u64,
+}
+
+/// Which numbers go first in a poll that can't look up all.
+#[derive(Clone, Default)]
+pub struct Priorities {
+    pub required: BTreeSet<u64>,
+    pub preferred: BTreeSet<u64>,
+}
+
+/// What an inquiry took.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Spent {
+    pub requests: u64,
+    /// In the units of [`cost`].
+    pub cost: f64,
+    /// How many more such polls it takes to get round all the jobs.
+    pub polls_left: u64,
+}
+
+pub struct Found {
+    pub job: Tracked,
+    pub sighting: Sighting,
+    /// The answer that it was looked for in.
+    pub listing: Arc<Listing>,
+    /// That answer is no older than this.
+    pub asked: Instant,
+}
+
+pub struct Inquiry<'a> {
+    follower: &'a Follower,
+    cluster: Option<&'a str>,
+    /// How old an answer may be that shows a job which is new to us.
+    max_age: Duration,
+    by_owner: BTreeMap<u32, Arc<Listing>>,
+    by_number: BTreeMap<u64, Arc<Listing>>,
+    /// Whether it may ask accounting, which may stall.
+    pub may_wait: bool,
+    /// Whether each array is looked up, which also shows other users' tasks under its number.
+    pub looks_up_arrays: bool,
+    pub spent: Spent,
+}
+
+impl<'a> Inquiry<'a> {
+    pub fn new(follower: &'a Follower, cluster: Option<&'a str>, max_age: Duration) -> Self {
+        let (by_owner, by_number) = Default::default();
+        Self {
+            follower,
+            cluster,
+            max_age,
+            by_owner,
+            by_number,
+            may_wait: true,
+            looks_up_arrays: false,
+            spent: Spent::default(),
+        }
+    }
+
+    /// With `priorities`, the jobs that the budget doesn't cover come back as [`Sighting::Unknown`].
+    pub fn run(&mut self, jobs: Vec<Tracked>, priorities: Option<&Priorities>) -> Result<Vec<Found>> {
+        let asked = self.follower.source.now();
+        let mut owned: BTreeMap<u32, BTreeSet<u64>> = BTreeMap::new();
+        let mut unowned: BTreeMap<u64, Vec<&Tracked>> = BTreeMap::new();
+        for job in &jobs {
+            let is_array = || job.id.task.is_some() || self.follower.is_whole_array(job);
+            match self.follower.owner_of(job) {
+                _ if self.looks_up_arrays && is_array() && NUMBERS.contains(&job.id.number) => {
+                    _ = self.look_up(job.id.number)?
+                }
+                Some(uid) => _ = owned.entry(uid).or_default().insert(job.id.number),
+                None => unowned.entry(job.id.number).or_default().push(job),
+            }
+        }
+        let mut lookups = BTreeSet::new();
+        for (uid, numbers) in owned {
+            if !numbers.iter().all(|number| NUMBERS.contains(number))
+                || self.prefers_listing(uid, numbers.len() as u64)?
+            {
+                self.list(uid)?;
+            } else {
+                lookups.extend(numbers.into_iter().map(|number| (number, uid)));
+            }
+        }
+        for (number, uid) in self.take_turns(lookups, priorities) {
+            self.look_up(number)?;
+            self.remember(|controller| controller.owners.entry(uid).or_default().lookups += 1);
+        }
+        let mut left = unowned.len() as u64;
+        for (number, jobs) in unowned {
+            self.meet(number, &jobs, left)?;
+            left -= 1;
+        }
+
+        let (mut recogniser, mut found) =
+            (Recogniser::new(self.follower, self.cluster, self.may_wait), Vec::with_capacity(jobs.len()));
+        let nothing = Arc::new(Listing::default());
+        for job in jobs {
+            let owner = self.follower.owner_of(&job);
+            let Some(mut listing) =
+                self.by_number.get(&job.id.number).or_else(|| self.by_owner.get(&owner?)).cloned()
+            else {
+                found.push(Found { job, sighting: Sighting::Unknown, listing: nothing.clone(), asked });
+                continue;
+            };
+            // Once another job has an array's number, a look-up no longer shows the tasks that are left. That job
+            // may be hidden.
+            if !listing.is_array(&job.id.local())
+                && (job.id.task.is_some() || self.follower.is_whole_array(&job))
+                && (listing.any_owner().is_some()
+                    || owner.is_some() && self.follower.source.site(SITE_LIFE)?.has_private_jobs)
+            {
+                listing = self.list(owner.unwrap_or(self.follower.source.user().0))?;
+            }
+            found.push(Found { sighting: recogniser.find(&job, &listing), job, listing, asked });
+        }
+        self.spent.requests += recogniser.requests;
+        Ok(found)
+    }
+
+    fn remember<T>(&self, work: impl FnOnce(&mut Controller) -> T) -> T {
+        work(self.follower.memory.lock().controllers.entry(self.cluster.map(Into::into)).or_default())
+    }
+
+    fn requests_each(&self) -> u64 {
+        if self.follower.source.uses_squeue(self.cluster) { 2 } else { 1 }
+    }
+
+    fn prefers_listing(&mut self, uid: u32, jobs: u64) -> Result<bool> {
+        let source = &self.follower.source;
+        let question = Question {
+            jobs,
+            owner: self.remember(|controller| controller.owners.get(&uid).copied().unwrap_or_default()),
+            requests_each: self.requests_each(),
+            lists_everybody: uid == 0 && source.uses_squeue(self.cluster),
+            longest_gap: source.site(SITE_LIFE)?.min_job_age.map(|age| age / 3),
+        };
+        Ok(question.prefers_listing(|| self.table()))
+    }
+
+    fn table(&mut self) -> u64 {
+        let (source, known) = (&self.follower.source, self.remember(|controller| controller.table));
+        if let Some((_, size)) = known.filter(|(read, _)| source.now() - *read < TABLE_LIFE) {
+            return size;
+        }
+        self.spent.requests += 1;
+        let size = source
+            .statistics(self.cluster)
+            .ok()
+            .and_then(|statistics| statistics.jobs)
+            .unwrap_or(cost::LARGE_TABLE);
+        let now = source.now();
+        self.remember(|controller| controller.table = Some((now, size)));
+        size
+    }
+
+    fn ask(&mut self, scope: &Scope) -> Result<(Arc<Listing>, u64)> {
+        self.spent.requests += self.requests_each();
+        let records = self.follower.source.list(self.cluster, scope)?;
+        let (count, now) = (records.len() as u64, self.follower.source.now());
+        let listing = Arc::new(Listing::new(records, false));
+        if count > 0 && !self.max_age.is_zero() {
+            let outdated = self.remember(|controller| {
+                controller.answers.push_front((now, listing.clone()));
+                controller.answers.split_off(KEPT_ANSWERS.min(controller.answers.len()))
+            });
+            drop(outdated);
+        }
+        Ok((listing, count))
+    }
+
+    fn list(&mut self, uid: u32) -> Result<Arc<Listing>> {
+        if !self.by_owner.contains_key(&uid) {
+            let (listing, records) = self.ask(&Scope::User(uid))?;
+            let table = self.remember(|controller| {
+                controller.owners.insert(uid, Owner { records: Some(records), lookups: 0 });
+                controller.table.map_or(0, |(_, size)| size)
+            });
+            self.spent.cost += cost::of_listing(table.max(records), records);
+            self.by_owner.insert(uid, listing);
+        }
+        Ok(self.by_owner[&uid].clone())
+    }
+
+    fn look_up(&mut self, number: u64) -> Result<Arc<Listing>> {
+        if !self.by_number.contains_key(&number) {
+            let (listing, records) = self.ask(&Scope::Numbers(vec![number]))?;
+            self.spent.cost += cost::of_listing(0, records.saturating_sub(1));
+            self.by_number.insert(number, listing);
+        }
+        Ok(self.by_number[&number].clone())
+    }
+
+    /// Those of the look-ups that this poll makes: the required, then some preferred, then the longest overdue.
+    fn take_turns(
+        &mut self,
+        lookups: BTreeSet<(u64, u32)>,
+        priorities: Option<&Priorities>,
+    ) -> Vec<(u64, u32)> {
+        let (mut lookups, most) = (Vec::from_iter(lookups), (POLL_REQUESTS / self.requests_each()) as usize);
+        let Some(priorities) = priorities.filter(|_| lookups.len() > most) else { return lookups };
+        self.spent.polls_left = (lookups.len() / (most / 2)) as u64;
+        self.remember(|controller| {
+            let turn = |number: &u64| controller.turns.get(number).copied().unwrap_or(0);
+            let mut turns: BTreeMap<_, _> =
+                lookups.iter().map(|(number, _)| (*number, turn(number))).collect();
+            lookups.sort_by_key(|(number, _)| turns[number]);
+            let mut preferred = 0..most / 2;
+            let (mut chosen, others): (Vec<_>, Vec<_>) = lookups.into_iter().partition(|(number, _)| {
+                priorities.required.contains(number)
+                    || priorities.preferred.contains(number) && preferred.next().is_some()
+            });
+            let room = most.saturating_sub(chosen.len()).max(most / 2);
+            chosen.extend(others.into_iter().take(room));
+            controller.polls += 1;
+            turns.extend(chosen.iter().map(|(number, _)| (*number, controller.polls)));
+            controller.turns = turns;
+            chosen
+        })
+    }
+
+    /// Finds the jobs of a number whose owner we don't know. `left` counts such numbers, from this one on.
+    fn meet(&mut self, number: u64, jobs: &[&Tracked], left: u64) -> Result<()> {
+        let (now, me) = (self.follower.source.now(), self.follower.source.user().0);
+        let mut answers: Vec<_> = self.by_owner.values().cloned().collect();
+        self.remember(|controller| {
+            controller.answers.retain(|(received, _)| now - *received < self.max_age.max(TABLE_LIFE));
+            let young = controller.answers.iter().filter(|(received, _)| now - *received < self.max_age);
+            answers.extend(young.map(|(_, listing)| listing.clone()));
+        });
+        let has_all = |listing: &&Arc<Listing>| jobs.iter().all(|job| listing.has(&job.id.local()));
+        let known = match answers.iter().find(has_all) {
+            Some(listing) => Some(listing.clone()),
+            None if NUMBERS.contains(&number) => None,
+            None if is_federated(number) && !self.follower.source.federation(self.cluster)?.is_empty() => {
+                Some(self.list(me)?)
+            }
+            None => Some(Arc::default()),
+        };
+        if let Some(listing) = known {
+            self.by_number.entry(number).or_insert(listing);
+            return Ok(());
+        }
+        let Some(uid) = self.look_up(number)?.any_owner().filter(|uid| !self.by_owner.contains_key(uid))
+        else {
+            return Ok(());
+        };
+        // Only an answer that can be kept serves the next call.
+        let (is_kept, now) = (!self.max_age.is_zero(), self.follower.source.now());
+        let streak = self.remember(|controller| {
+            controller.streaks.retain(|_, (last, _)| is_kept && now - *last < STREAK_GAP);
+            let (last, count) = controller.streaks.entry(uid).or_insert((now, 0));
+            (*last, *count) = (now, *count + 1);
+            *count
+        });
+        // The others that are left may be other users', until a second has turned out to be this one's.
+        let expected = streak + if streak > 1 || uid == me { left - 1 } else { 0 };
+        if (is_kept || left > 1) && self.prefers_listing(uid, expected)? {
+            self.list(uid)?;
+            self.remember(|controller| controller.streaks.remove(&uid));
+        }
+        Ok(())
+    }
+}

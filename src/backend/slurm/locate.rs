@@ -1,0 +1,166 @@
+//! Where jobs are just before a control call. Slurm acts on whichever job has an id, so an id goes to it only
+//! while a fresh answer shows that it is our job's.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::absent::hidden;
+use super::follow::{Follower, by_cluster};
+use super::identity;
+use super::inquiry::{Found, Inquiry};
+use super::listing::Listing;
+use super::recognise::Sighting;
+use super::source::{SITE_LIFE, is_federated};
+use crate::backend::Tracked;
+use crate::error::{Error, ErrorKind, Result};
+use crate::job::{Action, JobId, State, Status};
+
+/// How long the answers about arrays serve the questions about their tasks that follow.
+const TASKS_LIFE: Duration = Duration::from_secs(1);
+
+/// An unfinished job.
+pub struct Target {
+    pub job: Tracked,
+    pub state: State,
+    status: Arc<Status>,
+    listing: Arc<Listing>,
+}
+
+/// By the cluster that has them.
+pub type Targets = BTreeMap<Option<Arc<str>>, Vec<Target>>;
+
+impl Follower {
+    /// The jobs that are there to be acted on, and why each of the others isn't.
+    pub fn locate(&self, jobs: &[Tracked], action: Action) -> Result<(Targets, Vec<(JobId, Error)>)> {
+        let (mut targets, mut failures) = (Targets::new(), Vec::new());
+        for (cluster, mut left) in by_cluster(jobs.iter().cloned()) {
+            let mut clusters = vec![cluster.clone()];
+            if left.iter().any(|job| is_federated(job.id.number)) {
+                clusters.extend(
+                    self.source
+                        .federation(cluster.as_deref())?
+                        .into_iter()
+                        .skip(1)
+                        .map(|name| Some(name.into())),
+                );
+            }
+            let mut moving = Vec::new();
+            for cluster in clusters {
+                let mut inquiry = Inquiry::new(self, cluster.as_deref(), Duration::ZERO);
+                inquiry.looks_up_arrays = true;
+                for found in inquiry.run(std::mem::take(&mut left), None)? {
+                    let id = found.job.id.clone();
+                    let refusal = |kind: ErrorKind, why| {
+                        (id.clone(), kind.because(format!("can't {action} job {id}: {why}")))
+                    };
+                    match &found.sighting {
+                        Sighting::Listed(status) if !status.has_ended() => {
+                            match Target::new(status.clone(), found) {
+                                Some(target) => targets.entry(cluster.clone()).or_default().push(target),
+                                None => {
+                                    failures.push(refusal(ErrorKind::TryLater, "another job has the same id"))
+                                }
+                            }
+                        }
+                        Sighting::Unknown => {
+                            failures.push(refusal(ErrorKind::Communication, "Slurm doesn't tell whose it is"))
+                        }
+                        Sighting::Revoked(job) => {
+                            moving.push(id);
+                            left.push(job.clone());
+                        }
+                        Sighting::Absent if is_federated(id.number) => left.push(found.job),
+                        Sighting::Absent if self.may_be_hidden(&found, &self.source.site(SITE_LIFE)?) => {
+                            failures.push((id, hidden(&found.job)));
+                        }
+                        _ => failures.push(refusal(ErrorKind::InvalidState, "it has ended")),
+                    }
+                }
+            }
+            failures.extend(left.into_iter().map(|Tracked { id, .. }| {
+                let (kind, why) = match moving.contains(&id) {
+                    true => (ErrorKind::TryLater, "it is between two clusters of the federation"),
+                    false => (ErrorKind::InvalidState, "it has ended"),
+                };
+                (id.clone(), kind.because(format!("can't {action} job {id}: {why}")))
+            }));
+        }
+        Ok((targets, failures))
+    }
+
+    /// The listed tasks of those of the numbers that are arrays.
+    pub fn tasks(&self, arrays: Vec<Tracked>) -> Result<Vec<JobId>> {
+        let mut tasks = Vec::new();
+        for (cluster, arrays) in by_cluster(arrays) {
+            for Found { job, listing, .. } in
+                Inquiry::new(self, cluster.as_deref(), TASKS_LIFE).run(arrays, None)?
+            {
+                let indices = listing.entries(&job.id.local()).into_iter().filter_map(|(id, _)| id.task);
+                tasks.extend(indices.map(|task| job.id.with_task(Some(task))));
+            }
+        }
+        Ok(tasks)
+    }
+}
+
+impl Target {
+    /// `None` for a task that Slurm can't tell from one of another array.
+    fn new(status: Arc<Status>, Found { job, listing, .. }: Found) -> Option<Self> {
+        let target = Self { job, state: status.state, status, listing };
+        let is_alone = |id: &JobId| id.task.is_none() || target.listing.candidates(id).count() == 1;
+        target.own_names().iter().all(is_alone).then_some(target)
+    }
+
+    fn is_ours(&self, status: &Status) -> bool {
+        identity::have_same_origin(&self.status, status)
+    }
+
+    /// Whether the bare number means this array and nothing else. It does for as long as the array's first
+    /// record is there.
+    fn has_number_to_itself(&self) -> bool {
+        let entries = self.listing.entries(&JobId::new(self.job.id.number));
+        entries.iter().all(|(_, entry)| self.is_ours(&entry.status))
+            && entries.iter().any(|(_, entry)| entry.raw_number == self.job.id.number)
+    }
+
+    fn own_names(&self) -> Vec<JobId> {
+        let id = self.job.id.local();
+        if id.task.is_some() || !self.listing.is_array(&id) || self.has_number_to_itself() {
+            return vec![id];
+        }
+        let ours = self
+            .listing
+            .entries(&id)
+            .into_iter()
+            .filter(|(_, entry)| self.is_ours(&entry.status) && !entry.status.has_ended());
+        ours.map(|(id, _)| id).collect()
+    }
+
+    /// The ids to give Slurm. Waiting tasks that are cancelled by index vanish, whereas a whole array stays on
+    /// record as cancelled, so an array is named whole where that is the same.
+    pub fn names(targets: &[Self], action: Action) -> Vec<JobId> {
+        let mut arrays: BTreeMap<u64, (&Self, Vec<u32>)> = BTreeMap::new();
+        let mut names = Vec::new();
+        for target in targets {
+            match target.job.id.task {
+                Some(task) => arrays.entry(target.job.id.number).or_insert((target, Vec::new())).1.push(task),
+                None => names.extend(target.own_names()),
+            }
+        }
+        for (number, (target, mut tasks)) in arrays {
+            let array = JobId::new(number);
+            tasks.sort_unstable();
+            if action == Action::Terminate
+                && tasks.len() > 1
+                && target.listing.has_only(&array, &tasks)
+                && target.has_number_to_itself()
+            {
+                names.push(array);
+            } else {
+                names.extend(tasks.into_iter().map(|task| array.with_task(Some(task))));
+            }
+        }
+        names
+    }
+}

@@ -1,0 +1,123 @@
+//! Sending a submission so that it makes one job, whose identity we know.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use super::search::Search;
+use super::source::Source;
+use super::squeue::Scope;
+use crate::error::{Error, Result};
+use crate::job::{Identity, JobId};
+
+/// A controller can't lose its state, start again and give the number to another job within this time.
+const AT_ONCE: Duration = Duration::from_secs(2);
+
+/// What came of one request.
+#[derive(Debug, PartialEq)]
+pub enum Attempt {
+    Accepted(JobId),
+    /// There is no job.
+    Refused(Error),
+    /// There may be a job, now or later.
+    Unanswered(Error),
+    /// A wrapper around `sbatch` failed, in words that Slurm doesn't use. There may be a job, or it may be a refusal.
+    Unclear(Error),
+}
+
+/// Who made a request.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sender {
+    /// libslurm or `sbatch` itself, so the job has the caller's uid and the session id that was sent.
+    Slurm,
+    /// A wrapper, which may run `sbatch` in another session or as another user.
+    Wrapper,
+    /// `sbatch --uid`.
+    OtherUser,
+}
+
+pub struct Sent {
+    pub attempt: Attempt,
+    pub sender: Sender,
+    pub session: u32,
+}
+
+pub struct Placer {
+    source: Arc<dyn Source>,
+    patience: Duration,
+    /// A job from the wrapper has shown that it changes neither the user nor the session.
+    wrapper_is_plain: AtomicBool,
+}
+
+impl Placer {
+    pub fn new(source: Arc<dyn Source>, patience: Duration) -> Self {
+        Self { source, patience, wrapper_is_plain: AtomicBool::new(false) }
+    }
+
+    /// `send` makes one request with a tag. `give_up` gets each request that may still make a job.
+    pub fn place(
+        &self,
+        clusters: Option<&str>,
+        mut send: impl FnMut(u64) -> Sent,
+        mut give_up: impl FnMut(Search),
+    ) -> Result<(JobId, Identity)> {
+        let (source, mut may_repeat) = (&*self.source, true);
+        loop {
+            let tag = source.random();
+            let mut search = Search::new(source, tag, clusters);
+            let Sent { attempt, sender, session } = send(tag);
+            let is_plain = sender == Sender::Slurm
+                || sender == Sender::Wrapper && self.wrapper_is_plain.load(Ordering::Relaxed);
+            let expected = Identity {
+                tag: Some(tag),
+                uid: Some(source.user().0),
+                session: Some(session),
+                submitted: None,
+            };
+            let error = match attempt {
+                Attempt::Accepted(id) if is_plain => return Ok((id, expected)),
+                Attempt::Accepted(id) => return Ok((id.clone(), self.identify(&id, expected))),
+                Attempt::Refused(error) => return Err(error),
+                Attempt::Unanswered(error) => error,
+                Attempt::Unclear(error) => {
+                    may_repeat = false;
+                    error
+                }
+            };
+            log::warn!("a submission got no answer, so its job is being searched for: {error}");
+            search.session = is_plain.then_some(session);
+            let doubt = match search.settle(source, self.patience) {
+                Ok(Some(found)) => return Ok(found),
+                // The search sees only the caller's own jobs.
+                Ok(None) if sender == Sender::OtherUser => {
+                    Some("; it may have been submitted all the same".into())
+                }
+                Ok(None) => None,
+                Err(why) => Some(format!("; it may have been submitted all the same ({why})")),
+            };
+            give_up(search);
+            if doubt.is_some() || !std::mem::take(&mut may_repeat) {
+                let doubt = doubt.unwrap_or_default();
+                return Err(error
+                    .kind
+                    .because(format!("{error}{doubt}; should the job appear, it will be cancelled")));
+            }
+        }
+    }
+
+    /// Looks at a job right after its submission, to learn whose it is.
+    fn identify(&self, id: &JobId, expected: Identity) -> Identity {
+        let asked = self.source.now();
+        let records =
+            self.source.list(id.cluster.as_deref(), &Scope::Numbers(vec![id.number])).unwrap_or_default();
+        let seen =
+            records.iter().find(|record| record.raw_number == id.number).map(|record| record.identity());
+        let Some(seen) = seen.filter(|_| self.source.now() - asked < AT_ONCE) else {
+            return Identity { uid: None, ..expected };
+        };
+        if (seen.uid, seen.session) == (expected.uid, expected.session) {
+            self.wrapper_is_plain.store(true, Ordering::Relaxed);
+        }
+        Identity { tag: expected.tag, ..seen }
+    }
+}

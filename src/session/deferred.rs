@@ -1,0 +1,75 @@
+//! Runs the slow part of polls, such as questions to accounting, in a thread of its own. A service that stalls
+//! then holds up only the jobs that need it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::monitor::{Board, Monitor, without_panic};
+use crate::backend::Deferred;
+use crate::error::Error;
+use crate::job::JobId;
+use crate::sys::signal;
+use crate::sys::sync::Guard;
+
+#[derive(Default)]
+pub struct DeferredWork {
+    /// When the work that is under way began.
+    running: Option<Instant>,
+    /// The latest poll's work, if it has to wait for that, and when the poll began.
+    next: Option<(Deferred, Instant)>,
+    /// The jobs that either is about.
+    jobs: BTreeSet<JobId>,
+    /// How the last one failed, if it did.
+    pub failure: Option<Error>,
+}
+
+impl DeferredWork {
+    /// Since when news of one of these jobs has been on its way.
+    pub fn awaited_since<'a>(&self, mut jobs: impl Iterator<Item = &'a JobId>) -> Option<Instant> {
+        self.running.filter(|_| jobs.any(|id| self.jobs.contains(id)))
+    }
+}
+
+impl Monitor {
+    /// Takes on the work of a poll that began at `began`.
+    pub fn defer<'a>(
+        self: &'a Arc<Self>,
+        mut board: Guard<'a, Board>,
+        jobs: Vec<JobId>,
+        work: Deferred,
+        began: Instant,
+    ) -> Guard<'a, Board> {
+        board.deferred.jobs.extend(jobs);
+        board.deferred.next = Some((work, began));
+        if board.deferred.running.is_some() {
+            return board;
+        }
+        board.deferred.running = Some(Instant::now());
+        let monitor = self.clone();
+        match signal::spawn_thread("drmaa-deferred", move || drop(monitor.run_deferred(monitor.lock()))) {
+            Ok(_) => board,
+            Err(_) => self.run_deferred(board),
+        }
+    }
+
+    fn run_deferred<'a>(self: &'a Arc<Self>, mut board: Guard<'a, Board>) -> Guard<'a, Board> {
+        while let Some((work, began)) = board.deferred.next.take().filter(|_| !board.sets.is_empty()) {
+            board.deferred.running = Some(Instant::now());
+            drop(board);
+            let reports =
+                without_panic(work).inspect_err(|error| log::warn!("can't refresh some jobs: {error}"));
+            board = self.lock();
+            if let Ok(reports) = &reports
+                && let (true, activity) = board.apply(reports, began)
+            {
+                self.touch(&mut board, &[], activity);
+            }
+            board.deferred.failure = reports.err();
+            self.wake_callers();
+        }
+        (board.deferred.running, board.deferred.jobs) = (None, BTreeSet::new());
+        self.wake_callers();
+        board
+    }
+}
