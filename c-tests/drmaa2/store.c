@@ -1,7 +1,12 @@
 /* One step with the stored session "kept", for tests that take several processes. */
 #include "check.h"
 #include <drmaa.h>
+#include <fcntl.h>
+#include <glob.h>
 #include <pthread.h>
+#include <signal.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 static drmaa2_jsession kept(void) {
@@ -258,8 +263,217 @@ static void check_reservation(void) {
     CHECK(is(drmaa2_get_instance_value(rt, "libdrmaa_rt_native"), "Flags=FLEX"));
 }
 
+/* How many of this process's threads have a file in /proc that starts with `start`. */
+static int threads_with(const char *file, const char *start) {
+    char text[256];
+    glob_t found;
+    int count = 0;
+    snprintf(text, sizeof text, "/proc/self/task/*/%s", file);
+    CHECK(glob(text, 0, NULL, &found) == 0);
+    for (size_t i = 0; i < found.gl_pathc; i++) {
+        FILE *stream = fopen(found.gl_pathv[i], "r");
+        if (!stream) continue;
+        count += fgets(text, sizeof text, stream) && strncmp(text, start, strlen(start)) == 0;
+        fclose(stream);
+    }
+    globfree(&found);
+    return count;
+}
+
+/* Swaps the file for a FIFO, so that whoever opens it blocks. */
+static void replace_with_fifo(const char *file) {
+    CHECK(link(file, "saved") == 0 && mkfifo("fifo", 0600) == 0);
+    CHECK(link("fifo", "swap") == 0 && rename("swap", file) == 0);
+}
+
+static void put_back(const char *file) { CHECK(rename("saved", file) == 0); }
+static void unblock(void) { CHECK(open("fifo", O_RDWR) >= 0); }
+
+static void *list_jobs(void *js) { return drmaa2_jsession_get_jobs(js, NULL); }
+static void *run_a_job(void *js) { return drmaa2_jsession_run_job(js, held(quick())); }
+static void *list_reservations(void *rs) { return drmaa2_rsession_get_reservations(rs); }
+
+/* Leaves a thread blocked on $STALLED_FILE, which is then back in place for everybody else. */
+static pthread_t stall_in(void *(*call)(void *), void *session) {
+    char opening[16];
+    pthread_t thread;
+    replace_with_fifo(getenv("STALLED_FILE"));
+    CHECK(pthread_create(&thread, NULL, call, session) == 0);
+    snprintf(opening, sizeof opening, "%d ", SYS_openat);
+    UNTIL(threads_with("syscall", opening) > 0);
+    put_back(getenv("STALLED_FILE"));
+    return thread;
+}
+
+static void use_another_session(void) {
+    drmaa2_jsession js = new_session();
+    CHECK(finish(submit(js, quick())) == DRMAA2_DONE);
+    OK(drmaa2_close_jsession(js));
+    discard(js);
+}
+
+/* Gives 0 in a child that has used another stored session, and its id in the parent once it has. */
+static pid_t fork_and_use_another_session(void) {
+    int used[2];
+    char byte = 0;
+    CHECK(pipe(used) == 0);
+    pid_t child = fork();
+    alarm(LONG);
+    use_another_session();
+    if (child == 0) CHECK(write(used[1], &byte, 1) == 1);
+    else CHECK(close(used[1]) == 0 && read(used[0], &byte, 1) == 1);
+    return child;
+}
+
+static void fork_in_a_stall(void) {
+    drmaa2_jsession js = kept();
+    drmaa2_j first = submit(js, held(quick()));
+    int lists = strstr(getenv("STALLED_FILE"), ".inbox") != NULL;
+    pthread_t thread = stall_in(lists ? list_jobs : run_a_job, js);
+    void *result;
+    pid_t child = fork_and_use_another_session();
+    if (child == 0) {
+        cancel(first);
+        submit(js, held(quick()));
+        OK(drmaa2_close_jsession(js));
+        _exit(0);
+    }
+    unblock();
+    CHECK(pthread_join(thread, &result) == 0);
+    succeeds(child);
+    CHECK(size_of(list_jobs(js)) == 2 + (!lists && result) && state(first) == DRMAA2_FAILED);
+}
+
+/* The parent ends in the middle of a transaction, as when the host turns into a daemon. */
+static void leave_a_child_in_a_stall(void) {
+    drmaa2_jsession js = kept();
+    submit(js, held(quick()));
+    stall_in(run_a_job, js);
+    if (fork_and_use_another_session()) _exit(0);
+    tell("submitted", submit(js, held(script("from the child", ""))));
+}
+
+static void fork_in_a_reservation_stall(void) {
+    drmaa2_rsession rs = drmaa2_open_rsession("kept");
+    pthread_t thread = stall_in(list_reservations, rs);
+    pid_t child = fork_and_use_another_session();
+    if (child == 0) _exit(size_of(list_reservations(rs)) != 1);
+    unblock();
+    CHECK(pthread_join(thread, NULL) == 0);
+    succeeds(child);
+}
+
+static void *reopen_for_ever(void *name) {
+    for (;;) {
+        drmaa2_jsession js = drmaa2_open_jsession(name);
+        CHECK(js);
+        drmaa2_jsession_free(&js);
+    }
+    return NULL;
+}
+
+/* Opening a session spends most of its time in SQLite, so some of the forks come while it holds a mutex. */
+static void fork_beside_busy_sessions(void) {
+    pthread_t thread;
+    for (int i = 0; i < 3; i++) {
+        drmaa2_jsession js = new_session();
+        submit_array(js, held(quick()), 50, DRMAA2_UNSET_NUM);
+        OK(drmaa2_close_jsession(js));
+        CHECK(pthread_create(&thread, NULL, reopen_for_ever, js->name) == 0);
+    }
+    for (int i = 0; i < 300; i++) {
+        pid_t child = fork();
+        alarm(LONG);
+        if (child == 0) _exit(size_of(list_jobs(kept())) != 0);
+        succeeds(child);
+    }
+    _exit(0);
+}
+
+/* It starts no command, as that would close the inherited files on the stopped server. */
+static int is_stopped(const char *pid) {
+    char path[64], state;
+    snprintf(path, sizeof path, "/proc/%s/stat", pid);
+    FILE *stream = fopen(path, "r");
+    CHECK(stream && fscanf(stream, "%*d %*s %c", &state) == 1 && fclose(stream) == 0);
+    return state == 'T';
+}
+
+/* Stops $FILE_SERVER if there is one, and otherwise makes $STALLED_FILE block. */
+static void stall(int begins) {
+    if (getenv("FILE_SERVER")) {
+        CHECK(kill(atoi(getenv("FILE_SERVER")), begins ? SIGSTOP : SIGCONT) == 0);
+        if (begins) UNTIL(is_stopped(getenv("FILE_SERVER")));
+    } else if (begins) {
+        replace_with_fifo(getenv("STALLED_FILE"));
+    } else {
+        put_back(getenv("STALLED_FILE"));
+        unblock();
+    }
+}
+
+/* The stall lasts until every wait has returned, so one that it holds up ends at the alarm. */
+static void wait_in_a_stall(void) {
+    drmaa2_jsession js = kept();
+    drmaa2_j waiting = submit(js, held(quick())), ending = submit(js, held(quick()));
+    drmaa2_j_list jobs = list_jobs(js);
+    int status;
+    CHECK(drmaa_init(NULL, NULL, 0) == 0);
+    alarm(LONG);
+    stall(1);
+    CHECK(drmaa_control(ending->id, DRMAA_CONTROL_RELEASE, NULL, 0) == 0);
+    CHECK(drmaa_wait(ending->id, NULL, 0, &status, LONG, NULL, NULL, 0) == 0);
+    for (time_t timeout = 0; timeout < 2; timeout++) {
+        FAILS(TIMEOUT, drmaa2_j_wait_started(waiting, timeout));
+        FAILS(TIMEOUT, drmaa2_j_wait_terminated(ending, timeout));
+        IS_NULL(TIMEOUT, drmaa2_jsession_wait_any_terminated(js, jobs, timeout));
+    }
+    CHECK(state(waiting) == DRMAA2_QUEUED_HELD && threads_with("comm", "drmaa-disk") <= 1);
+    if (!getenv("FILE_SERVER")) use_another_session();
+    CHECK(size_of(drmaa2_msession_get_all_jobs(drmaa2_open_msession(NULL), NULL)) > 0);
+    stall(0);
+    CHECK(finish(ending) == DRMAA2_DONE);
+    OK(drmaa2_close_jsession(js));
+}
+
+/* Each wait has to open the session first. */
+static void wait_for_a_closed_session_in_a_stall(void) {
+    drmaa2_jsession js = kept();
+    drmaa2_j j = submit(js, quick());
+    OK(drmaa2_j_wait_terminated(j, LONG));
+    OK(drmaa2_close_jsession(js));
+    alarm(LONG);
+    stall(1);
+    for (int i = 0; i < 3; i++) FAILS(TIMEOUT, drmaa2_j_wait_terminated(j, i % 2));
+    CHECK(threads_with("comm", "drmaa-disk") == 1);
+    stall(0);
+    CHECK(finish(j) == DRMAA2_DONE);
+}
+
+/* Submits, cancels and reaps, through the inbox and through transactions. */
+static void take_turns(void) {
+    drmaa2_jsession js = kept();
+    for (int round = 0; round < 60; round++) {
+        drmaa2_j j = submit(js, held(quick()));
+        if (round % 4 == 0) {
+            OK(drmaa2_j_terminate(j));
+            OK(drmaa2_j_wait_terminated(j, LONG));
+        }
+        if (round % 8 == 0) OK(drmaa2_j_reap(j));
+        else puts(j->id);
+    }
+    OK(drmaa2_close_jsession(js));
+}
+
+/* Tells how many jobs there are, at each line of input. */
+static void count_on_request(void) {
+    for (drmaa2_jsession js = kept(); getchar() != EOF; fflush(stdout)) printf("%ld\n", size_of(list_jobs(js)));
+}
+
 MAIN(CASE(destroy), CASE(create), CASE(churn), CASE(abandon), CASE(cancel_and_leave),
      CASE(wait_for_the_lost), CASE(usage), CASE(share),
      CASE(join_in), CASE(end_on_a_full_disk), CASE(submit_many), CASE(drain), CASE(beside_drmaa1),
      CASE(submit_everything), CASE(check_everything), CASE(check_reservation), CASE(submit_large_templates),
-     CASE(list))
+     CASE(fork_in_a_stall), CASE(leave_a_child_in_a_stall), CASE(fork_in_a_reservation_stall),
+     CASE(fork_beside_busy_sessions), CASE(wait_in_a_stall), CASE(wait_for_a_closed_session_in_a_stall),
+     CASE(take_turns), CASE(count_on_request), CASE(list))

@@ -4,14 +4,13 @@ use rusqlite::OptionalExtension;
 
 use super::capability::Capability;
 use super::disk::catalog::Catalog;
-use super::disk::database::{self, Database, patiently};
+use super::disk::database::{self, Database};
 use super::disk::rows;
 use super::scheduler;
 use super::template::ReservationTemplate;
 use crate::error::{Error, ErrorKind, Result, quoted};
 use crate::reservation::{Reservation, Reservations};
 use crate::session::Session;
-use crate::sys::sync::Mutex;
 
 const TABLES: &str = "
     CREATE TABLE reservations (
@@ -25,7 +24,7 @@ pub struct ReservationSession {
     name: String,
     contact: String,
     session: Session,
-    database: Mutex<Database>,
+    database: Database,
 }
 
 impl ReservationSession {
@@ -41,7 +40,7 @@ impl ReservationSession {
     pub fn open(name: &str) -> Result<Self> {
         let (database, heading) = Database::open(&Catalog::Reservations.find(name).map_err(or_unsupported)?)?;
         let session = scheduler::reconnect(name, &heading)?;
-        Ok(Self { name: name.into(), contact: heading.contact, session, database: Mutex::new(database) })
+        Ok(Self { name: name.into(), contact: heading.contact, session, database })
     }
 
     /// For a call on one of the session's reservations.
@@ -75,7 +74,7 @@ impl ReservationSession {
 
     /// Fails if the session has been destroyed.
     pub fn check(&self) -> Result<()> {
-        patiently(&self.database, |database| database.read(|_| Ok(())))
+        if self.database.is_unchanged(|| true) { Ok(()) } else { self.database.read(|_| Ok(())) }
     }
 
     /// Gives the reservation's id.
@@ -92,11 +91,9 @@ impl ReservationSession {
         }
         scheduler.create(&request)?;
         let stored = scheduler.find(&request.name).and_then(|made| {
-            patiently(&self.database, |database| {
-                database.write(|sql| {
-                    let row = (&made.name, rows::to_json(template)?, mark(&made));
-                    sql.execute("INSERT INTO reservations VALUES (?, ?, ?)", row)
-                })
+            self.database.write(|sql| {
+                let row = (&made.name, rows::to_json(template)?, mark(&made));
+                sql.execute("INSERT INTO reservations VALUES (?, ?, ?)", row)
             })
         });
         if let Err(error) = stored {
@@ -110,9 +107,7 @@ impl ReservationSession {
     /// Every reservation that the session has made, past ones too, oldest first.
     pub fn ids(&self) -> Result<Vec<String>> {
         let query = "SELECT id FROM reservations ORDER BY rowid";
-        patiently(&self.database, |database| {
-            database.read(|sql| sql.prepare(query)?.query_map([], |row| row.get(0))?.collect())
-        })
+        self.database.read(|sql| sql.prepare(query)?.query_map([], |row| row.get(0))?.collect())
     }
 
     pub fn template(&self, id: &str) -> Result<ReservationTemplate> {
@@ -134,10 +129,8 @@ impl ReservationSession {
     pub fn terminate(&self, id: &str) -> Result<()> {
         self.info(id)?;
         self.scheduler()?.delete(id)?;
-        patiently(&self.database, |database| {
-            database
-                .write(|sql| sql.execute("UPDATE reservations SET mark = NULL WHERE id = ?", [id]).map(drop))
-        })
+        self.database
+            .write(|sql| sql.execute("UPDATE reservations SET mark = NULL WHERE id = ?", [id]).map(drop))
     }
 
     fn scheduler(&self) -> Result<&dyn Reservations> {
@@ -146,10 +139,8 @@ impl ReservationSession {
 
     fn stored(&self, id: &str) -> Result<(ReservationTemplate, Option<String>)> {
         let query = "SELECT template, mark FROM reservations WHERE id = ?";
-        let found = patiently(&self.database, |database| {
-            database.read(|sql| {
-                sql.query_row(query, [id], |row| Ok((rows::from_json(row)?, row.get(1)?))).optional()
-            })
+        let found = self.database.read(|sql| {
+            sql.query_row(query, [id], |row| Ok((rows::from_json(row)?, row.get(1)?))).optional()
         })?;
         found.ok_or_else(|| {
             let (name, id) = (quoted(&self.name), quoted(id));

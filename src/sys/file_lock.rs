@@ -11,7 +11,35 @@ use super::signal;
 
 /// Takes the range, unless another open file has any of it. The range may lie past the file's end.
 pub fn try_lock(file: &File, range: Range<u64>) -> io::Result<bool> {
-    match set(file, libc::F_OFD_SETLK, libc::F_WRLCK, range) {
+    was_free(set(file, libc::F_OFD_SETLK, libc::F_WRLCK, range))
+}
+
+/// Takes the range for this process, so that a forked child has no share in it. It doesn't exclude our other
+/// threads, and ends when the process closes any descriptor of the file.
+pub(crate) fn try_lock_for_process(file: &File, range: Range<u64>, exclusive: bool) -> io::Result<bool> {
+    was_free(set(file, libc::F_SETLK, if exclusive { libc::F_WRLCK } else { libc::F_RDLCK }, range))
+}
+
+/// Drops what this host has cached of a remote file's size and contents, as a lock on the server would.
+pub(crate) fn drop_cache(file: &File) {
+    let (flags, mut status) = (libc::AT_EMPTY_PATH | libc::AT_STATX_FORCE_SYNC, [0u64; 32]);
+    // SAFETY: the descriptor is open, and `status` has the size of a `statx`. Where the kernel lacks that
+    // call, opening the file has done what can be done.
+    unsafe {
+        libc::syscall(
+            libc::SYS_statx,
+            file.as_raw_fd(),
+            c"".as_ptr(),
+            flags,
+            libc::STATX_SIZE,
+            &raw mut status,
+        );
+        libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED);
+    }
+}
+
+fn was_free(locked: io::Result<()>) -> io::Result<bool> {
+    match locked {
         Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EACCES)) => Ok(false),
         other => other.map(|()| true),
     }

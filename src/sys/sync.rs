@@ -2,7 +2,7 @@
 //!
 //! A fork copies one thread, so a lock that another thread held would stay locked in the child, over
 //! half-changed data. Every [`Mutex`] here is therefore held inside a gate that `fork` waits to empty.
-//! Don't hold one across anything slow: the host's `fork` would wait for it.
+//! Don't hold one across anything slow, such as a file operation: the host's `fork` would wait for it.
 //!
 //! [`Condvar`] is a bare futex, because `parking_lot`'s keeps sleeping threads in a global table,
 //! where the child would find threads that no longer exist.
@@ -10,6 +10,7 @@
 use std::cell::Cell;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
@@ -18,11 +19,26 @@ static GATE: AtomicU32 = AtomicU32::new(0);
 const FORKING: u32 = 1 << 31;
 static FORKS: AtomicU32 = AtomicU32::new(0);
 static HANDLERS_SET: AtomicBool = AtomicBool::new(false);
+static FOREIGN: OnceLock<ForeignLocks> = OnceLock::new();
 
 thread_local! {
     static DEPTH: Cell<u32> = const { Cell::new(0) };
     /// Whether this thread has shut the gate. It may still pass, as other fork handlers can call us.
     static IS_FORKING: Cell<bool> = const { Cell::new(false) };
+    static HOLDS_FOREIGN: Cell<bool> = const { Cell::new(false) };
+}
+
+/// The process-wide locks of a C library that we call outside the gate. They are never held for long.
+pub(crate) struct ForeignLocks {
+    /// Takes all of them or none.
+    pub try_lock: fn() -> bool,
+    pub unlock: fn(),
+}
+
+/// Has each `fork` hold the locks that `start` gives. It runs once in a process, inside the gate.
+pub(crate) fn hold_across_forks(start: impl FnOnce() -> ForeignLocks) {
+    let _no_fork = NoFork::enter();
+    FOREIGN.get_or_init(start);
 }
 
 /// Changes in the child at each fork. Whatever owns threads or connections compares it with the value
@@ -34,7 +50,7 @@ pub fn generation() -> u32 {
 
 fn watch_forks() {
     if !HANDLERS_SET.load(SeqCst) && !HANDLERS_SET.swap(true, SeqCst) {
-        // SAFETY: the handlers only touch atomics, and the library is never unmapped (see build.rs).
+        // SAFETY: the handlers only touch atomics and locks, and the library is never unmapped (see build.rs).
         unsafe { libc::pthread_atfork(Some(shut_gate), Some(open_gate), Some(open_gate_in_child)) };
     }
 }
@@ -52,14 +68,28 @@ extern "C" fn shut_gate() {
     // The limit matters only to a signal handler that forks while its own thread holds a lock.
     let limit = Instant::now() + Duration::from_secs(10);
     pause_until(|| GATE.load(SeqCst) == FORKING + ourselves || Instant::now() > limit);
+    if let Some(foreign) = FOREIGN.get() {
+        pause_until(|| {
+            HOLDS_FOREIGN.set((foreign.try_lock)());
+            HOLDS_FOREIGN.get() || Instant::now() > limit
+        });
+    }
+}
+
+fn release_foreign() {
+    if let Some(foreign) = FOREIGN.get().filter(|_| HOLDS_FOREIGN.take()) {
+        (foreign.unlock)();
+    }
 }
 
 extern "C" fn open_gate() {
+    release_foreign();
     IS_FORKING.set(false);
     GATE.fetch_and(!FORKING, SeqCst);
 }
 
 extern "C" fn open_gate_in_child() {
+    release_foreign();
     FORKS.fetch_add(1, SeqCst);
     IS_FORKING.set(false);
     GATE.store(u32::from(DEPTH.get() > 0), SeqCst);

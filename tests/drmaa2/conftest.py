@@ -33,6 +33,18 @@ def cases(program):
 
 
 @pytest.fixture
+def state():
+    return Path(os.environ["DRMAA_STATE_DIR"])
+
+
+@pytest.fixture
+def store(program, monkeypatch):
+    """Runs steps of store.c in one process, and gives the lines of its output."""
+    monkeypatch.setenv("DRMAA_CONTACT", "dummy")
+    return lambda *steps: run(program("store"), *steps).splitlines()
+
+
+@pytest.fixture
 def category(workdir):
     (Path.home() / ".slurm_drmaa.conf").write_text('job_categories: {accelerated: "-p gpu --comment=category"}')
 

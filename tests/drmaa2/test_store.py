@@ -17,18 +17,6 @@ FIXTURE = Path(__file__).parent / "version-1"
 UNDETERMINED, HELD, DONE, FAILED = "0", "2", "7", "8"
 
 
-@pytest.fixture
-def state():
-    return Path(os.environ["DRMAA_STATE_DIR"])
-
-
-@pytest.fixture
-def store(program, monkeypatch):
-    """Runs steps of store.c in one process, and gives the lines of its output."""
-    monkeypatch.setenv("DRMAA_CONTACT", "dummy")
-    return lambda *steps: run(program("store"), *steps).splitlines()
-
-
 @pytest.fixture(params=["dummy", "local", "slurm"])
 def contact(request, store, monkeypatch):
     if request.param == "slurm":

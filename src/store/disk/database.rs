@@ -1,21 +1,29 @@
 //! One session's SQLite file. It has a rollback journal and no WAL, which would not work on NFS.
 //!
-//! Use it only under a [`Mutex`]: no `fork` then copies a transaction, or SQLite's own locks, half done.
+//! SQLite takes no file locks here. Its record of them is process-wide, so a child that was forked during a
+//! transaction would find the file locked for good. A [`SessionLock`] covers each transaction instead.
 
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior, ffi};
 
+use super::catalog::failed;
+use super::mount::Mount;
+use super::mutexes;
+use super::path_lock::PathLock;
+use super::session_lock::SessionLock;
 use crate::error::{Error, ErrorKind, Result};
-use crate::sys::sync::{self, Mutex, NoFork};
+use crate::sys::file_lock;
+use crate::sys::sync::{self, Mutex};
 
 /// "DRM2", in the file's header.
 const APPLICATION_ID: i32 = 0x4452_4d32;
 /// The stored format: these tables, `rows`, `inbox`, and the templates' JSON.
 const VERSION: i32 = 1;
-/// How long a call waits for other processes to finish with the file.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// Where the file's header has SQLite's count of commits.
+const CHANGE_COUNTER: u64 = 24;
 
 const SESSION_TABLE: &str = "
     CREATE TABLE session (
@@ -31,17 +39,27 @@ pub struct Heading {
     pub site: Option<String>,
 }
 
+/// Any number of threads can use it, one after the other.
 pub struct Database {
-    connection: Option<Connection>,
-    /// The fork generation that the connection belongs to.
-    generation: u32,
     path: PathBuf,
+    /// Taken out while it is in use, as the mutex must not be held across I/O.
+    idle: Mutex<Option<Link>>,
+}
+
+/// A connection, and what is known of the file that it has open.
+struct Link {
+    connection: Connection,
+    mount: Mount,
+    /// The change counter after its last transaction, if that succeeded.
+    counter: Option<[u8; 4]>,
+    /// The fork generation that it belongs to.
+    generation: u32,
 }
 
 impl Database {
     pub fn create(path: &Path, heading: &Heading, tables: &str) -> Result<()> {
-        let _no_fork = NoFork::enter();
-        Self::new(path, Some(connect(path, OpenFlags::SQLITE_OPEN_CREATE)?)).write(|sql| {
+        File::create_new(path).map_err(|error| failed("create", path, &error))?;
+        Self::new(path).write(|sql| {
             sql.pragma_update(None, "application_id", APPLICATION_ID)?;
             sql.pragma_update(None, "user_version", VERSION)?;
             sql.execute_batch(&format!("{SESSION_TABLE}{tables}"))?;
@@ -50,25 +68,15 @@ impl Database {
     }
 
     pub fn open(path: &Path) -> Result<(Self, Heading)> {
-        patiently(&Mutex::new(()), |()| {
-            let mut database = Self::new(path, None);
-            let heading = database.read_heading()?;
-            Ok((database, heading))
-        })
+        let database = Self::new(path);
+        database.read_heading().map(|heading| (database, heading))
     }
 
-    fn new(path: &Path, connection: Option<Connection>) -> Self {
-        Self { connection, generation: sync::generation(), path: path.into() }
+    fn new(path: &Path) -> Self {
+        Self { path: path.into(), idle: Mutex::new(None) }
     }
 
-    /// A forked child may have closed the inherited descriptor and reused its number, so it isn't touched.
-    fn forget_parent(&mut self) {
-        if std::mem::replace(&mut self.generation, sync::generation()) != self.generation {
-            std::mem::forget(self.connection.take());
-        }
-    }
-
-    fn read_heading(&mut self) -> Result<Heading> {
+    fn read_heading(&self) -> Result<Heading> {
         let (id, version): (i32, i32) = self.read(|sql| {
             let pragma = |name| sql.pragma_query_value(None, name, |row| row.get(0));
             Ok((pragma("application_id")?, pragma("user_version")?))
@@ -99,49 +107,121 @@ impl Database {
         &self.path
     }
 
-    pub fn read<T>(&mut self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
+    pub fn read<T>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
         self.transact(TransactionBehavior::Deferred, work)
     }
 
     /// All of `work` is on the disk when this returns, or none of it.
-    pub fn write<T>(&mut self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
+    pub fn write<T>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
         self.transact(TransactionBehavior::Exclusive, work)
     }
 
+    /// Whether `is_current` holds for the files beside the database, and nothing has been committed since
+    /// the last transaction here. It takes no file lock, so a process that only watches writes nothing.
+    pub fn is_unchanged(&self, is_current: impl FnOnce() -> bool) -> bool {
+        let _threads = self.exclude_threads();
+        let Some(link) = self.take_link() else { return false };
+        self.drop_caches_beside(&link.mount);
+        // The counter comes last, as a commit may empty the other files at any time.
+        let is_unchanged = link.counter.is_some()
+            && is_current()
+            && File::open(&self.path).is_ok_and(|file| {
+                if link.mount.is_remote {
+                    file_lock::drop_cache(&file);
+                }
+                change_counter(&file) == link.counter
+            });
+        *self.idle.lock() = Some(link);
+        is_unchanged
+    }
+
+    /// Makes [`Self::is_unchanged`] false until the next transaction.
+    pub fn assume_changed(&self) {
+        if let Some(link) = &mut *self.idle.lock() {
+            link.counter = None;
+        }
+    }
+
+    /// Closes the file until the next transaction.
+    pub fn disconnect(&self) {
+        if let Some(link) = self.take_link() {
+            let _threads = self.exclude_threads();
+            drop(link);
+        }
+    }
+
     fn transact<T>(
-        &mut self,
+        &self,
         behaviour: TransactionBehavior,
         work: impl FnOnce(&Connection) -> rusqlite::Result<T>,
     ) -> Result<T> {
-        let is_there = |path: &Path| path.try_exists().unwrap_or(true);
-        if !is_there(&self.path) {
-            return Err(destroyed());
-        }
-        self.forget_parent();
-        let connection = match &mut self.connection {
-            Some(connection) => connection,
-            none => none.insert(connect(&self.path, OpenFlags::empty())?),
-        };
-        let done = connection.transaction_with_behavior(behaviour).and_then(|transaction| {
-            let value = work(&transaction)?;
-            transaction.commit().map(|()| value)
+        let _threads = self.exclude_threads();
+        let mut link = self.take_link();
+        let done = SessionLock::take(&self.path, link.as_ref().map(|link| &link.mount)).and_then(|lock| {
+            if lock.mount.is_remote {
+                file_lock::drop_cache(&lock.file);
+            }
+            self.drop_caches_beside(&lock.mount);
+            let link = match &mut link {
+                Some(link) => link,
+                none => none.insert(Link {
+                    connection: connect(&self.path)?,
+                    mount: lock.mount.clone(),
+                    counter: None,
+                    generation: sync::generation(),
+                }),
+            };
+            let done = link.connection.transaction_with_behavior(behaviour).and_then(|transaction| {
+                let value = work(&transaction)?;
+                transaction.commit().map(|()| value)
+            });
+            link.counter = change_counter(&lock.file).filter(|_| done.is_ok());
+            done.map_err(|error| explain(&self.path, &error))
         });
-        done.map_err(|error| if is_there(&self.path) { explain(&self.path, &error) } else { destroyed() })
+        *self.idle.lock() = link;
+        done.map_err(|error| if self.path.try_exists().unwrap_or(true) { error } else { destroyed() })
+    }
+
+    /// Needed to close any descriptor of the file, which would end another thread's [`SessionLock`]. The
+    /// file's name is unique, and is the same by whatever path the file is reached.
+    fn exclude_threads(&self) -> PathLock {
+        PathLock::take(self.path.file_name().unwrap_or_default().as_ref())
+    }
+
+    /// A forked child may have closed the inherited descriptor and reused its number, so it isn't touched.
+    fn take_link(&self) -> Option<Link> {
+        let link = self.idle.lock().take()?;
+        if link.generation == sync::generation() {
+            return Some(link);
+        }
+        std::mem::forget(link);
+        None
+    }
+
+    fn drop_caches_beside(&self, mount: &Mount) {
+        if mount.is_remote {
+            let files =
+                ["db-journal", "inbox"].map(|extension| File::open(self.path.with_extension(extension)));
+            files.iter().flatten().for_each(file_lock::drop_cache);
+        }
     }
 }
 
 impl Drop for Database {
     fn drop(&mut self) {
-        let _no_fork = NoFork::enter();
-        self.forget_parent();
-        self.connection = None;
+        self.disconnect();
     }
 }
 
-fn connect(path: &Path, flags: OpenFlags) -> Result<Connection> {
-    let flags = flags | OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-    let connected = Connection::open_with_flags(path, flags).and_then(|connection| {
-        connection.busy_timeout(Duration::from_millis(100))?;
+fn change_counter(file: &File) -> Option<[u8; 4]> {
+    let mut counter = [0; 4];
+    file.read_exact_at(&mut counter, CHANGE_COUNTER).ok().map(|()| counter)
+}
+
+fn connect(path: &Path) -> Result<Connection> {
+    mutexes::hold_across_forks();
+    let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    let connected = Connection::open_with_flags_and_vfs(path, flags, "unix-none").and_then(|connection| {
         // A journal that stays saves creating a file for each change, and keeps its room on a full disk.
         connection.execute_batch(
             "PRAGMA journal_mode = PERSIST; PRAGMA journal_size_limit = 262144;
@@ -150,19 +230,6 @@ fn connect(path: &Path, flags: OpenFlags) -> Result<Connection> {
         Ok(connection)
     });
     connected.map_err(|error| explain(path, &error))
-}
-
-/// Runs `work` under the lock, and again while another process has the file. It waits with the lock released.
-pub fn patiently<S, T>(lock: &Mutex<S>, mut work: impl FnMut(&mut S) -> Result<T>) -> Result<T> {
-    let deadline = Instant::now() + PATIENCE;
-    loop {
-        let result = work(&mut lock.lock());
-        if !result.as_ref().is_err_and(|error| error.kind == ErrorKind::TryLater) || Instant::now() > deadline
-        {
-            return result;
-        }
-        std::thread::sleep(Duration::from_millis(fastrand::u64(1..10)));
-    }
 }
 
 pub fn destroyed() -> Error {
@@ -176,7 +243,6 @@ fn damaged(path: &Path, why: &str) -> Error {
 fn explain(path: &Path, error: &rusqlite::Error) -> Error {
     let Some(cause) = error.sqlite_error() else { return damaged(path, &error.to_string()) };
     let (kind, what) = match (cause.code, cause.extended_code.get()) {
-        (ErrorCode::DatabaseBusy, _) => (ErrorKind::TryLater, "another process keeps a lock on"),
         (ErrorCode::DiskFull, _) => (ErrorKind::OutOfResource, "the disk has no room for"),
         (_, ffi::SQLITE_IOERR_WRITE | ffi::SQLITE_IOERR_FSYNC) => {
             (ErrorKind::OutOfResource, "the quota is used up, or the disk can't store")

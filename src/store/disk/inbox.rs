@@ -2,7 +2,7 @@
 //!
 //! Appending a line takes one flush of the disk where a transaction takes several, and those would cost
 //! more than the submission itself. The lines number on from the database's revision, and the next
-//! transaction takes them all in, which leaves the file's contents out of date. The database's locks cover it.
+//! transaction takes them all in, which leaves the file's contents out of date. The session's lock covers it.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
@@ -94,6 +94,10 @@ impl Inbox {
         &self.lines
     }
 
+    pub fn template(&self, revision: i64) -> Option<JobTemplate> {
+        self.lines.iter().find(|line| line.revision == revision).map(|line| line.template.clone())
+    }
+
     pub fn has_room(&self) -> bool {
         self.lines.len() < MAX_LINES && self.length < MAX_BYTES
     }
@@ -103,9 +107,22 @@ impl Inbox {
         (self.base, self.lines, self.length) = (base, Vec::new(), 0);
     }
 
-    /// The next job that another process has added, with its revision. It opens the file anew, which is
-    /// what makes NFS show it as it is.
+    /// Whether there is certainly nothing to fetch.
+    pub fn is_current(&self) -> bool {
+        matches!(self.next_line(), Ok(None))
+    }
+
+    /// The next job that another process has added, with its revision.
     pub fn fetch(&mut self) -> Result<Option<(Job, i64)>> {
+        let Some((line, length)) = self.next_line()? else { return Ok(None) };
+        let job = line.job()?;
+        self.length += length;
+        self.lines.push(line);
+        Ok(Some((job, self.revision())))
+    }
+
+    /// Gives its length too. It opens the file anew, which is what makes NFS show it as it is.
+    fn next_line(&self) -> Result<Option<(Line, u64)>> {
         let mut text = Vec::new();
         let read = File::open(&self.path).and_then(|mut file| {
             file.seek(SeekFrom::Start(self.length))?;
@@ -133,10 +150,7 @@ impl Inbox {
         if Some(line.revision) != self.revision().checked_add(1) {
             return Err(unreadable("its inbox lacks a line"));
         }
-        let job = line.job()?;
-        self.length += text.len() as u64;
-        self.lines.push(line);
-        Ok(Some((job, self.revision())))
+        Ok(Some((line, text.len() as u64)))
     }
 
     /// The line is on the disk when this returns. Everything must have been fetched.

@@ -62,11 +62,23 @@ impl Book {
     }
 
     /// Those of the jobs that are here, each with the number of its submission.
-    pub(super) fn with_submissions<'a>(
-        &self,
-        ids: impl IntoIterator<Item = &'a JobId>,
-    ) -> impl Iterator<Item = (&Job, i64)> {
-        ids.into_iter().filter_map(|id| self.records.get(id)).map(|record| (&record.job, record.submission))
+    pub(super) fn with_submissions<'a>(&self, ids: impl IntoIterator<Item = &'a JobId>) -> Vec<(Job, i64)> {
+        let records = ids.into_iter().filter_map(|id| self.records.get(id));
+        records.map(|record| (record.job.clone(), record.submission)).collect()
+    }
+
+    /// A copy of the unsaved jobs, each with the number of its submission.
+    pub(super) fn to_save(&self) -> Vec<(Job, i64)> {
+        self.with_submissions(&self.unsaved)
+    }
+
+    /// These copies are on the disk. A job that has changed since it was copied stays unsaved.
+    pub(super) fn mark_saved(&mut self, saved: &[(Job, i64)]) {
+        for (job, _) in saved {
+            if self.records.get(&job.id).is_none_or(|record| record.job == *job) {
+                self.unsaved.remove(&job.id);
+            }
+        }
     }
 
     /// An array's tasks, in the order of their indices.
@@ -131,6 +143,11 @@ impl Book {
             self.note(&job.id, job.status.clone());
         }
         job.status.has_left_queue() && self.unsaved.contains(&job.id)
+    }
+
+    /// The job's outcome if the book has one, and otherwise the job as given.
+    pub(super) fn ended_or(&self, job: Job) -> Job {
+        self.get(&job.id).ok().filter(|known| known.status.has_ended()).cloned().unwrap_or(job)
     }
 
     pub(super) fn set_terminating(&mut self, id: &JobId, terminating: bool) {
@@ -271,6 +288,18 @@ mod tests {
         book.session.wait_all(&ids, Stage::Ended, None).unwrap();
         book.enter(&[Job::new(ids[0].clone(), Arc::default())], 1);
         assert_eq!(book.get(&ids[0]).unwrap().status.outcome(), Some(Outcome::exited(3)));
+    }
+
+    #[test]
+    fn an_end_that_comes_during_a_write_stays_unsaved() {
+        let (mut book, ids) = (book(), [JobId::new(1), JobId::new(2)]);
+        let news = |id: &JobId, state| (id.clone(), Arc::new(Status { state, ..Status::default() }));
+        book.enter(&ids.clone().map(|id| Job::new(id, Arc::default())), 1);
+        book.note_all(ids.iter().map(|id| news(id, State::Running)).collect());
+        let written = book.to_save();
+        book.note_all(vec![news(&ids[1], State::Ended(Outcome::exited(0)))]);
+        book.mark_saved(&written);
+        assert_eq!(book.unsaved, BTreeSet::from([ids[1].clone()]));
     }
 
     #[test]

@@ -1,23 +1,21 @@
 //! The job sessions that this process has open: one [`OpenJobs`] each, however many handles there are.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
-use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::book::Book;
-use super::ledger::Ledger;
+use super::limit::{GRACE, Limit, Task};
+use super::storage::{Ledger, Storage};
 use crate::config::MissingJobs;
 use crate::error::{ErrorKind, Result};
 use crate::session::Session;
 use crate::store::disk::catalog::Catalog;
-use crate::store::disk::database::{self, Database, patiently};
+use crate::store::disk::database::{self, Database};
 use crate::store::scheduler;
 use crate::store::template::machines::RecentCluster;
-use crate::sys::signal;
-use crate::sys::sync::{self, Mutex};
+use crate::sys::sync::Mutex;
 
 /// How many sessions stay open only because their jobs are still in use.
 const MAX_LINGERING: usize = 16;
@@ -34,10 +32,9 @@ pub struct OpenJobs {
     /// How old an answer about a job may be.
     pub max_age: Duration,
     file: PathBuf,
-    ledger: Arc<Mutex<Ledger>>,
-    /// The thread that stores changes as polls find them, and the fork generation in which it runs.
-    recorder: Mutex<Option<(JoinHandle<()>, u32)>>,
-    destroyed: AtomicBool,
+    storage: Arc<Storage>,
+    /// The thread that stores changes as polls find them.
+    recorder: Mutex<Option<Task<()>>>,
 }
 
 impl OpenJobs {
@@ -61,12 +58,21 @@ impl OpenJobs {
     }
 
     /// For a call on one of the session's jobs. A closed session is opened, and stays so for the next call.
-    pub fn borrow(name: &str) -> Result<Arc<Self>> {
+    pub(super) fn borrow(name: &str, limit: Limit) -> Result<Arc<Self>> {
         let folder = Catalog::Jobs.folder(name)?;
-        let found = OPEN.lock().get(&folder).and_then(Weak::upgrade);
-        if let Some(jobs) = found.filter(|jobs| !jobs.destroyed.load(SeqCst)) {
+        if let Some(jobs) = Self::live(&folder) {
             return Ok(jobs);
         }
+        let (name, key) = (name.to_owned(), folder.clone());
+        limit.run(&key, move || Self::live(&folder).map_or_else(|| Self::linger(&name, &folder), Ok))
+    }
+
+    fn live(folder: &Path) -> Option<Arc<Self>> {
+        let found = OPEN.lock().get(folder).and_then(Weak::upgrade);
+        found.filter(|jobs| !jobs.storage.is_destroyed())
+    }
+
+    fn linger(name: &str, folder: &Path) -> Result<Arc<Self>> {
         if !folder.exists() {
             return Err(database::destroyed());
         }
@@ -88,8 +94,7 @@ impl OpenJobs {
         let folder = Catalog::Jobs.folder(name)?;
         let found = OPEN.lock().remove(&folder);
         if let Some(jobs) = found.as_ref().and_then(Weak::upgrade) {
-            jobs.destroyed.store(true, SeqCst);
-            jobs.session.close();
+            jobs.storage.mark_destroyed();
             LINGERING.lock().retain(|other| !Arc::ptr_eq(other, &jobs));
         }
         Ok(())
@@ -111,77 +116,75 @@ impl OpenJobs {
         let jobs = Self {
             name: name.into(),
             contact: heading.contact,
-            ledger: Arc::new(Mutex::new(Ledger::new(database, book))),
+            storage: Arc::new(Storage::new(database, book, session.clone())),
             max_age: session.config()?.cache_job_state,
             session,
             cluster: RecentCluster::default(),
             file,
             recorder: Mutex::new(None),
-            destroyed: AtomicBool::new(false),
         };
-        jobs.with_ledger(|ledger| ledger.sync(Duration::ZERO))?;
+        jobs.storage()?.sync(Limit::None)?;
         Ok(jobs)
     }
 
-    /// `work` is repeated while another process has the database.
-    pub fn with_ledger<T>(&self, work: impl FnMut(&mut Ledger) -> Result<T>) -> Result<T> {
-        if self.destroyed.load(SeqCst) {
+    /// For what is in memory. It never waits for the disk.
+    pub fn with_ledger<T>(&self, work: impl FnOnce(&mut Ledger) -> Result<T>) -> Result<T> {
+        work(&mut self.storage()?.ledger.lock())
+    }
+
+    pub(super) fn storage(&self) -> Result<&Arc<Storage>> {
+        if self.storage.is_destroyed() {
             return Err(database::destroyed());
         }
-        self.staff()?;
-        let result = patiently(&self.ledger, work);
-        if result.as_ref().is_err_and(|error| error.kind == ErrorKind::NoSession) {
-            self.destroyed.store(true, SeqCst);
-            self.session.close();
-        }
-        result
+        self.staff().map(|()| &self.storage)
     }
 
     /// Stores everything that is known by now.
     pub fn save(&self) -> Result<()> {
-        self.with_ledger(|ledger| {
-            ledger.sync(Duration::ZERO)?;
-            ledger.book.take_changes()?;
-            ledger.save()
-        })
+        self.storage()?.sync(Limit::None)?;
+        self.with_ledger(|ledger| ledger.book.take_changes())?;
+        self.storage.save()
     }
 
     /// Starts the recorder, and anew after a fork.
     fn staff(&self) -> Result<()> {
         let mut recorder = self.recorder.lock();
-        if recorder.as_ref().is_none_or(|(_, generation)| *generation != sync::generation()) {
-            let (session, ledger) = (self.session.clone(), self.ledger.clone());
-            let thread =
-                signal::spawn_thread("drmaa-store", move || record(&session, &ledger)).map_err(|error| {
-                    ErrorKind::OutOfResource.because(format!("can't start the session's thread: {error}"))
-                })?;
-            std::mem::forget(recorder.replace((thread, sync::generation())));
+        if !recorder.as_ref().is_some_and(Task::is_ours) {
+            let (session, storage) = (self.session.clone(), self.storage.clone());
+            let task = Task::spawn("drmaa-store", move || record(&session, &storage)).map_err(|error| {
+                ErrorKind::OutOfResource.because(format!("can't start the session's thread: {error}"))
+            })?;
+            std::mem::forget(recorder.replace(task));
         }
         Ok(())
     }
 }
 
 /// Runs until the session is closed. What can't be stored stays unsaved, for the next write.
-fn record(session: &Session, ledger: &Mutex<Ledger>) {
-    while let Ok(changes) = session.next_changes(None) {
-        ledger.lock().book.note_all(changes);
-        match patiently(ledger, Ledger::save) {
-            Err(error) if error.kind == ErrorKind::NoSession => session.close(),
-            Err(error) => log::error!("can't store the jobs' states: {error}"),
-            Ok(()) => {}
+fn record(session: &Session, storage: &Storage) {
+    let save = |level| match storage.save() {
+        Err(error) if error.kind != ErrorKind::NoSession => {
+            log::log!(level, "can't store the jobs' states: {error}")
         }
+        _ => {}
+    };
+    while let Ok(changes) = session.next_changes(None) {
+        storage.ledger.lock().book.note_all(changes);
+        save(log::Level::Error);
     }
+    save(log::Level::Info);
+    storage.disconnect();
 }
 
+/// Any call may be the last to hold a session, so the recorder does the I/O, and isn't awaited for long.
 impl Drop for OpenJobs {
     fn drop(&mut self) {
-        if let Err(error) = self.save() {
-            log::info!("can't store the session {}: {error}", self.name);
-        }
+        // It fails only if the session has been destroyed, or if a forked child can't start a thread.
+        let _ = self.with_ledger(|ledger| ledger.book.take_changes());
         self.session.close();
         let recorder = self.recorder.lock().take();
         match recorder {
-            Some((thread, generation)) if generation == sync::generation() => drop(thread.join()),
+            Some(task) if task.is_ours() => drop(task.join(Instant::now() + GRACE)),
             parents => std::mem::forget(parents),
         }
     }

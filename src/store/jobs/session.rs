@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::events::Subscription;
-use super::ledger::Ledger;
+use super::limit::{GRACE, Limit};
 use super::open::OpenJobs;
+use super::storage::Ledger;
 use crate::error::{Error, ErrorKind, Result};
 use crate::job::{Action, Array, JobId, JobSpec, State};
 use crate::session::Stage;
@@ -19,15 +20,22 @@ use crate::sys::sync::Mutex;
 
 /// How often a wait looks whether the session was closed, or changed by another process.
 const SLICE: Duration = Duration::from_secs(1);
+/// How long [`JobSession::last_known`] waits for news of a job that it has. It precedes calls with a timeout.
+const GLANCE: Duration = Duration::from_millis(100);
 /// The most jobs in one question to accounting.
 const USAGE_BATCH: usize = 2000;
 
 /// One opening of a job session. Any number of threads and processes can use a session at once.
-pub struct JobSession(Mutex<Option<Opening>>);
+pub struct JobSession(Mutex<Opening>);
 
-struct Opening {
-    jobs: Arc<OpenJobs>,
-    _events: Option<Subscription>,
+enum Opening {
+    /// The name of a session that the first call opens, within that call's timeout.
+    Deferred(String),
+    Open {
+        jobs: Arc<OpenJobs>,
+        _events: Option<Subscription>,
+    },
+    Closed,
 }
 
 impl JobSession {
@@ -42,12 +50,13 @@ impl JobSession {
     pub fn open(name: &str) -> Result<Self> {
         // First, as polls begin during the opening.
         let events = Subscription::to(name);
-        Ok(Self(Mutex::new(Some(Opening { jobs: OpenJobs::open(name)?, _events: Some(events) }))))
+        Ok(Self(Mutex::new(Opening::Open { jobs: OpenJobs::open(name)?, _events: Some(events) })))
     }
 
     /// A cheap [`Self::open`] for a single call on a job, which may have outlived its session's handle.
+    /// That call reads the disk, and fails if the session has been destroyed.
     pub fn of_job(name: &str) -> Result<Self> {
-        Ok(Self(Mutex::new(Some(Opening { jobs: OpenJobs::borrow(name)?, _events: None }))))
+        Catalog::Jobs.folder(name).map(|_| Self(Mutex::new(Opening::Deferred(name.into()))))
     }
 
     pub fn names() -> Result<Vec<String>> {
@@ -62,7 +71,7 @@ impl JobSession {
     /// If the state can't be stored, the session stays open for another try.
     pub fn close(&self) -> Result<()> {
         self.opened()?.save()?;
-        let closed = self.0.lock().take();
+        let closed = std::mem::replace(&mut *self.0.lock(), Opening::Closed);
         drop(closed);
         Ok(())
     }
@@ -102,7 +111,7 @@ impl JobSession {
                 .zip(statuses)
                 .map(|(id, status)| Job::new(id, status.unwrap_or_default()))
                 .collect();
-            open.with_ledger(|ledger| ledger.add(template, array_id.as_deref(), &jobs)).map(|()| jobs)
+            open.storage()?.add(template, array_id.as_deref(), &jobs).map(|()| jobs)
         });
         stored.map_err(|error| withdraw(&open, &ids, error))
     }
@@ -111,10 +120,9 @@ impl JobSession {
     /// statuses are the last known ones.
     pub fn find(&self, filter: &JobInfo) -> Result<Vec<Job>> {
         let open = self.synced()?;
-        let all = |ledger: &mut Ledger| Ok(ledger.book.jobs().cloned().collect::<Vec<_>>());
-        let mut jobs = open.with_ledger(all)?;
+        let mut jobs: Vec<_> = open.with_ledger(|ledger| Ok(ledger.book.jobs().cloned().collect()))?;
         if !filter.is_empty() {
-            jobs = refresh(&open, jobs)?;
+            jobs = refresh(&open, jobs, Limit::None)?;
             if filter.asks_for_usage() {
                 jobs = jobs.into_iter().map(|job| measure(&open, job)).collect::<Result<_>>()?;
             }
@@ -125,13 +133,20 @@ impl JobSession {
 
     /// The job as it is now. An outcome is stored before it is told.
     pub fn job(&self, id: &JobId) -> Result<Job> {
-        let (open, job) = self.member(id)?;
-        Ok(refresh(&open, vec![job])?.remove(0))
+        self.job_within(id, Limit::None)
     }
 
-    /// Asks no scheduler.
+    /// Asks no scheduler, and waits for no stalled disk: a job that only the disk knows then gives
+    /// [`ErrorKind::TryLater`].
     pub fn last_known(&self, id: &JobId) -> Result<Job> {
-        Ok(self.member(id)?.1)
+        let open = self.opened()?;
+        if let Ok(job) = open.with_ledger(|ledger| ledger.book.get(id).cloned()) {
+            return open.storage()?.try_sync(open.max_age, GLANCE, Limit::None).map(|()| job);
+        }
+        self.member(id, Limit::Grace).map(|(_, job)| job).map_err(|error| match error.kind {
+            ErrorKind::Timeout => ErrorKind::TryLater.because(error.message),
+            _ => error,
+        })
     }
 
     /// Unlike [`Job::info`], it asks accounting what an ended job used.
@@ -140,23 +155,28 @@ impl JobSession {
     }
 
     pub fn template(&self, id: &JobId) -> Result<JobTemplate> {
-        self.member(id)?.0.with_ledger(|ledger| ledger.template(ledger.book.submission_of(id)?))
+        let (open, _) = self.member(id, Limit::None)?;
+        open.storage()?.template(open.with_ledger(|ledger| ledger.book.submission_of(id))?)
     }
 
     /// An array's tasks that are not reaped, as last known, in the order of their indices.
     pub fn tasks(&self, array_id: &str) -> Result<Vec<Job>> {
-        self.synced()?.with_ledger(|ledger| ledger.array(array_id).map(|array| ledger.book.tasks(array)))
+        let open = self.opened()?;
+        let array = open.storage()?.array(array_id)?;
+        open.with_ledger(|ledger| Ok(ledger.book.tasks(array)))
     }
 
     /// Every task of the job's array, or the job alone if it is in none.
     pub fn siblings(&self, id: &JobId) -> Result<Vec<JobId>> {
-        let tasks =
-            self.member(id)?.0.with_ledger(|ledger| Ok(ledger.book.tasks(ledger.book.submission_of(id)?)))?;
+        let (open, _) = self.member(id, Limit::None)?;
+        let tasks = open.with_ledger(|ledger| Ok(ledger.book.tasks(ledger.book.submission_of(id)?)))?;
         Ok(if tasks.is_empty() { vec![id.clone()] } else { tasks.into_iter().map(|job| job.id).collect() })
     }
 
     pub fn array_template(&self, array_id: &str) -> Result<JobTemplate> {
-        self.opened()?.with_ledger(|ledger| ledger.array(array_id).and_then(|array| ledger.template(array)))
+        let open = self.opened()?;
+        let storage = open.storage()?;
+        storage.template(storage.array(array_id)?)
     }
 
     /// Acts on those of the jobs whose state allows it. It fails if there is none, or for any other refusal.
@@ -165,18 +185,18 @@ impl JobSession {
         let mut jobs: Vec<_> =
             open.with_ledger(|ledger| ids.iter().map(|id| ledger.book.get(id).cloned()).collect())?;
         if action == Action::Hold {
-            jobs = refresh(&open, jobs)?;
+            jobs = refresh(&open, jobs, Limit::None)?;
         }
         if action != Action::Terminate {
             return control(&open.session, &jobs, action);
         }
         // Stored first: another process may be the one that finds the job gone.
-        open.with_ledger(|ledger| ledger.set_terminating(ids, true))?;
+        open.storage()?.set_terminating(ids, true)?;
         let controlled = control(&open.session, &jobs, action);
         // A request that got no answer may have worked.
         if controlled.as_ref().is_err_and(|error| error.kind != ErrorKind::Communication) {
             let refused: Vec<_> = jobs.into_iter().filter(|job| !job.terminating).map(|job| job.id).collect();
-            open.with_ledger(|ledger| ledger.set_terminating(&refused, false))?;
+            open.storage()?.set_terminating(&refused, false)?;
         }
         controlled
     }
@@ -185,10 +205,10 @@ impl JobSession {
     pub fn reap(&self, ids: &[JobId]) -> Result<usize> {
         let open = self.synced()?;
         let jobs = open.with_ledger(|ledger| ids.iter().map(|id| ledger.book.get(id).cloned()).collect())?;
-        let ended = refresh(&open, jobs)?.into_iter().filter(|job| job.status.has_ended());
+        let ended = refresh(&open, jobs, Limit::None)?.into_iter().filter(|job| job.status.has_ended());
         let ended: Vec<_> = ended.map(|job| job.id).collect();
         if !ended.is_empty() {
-            open.with_ledger(|ledger| ledger.reap(&ended))?;
+            open.storage()?.reap(&ended)?;
         }
         Ok(ended.len())
     }
@@ -201,13 +221,22 @@ impl JobSession {
         stage: Stage,
         timeout: Option<Duration>,
     ) -> Result<usize> {
-        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        self.wait_until(ids, stage, deadline(timeout), Limit::of(timeout))
+    }
+
+    fn wait_until(
+        &self,
+        ids: impl IntoIterator<Item = Result<JobId>>,
+        stage: Stage,
+        deadline: Option<Instant>,
+        limit: Limit,
+    ) -> Result<usize> {
         let (mut positions, mut waiting, mut is_empty) = (Vec::new(), Vec::new(), true);
         for (position, id) in ids.into_iter().enumerate() {
-            let (open, job) = self.member(&id?)?;
+            let (open, job) = self.member(&id?, limit)?;
             is_empty = false;
             if job.status.has_ended() && !job.undetermined {
-                return refresh(&open, vec![job]).map(|_| position);
+                return refresh(&open, vec![job], limit).map(|_| position);
             } else if !job.undetermined {
                 positions.push(position);
                 waiting.push(job.id);
@@ -219,10 +248,15 @@ impl JobSession {
         while !waiting.is_empty() {
             let left =
                 deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
-            match self.opened()?.session.wait_any(&waiting, stage, Some(left.min(SLICE))) {
-                Ok(found) if !self.job(&waiting[found])?.undetermined => return Ok(positions[found]),
+            let open = self.opened()?;
+            match open.session.wait_any(&waiting, stage, Some(left.min(SLICE))) {
+                Ok(found) if !self.job_within(&waiting[found], limit)?.undetermined => {
+                    return Ok(positions[found]);
+                }
                 Ok(lost) => drop((positions.remove(lost), waiting.remove(lost))),
-                Err(error) if error.kind == ErrorKind::Timeout && left > SLICE => drop(self.synced()?),
+                Err(error) if error.kind == ErrorKind::Timeout && left > SLICE => {
+                    open.storage()?.try_sync(Duration::ZERO, GRACE, limit)?
+                }
                 Err(error) => return Err(error),
             }
         }
@@ -231,40 +265,58 @@ impl JobSession {
 
     /// Waits until all of the jobs have reached the stage.
     pub fn wait_all(&self, ids: &[JobId], stage: Stage, timeout: Option<Duration>) -> Result<Vec<Job>> {
-        let began = Instant::now();
-        ids.iter().try_for_each(|id| self.member(id).map(drop))?;
+        let (deadline, limit) = (deadline(timeout), Limit::of(timeout));
+        ids.iter().try_for_each(|id| self.member(id, limit).map(drop))?;
         let wait = |id: &JobId| {
-            self.wait_any(
-                [Ok(id.clone())],
-                stage,
-                timeout.map(|timeout| timeout.saturating_sub(began.elapsed())),
-            )?;
-            self.last_known(id)
+            self.wait_until([Ok(id.clone())], stage, deadline, limit)?;
+            Ok(self.member(id, limit)?.1)
         };
         ids.iter().map(wait).collect()
     }
 
     fn opened(&self) -> Result<Arc<OpenJobs>> {
-        let jobs = self.0.lock().as_ref().map(|opening| opening.jobs.clone());
-        jobs.ok_or_else(|| ErrorKind::NoSession.because("the session has been closed"))
+        self.opened_within(Limit::None)
+    }
+
+    fn opened_within(&self, limit: Limit) -> Result<Arc<OpenJobs>> {
+        let name = match &*self.0.lock() {
+            Opening::Deferred(name) => name.clone(),
+            Opening::Open { jobs, .. } => return Ok(jobs.clone()),
+            Opening::Closed => return Err(ErrorKind::NoSession.because("the session has been closed")),
+        };
+        let jobs = OpenJobs::borrow(&name, limit)?;
+        if let opening @ Opening::Deferred(_) = &mut *self.0.lock() {
+            *opening = Opening::Open { jobs: jobs.clone(), _events: None };
+        }
+        Ok(jobs)
     }
 
     fn synced(&self) -> Result<Arc<OpenJobs>> {
         let open = self.opened()?;
-        open.with_ledger(|ledger| ledger.sync(Duration::ZERO)).map(|()| open)
+        open.storage()?.sync(Limit::None).map(|()| open)
     }
 
     /// A job as last known. What other processes did to it may be as old as the scheduler's news of it:
     /// a look at the database for each job of a long list would be slow on NFS.
-    fn member(&self, id: &JobId) -> Result<(Arc<OpenJobs>, Job)> {
-        let open = self.opened()?;
-        let max_age = open.max_age;
-        let job = open.with_ledger(|ledger| {
-            ledger.sync(if ledger.book.has(id) { max_age } else { Duration::ZERO })?;
-            ledger.book.get(id).cloned()
-        })?;
+    fn member(&self, id: &JobId, limit: Limit) -> Result<(Arc<OpenJobs>, Job)> {
+        let open = self.opened_within(limit)?;
+        if open.with_ledger(|ledger| Ok(ledger.book.has(id)))? {
+            open.storage()?.try_sync(open.max_age, GRACE, limit)?;
+        } else {
+            open.storage()?.sync(limit)?;
+        }
+        let job = open.with_ledger(|ledger| ledger.book.get(id).cloned())?;
         Ok((open, job))
     }
+
+    fn job_within(&self, id: &JobId, limit: Limit) -> Result<Job> {
+        let (open, job) = self.member(id, limit)?;
+        Ok(refresh(&open, vec![job], limit)?.remove(0))
+    }
+}
+
+fn deadline(timeout: Option<Duration>) -> Option<Instant> {
+    Instant::now().checked_add(timeout?)
 }
 
 fn array_id(first_task: &JobId) -> String {
@@ -298,7 +350,7 @@ fn withdraw(open: &OpenJobs, ids: &[JobId], error: Error) -> Error {
 }
 
 /// Brings jobs up to date with at most one query, and stores their starts and outcomes.
-fn refresh(open: &OpenJobs, mut jobs: Vec<Job>) -> Result<Vec<Job>> {
+fn refresh(open: &OpenJobs, mut jobs: Vec<Job>, limit: Limit) -> Result<Vec<Job>> {
     let unfinished = jobs.iter().filter(|job| !job.status.has_ended());
     let ids: Vec<_> = unfinished.map(|job| job.id.clone()).collect();
     let statuses = open.session.statuses(&ids)?;
@@ -306,17 +358,22 @@ fn refresh(open: &OpenJobs, mut jobs: Vec<Job>) -> Result<Vec<Job>> {
         .filter(|job| !job.status.has_ended())
         .zip(statuses)
         .for_each(|(job, status)| job.status = status);
-    open.with_ledger(|ledger| {
-        let mut must_save = false;
-        for job in &jobs {
-            must_save |= ledger.book.note_milestone(job);
-        }
-        if must_save {
-            ledger.save_if_there_is_room()?;
-        }
-        let latest =
-            |job: &Job| ledger.book.get(&job.id).ok().filter(|stored| stored.status.has_ended()).cloned();
-        Ok(jobs.iter().map(|job| latest(job).unwrap_or_else(|| job.clone())).collect())
+    let mut must_save = false;
+    let jobs: Vec<_> = open.with_ledger(|Ledger { book, .. }| {
+        let noted = |job| {
+            let job = book.ended_or(job);
+            must_save |= book.note_milestone(&job);
+            job
+        };
+        Ok(jobs.into_iter().map(noted).collect())
+    })?;
+    if must_save {
+        open.storage()?.save_if_there_is_room(limit)?;
+    }
+    // Another process may have stored an outcome first. One that a poll has found meanwhile is not stored yet.
+    open.with_ledger(|Ledger { book, .. }| {
+        let is_stored = |job: &Job| job.status.has_ended() || !book.unsaved.contains(&job.id);
+        Ok(jobs.into_iter().map(|job| if is_stored(&job) { book.ended_or(job) } else { job }).collect())
     })
 }
 
@@ -334,7 +391,7 @@ fn measure(open: &OpenJobs, job: Job) -> Result<Job> {
         usage.iter().for_each(|(id, usage)| ledger.book.set_usage(id, Some(*usage)));
         Ok(ledger.book.get(&job.id).unwrap_or(&job).clone())
     })
-    .and_then(|job| Ok(refresh(open, vec![job])?.remove(0)))
+    .and_then(|job| Ok(refresh(open, vec![job], Limit::None)?.remove(0)))
 }
 
 /// See [`JobSession::control`]. For a hold, the jobs' states must be current.
