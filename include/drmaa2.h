@@ -930,6 +930,7 @@ enum drmaa2_error drmaa2_j_wait_terminated(drmaa2_j j, time_t timeout);
 
 /**
  * A new, empty list. `callback`, unless NULL, frees each entry when it is deleted or the list is freed.
+ * A call fails with INVALID_ARGUMENT for a list of another type than it takes, unless the list is empty.
  */
 drmaa2_list drmaa2_list_create(enum drmaa2_listtype t, drmaa2_list_entryfree callback);
 

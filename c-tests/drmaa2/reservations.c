@@ -142,6 +142,12 @@ static void check_machines(drmaa2_rsession rs, drmaa2_rtemplate rt, int slots, c
         GIVES(NULL, INVALID_ARGUMENT, words, reserve(rs, rt));  \
     } while (0)
 
+static drmaa2_list mistyped(void) {
+    drmaa2_list list = drmaa2_list_create(DRMAA2_JOBLIST, NULL);
+    OK(drmaa2_list_add(list, "root"));
+    return list;
+}
+
 static void fields(void) {
     drmaa2_rsession rs = drmaa2_create_rsession(NULL, NULL);
     drmaa2_rtemplate rt = lasting(NULL, 60, 6);
@@ -161,6 +167,8 @@ static void fields(void) {
     BAD("endTime", (rt->startTime = DRMAA2_NOW, rt->endTime = time(NULL) + 30));
     BAD("reservationName", rt->reservationName = strdup("a,b"));
     BAD("limit of 131000", (rt->usersACL = strings(NULL), drmaa2_list_add(rt->usersACL, repeated('0', 131000))));
+    BAD("usersACL must be a DRMAA2_STRINGLIST", rt->usersACL = mistyped());
+    BAD("candidateMachines must be", rt->candidateMachines = mistyped());
     BAD("", rt->minSlots = 17);
     BAD("fewer than 5 cores", (rt->minSlots = 5, rt->candidateMachines = strings("n1", NULL)));
     BAD("minPhysMemory", rt->minPhysMemory = 5000 * 1024);

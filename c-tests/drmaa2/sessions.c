@@ -435,6 +435,51 @@ static void events(void) {
     discard(js);
 }
 
+#define WRONG_TYPE(words, call) GIVES(NULL, INVALID_ARGUMENT, words, call)
+
+static void lists_of_the_wrong_type(void) {
+    drmaa2_jsession js = new_session();
+    drmaa2_msession ms = drmaa2_open_msession(NULL);
+    drmaa2_j j = submit(js, held(quick()));
+    drmaa2_list names = strings("not the fields of a job", NULL), jobs = drmaa2_jsession_get_jobs(js, NULL);
+    drmaa2_list queues = drmaa2_msession_get_all_queues(ms, NULL);
+    WRONG_TYPE("must be a DRMAA2_JOBLIST, not a DRMAA2_STRINGLIST", drmaa2_jsession_wait_any_started(js, names, 0));
+    WRONG_TYPE("not a DRMAA2_STRINGLIST", drmaa2_jsession_wait_any_terminated(js, names, 0));
+    WRONG_TYPE("not a DRMAA2_QUEUEINFOLIST", drmaa2_jsession_wait_any_terminated(js, queues, 0));
+    WRONG_TYPE("names must be a DRMAA2_STRINGLIST", drmaa2_msession_get_all_queues(ms, queues));
+    WRONG_TYPE("names must be a DRMAA2_STRINGLIST", drmaa2_msession_get_all_machines(ms, jobs));
+
+    drmaa2_jinfo filter = drmaa2_jinfo_create();
+    filter->allocatedMachines = names;
+    WRONG_TYPE("allocatedMachines must be a DRMAA2_SLOTINFOLIST", drmaa2_jsession_get_jobs(js, filter));
+    WRONG_TYPE("allocatedMachines must be a DRMAA2_SLOTINFOLIST", drmaa2_msession_get_all_jobs(ms, filter));
+    drmaa2_jinfo_free(&filter);
+
+    drmaa2_jtemplate jt = quick();
+    const char *fields[] = {"args must be", "email must be", "candidateMachines must be"};
+    drmaa2_list *places[] = {&jt->args, &jt->email, &jt->candidateMachines};
+    for (int i = 0; i < 3; i++) {
+        drmaa2_list_free(places[i]);
+        *places[i] = jobs;
+        WRONG_TYPE(fields[i], drmaa2_jsession_run_job(js, jt));
+        WRONG_TYPE(fields[i], drmaa2_jsession_run_bulk_jobs(js, jt, 1, 2, 1, DRMAA2_UNSET_NUM));
+        *places[i] = NULL;
+    }
+    drmaa2_jtemplate_free(&jt);
+
+    /* A list that was given no type passes for any. */
+    drmaa2_list untyped = drmaa2_list_create(DRMAA2_UNSET_LISTTYPE, NULL);
+    OK(drmaa2_list_add(untyped, j));
+    IS_NULL(TIMEOUT, drmaa2_jsession_wait_any_terminated(js, untyped, 0));
+    drmaa2_list_free(&untyped);
+    drmaa2_list_free(&queues);
+    drmaa2_list_free(&jobs);
+    cancel(j);
+    OK(drmaa2_close_msession(ms));
+    drmaa2_msession_free(&ms);
+    discard(js);
+}
+
 MAIN(CASE(about), CASE(life_of_a_session), CASE(life_of_a_job), CASE(information_and_filters), CASE(arrays),
      CASE(waiting_for_any), CASE(machines_and_queues), CASE(monitored_jobs), CASE(reservations_are_offered_or_not),
-     CASE(bad_templates), CASE(events))
+     CASE(bad_templates), CASE(lists_of_the_wrong_type), CASE(events))

@@ -23,6 +23,15 @@ static void terminating(void) {
     discard(js);
 }
 
+static void lists_of_the_wrong_type(void) {
+    drmaa2_jsession js = new_session();
+    drmaa2_list names = strings("1", NULL);
+    GIVES(NULL, INVALID_ARGUMENT, "DRMAA2_JOBLIST", drmaa2_jsession_wait_all_started(js, names, 0));
+    GIVES(NULL, INVALID_ARGUMENT, "DRMAA2_JOBLIST", drmaa2_jsession_wait_all_terminated(js, names, 0));
+    drmaa2_list_free(&names);
+    discard(js);
+}
+
 #define NO(call) FAILS(UNSUPPORTED_OPERATION, drmaa2_##call)
 #define NOTHING(call) IS_NULL(UNSUPPORTED_OPERATION, drmaa2_##call)
 
@@ -38,4 +47,4 @@ static void as_another_user(void) {
     NO(jarray_release_as(as, NULL)); NO(jarray_terminate_as(as, NULL)); NO(jarray_terminate_all_as(as, NULL));
 }
 
-MAIN(CASE(lists), CASE(terminating), CASE(as_another_user))
+MAIN(CASE(lists), CASE(terminating), CASE(lists_of_the_wrong_type), CASE(as_another_user))

@@ -174,7 +174,7 @@ fn machines_in(list: &drmaa2_list) -> Result<Vec<(String, Option<i64>)>> {
     let read = |entry: &drmaa2_slotinfo_s| {
         Ok((entry.machineName.required("machineName")?.into(), count_in(entry.slots)))
     };
-    list.entries::<drmaa2_slotinfo>().map(|entry| read(entry.get()?)).collect()
+    list.entries::<drmaa2_slotinfo>("allocatedMachines")?.map(|entry| read(entry.get()?)).collect()
 }
 
 impl drmaa2_jinfo {

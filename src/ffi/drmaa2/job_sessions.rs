@@ -145,14 +145,14 @@ pub extern "C" fn drmaa2_jsession_run_bulk_jobs(
 }
 
 /// The ids in a list. They are unique only within a session, so a job of another session is refused here.
-pub fn listed_jobs(name: &str, list: &drmaa2_j_list) -> impl Iterator<Item = Result<JobId>> {
-    list.entries::<drmaa2_j>().map(move |job| {
+pub fn listed_jobs(name: &str, list: &drmaa2_j_list) -> Result<impl Iterator<Item = Result<JobId>> + Clone> {
+    Ok(list.entries::<drmaa2_j>("the list of jobs")?.map(move |job| {
         if job.get()?.session_name.as_bytes().is_some_and(|other| other != name.as_bytes()) {
             let why = format!("job {} is not in the session {}", job.id()?, quoted(name));
             return Err(ErrorKind::InvalidJob.because(why));
         }
         job.id()
-    })
+    }))
 }
 
 fn wait_any(
@@ -165,8 +165,9 @@ fn wait_any(
     const ALWAYS_CHECKED: usize = 64;
     value(|| {
         let (session, name) = (js.session()?, js.name()?);
-        listed_jobs(name, list).take(ALWAYS_CHECKED).try_for_each(|id| session.last_known(&id?).map(drop))?;
-        let found = session.wait_any(listed_jobs(name, list), stage, patience(timeout)?)?;
+        let ids = listed_jobs(name, list)?;
+        ids.clone().take(ALWAYS_CHECKED).try_for_each(|id| session.last_known(&id?).map(drop))?;
+        let found = session.wait_any(ids, stage, patience(timeout)?)?;
         Ok(list
             .entry(found)
             .ok_or_else(|| ErrorKind::InvalidArgument.because("the list shrank during the wait"))?)

@@ -1,10 +1,11 @@
 //! Lists. They hold the caller's pointers, and copy nothing.
 
 use std::collections::VecDeque;
-use std::ffi::{c_long, c_void};
+use std::ffi::{c_int, c_long, c_void};
 use std::mem::{ManuallyDrop, MaybeUninit};
 
-use super::constants::{chosen, drmaa2_error, drmaa2_listtype};
+use super::constants::drmaa2_listtype::{self, *};
+use super::constants::{chosen, drmaa2_error};
 use super::error::{code, value, value_or};
 use super::handles::{drmaa2_j, drmaa2_r};
 use super::infos::{drmaa2_machineinfo, drmaa2_queueinfo, drmaa2_slotinfo};
@@ -28,7 +29,36 @@ pub type drmaa2_machineinfo_list = drmaa2_list;
 pub type drmaa2_slotinfo_list = drmaa2_list;
 pub type drmaa2_r_list = drmaa2_list;
 
+/// What a list can hold.
+pub trait Element: Pointer {
+    const LIST_TYPE: drmaa2_listtype;
+}
+
+macro_rules! elements {
+    ($($element:ty => $list_type:ident,)*) => {
+        $(impl Element for $element {
+            const LIST_TYPE: drmaa2_listtype = $list_type;
+        })*
+
+        fn type_name(list_type: c_int) -> &'static str {
+            let names = [$(($list_type as c_int, stringify!($list_type))),*];
+            names.iter().find(|(number, _)| *number == list_type).map_or("list", |(_, name)| name)
+        }
+    };
+}
+
+elements! {
+    drmaa2_string => DRMAA2_STRINGLIST,
+    drmaa2_j => DRMAA2_JOBLIST,
+    drmaa2_queueinfo => DRMAA2_QUEUEINFOLIST,
+    drmaa2_machineinfo => DRMAA2_MACHINEINFOLIST,
+    drmaa2_slotinfo => DRMAA2_SLOTINFOLIST,
+    drmaa2_r => DRMAA2_RESERVATIONLIST,
+}
+
 pub struct drmaa2_list_s {
+    /// `None` for DRMAA2_UNSET_LISTTYPE, which passes for any type.
+    list_type: Option<c_int>,
     /// For the entries that the caller adds.
     callback: drmaa2_list_entryfree,
     /// uge-drmaa2 frees the names in a filter before it passes the filter.
@@ -53,7 +83,7 @@ impl Drop for Entry {
     }
 }
 
-impl<P: Pointer> FromIterator<P> for drmaa2_list {
+impl<P: Element> FromIterator<P> for drmaa2_list {
     fn from_iter<I: IntoIterator<Item = P>>(items: I) -> Self {
         let entry = |item: P| Entry {
             value: item.leak(),
@@ -61,7 +91,12 @@ impl<P: Pointer> FromIterator<P> for drmaa2_list {
             copy: Default::default(),
         };
         let entries = Mutex::new(items.into_iter().map(entry).collect());
-        Self::new(drmaa2_list_s { callback: None, copies_strings: false, entries })
+        Self::new(drmaa2_list_s {
+            list_type: Some(P::LIST_TYPE as c_int),
+            callback: None,
+            copies_strings: false,
+            entries,
+        })
     }
 }
 
@@ -75,12 +110,25 @@ impl drmaa2_list {
         if strings.is_empty() { Self::default() } else { Self::of_strings(strings) }
     }
 
-    /// The entries, of the type that the standard gives this list. NULL has none.
-    pub fn entries<P: Pointer>(&self) -> impl Iterator<Item = ManuallyDrop<P>> {
-        (0..).map_while(|position| self.entry(position))
+    /// The entries of the list that `what` names, unless it was created for another type. NULL has none.
+    pub fn entries<P: Element>(
+        &self,
+        what: &str,
+    ) -> Result<impl Iterator<Item = ManuallyDrop<P>> + Clone + use<'_, P>> {
+        let wanted = P::LIST_TYPE as c_int;
+        // Programs pass an empty list of any type for "none".
+        let filled = self.target().filter(|list| !list.entries.lock().is_empty());
+        if let Some(given) = filled.and_then(|list| list.list_type).filter(|given| *given != wanted) {
+            let (wanted, given) = (type_name(wanted), type_name(given));
+            return Err(
+                ErrorKind::InvalidArgument.because(format!("{what} must be a {wanted}, not a {given}"))
+            );
+        }
+        Ok((0..).map_while(|position| self.entry(position)))
     }
 
-    pub fn entry<P: Pointer>(&self, position: usize) -> Option<ManuallyDrop<P>> {
+    /// For a list whose type [`Self::entries`] has accepted.
+    pub fn entry<P: Element>(&self, position: usize) -> Option<ManuallyDrop<P>> {
         const { assert!(size_of::<P>() == size_of::<*mut c_void>()) };
         let value = self.target()?.entries.lock().get(position)?.value;
         // SAFETY: `P` is a transparent pointer, and the caller of the export vouches for the entries.
@@ -95,7 +143,7 @@ impl drmaa2_list {
     ) -> Result<Vec<T>> {
         let read =
             |entry: &ManuallyDrop<_>| read(entry)?.ok_or_else(|| is_null(&format!("an entry of {what}")));
-        self.entries().map(|entry| read(&entry)).collect()
+        self.entries(what)?.map(|entry| read(&entry)).collect()
     }
 
     pub fn texts(&self, what: &str) -> Result<Vec<String>> {
@@ -151,16 +199,16 @@ fn no_entry(position: c_long) -> Error {
 }
 
 /// A new, empty list. `callback`, unless NULL, frees each entry when it is deleted or the list is freed.
+/// A call fails with INVALID_ARGUMENT for a list of another type than it takes, unless the list is empty.
 #[unsafe(no_mangle)]
 pub extern "C" fn drmaa2_list_create(
     t: MaybeUninit<drmaa2_listtype>,
     callback: drmaa2_list_entryfree,
 ) -> drmaa2_list {
     value(|| {
-        let kind = chosen(t, drmaa2_listtype::DRMAA2_RESERVATIONLIST, "the list's type")?;
-        let copies_strings =
-            cfg!(feature = "gridengine") && kind == Some(drmaa2_listtype::DRMAA2_STRINGLIST as i32);
-        Ok(drmaa2_list::new(drmaa2_list_s { callback, copies_strings, entries: Mutex::default() }))
+        let list_type = chosen(t, DRMAA2_RESERVATIONLIST, "the list's type")?;
+        let copies_strings = cfg!(feature = "gridengine") && list_type == Some(DRMAA2_STRINGLIST as c_int);
+        Ok(drmaa2_list::new(drmaa2_list_s { list_type, callback, copies_strings, entries: Mutex::default() }))
     })
 }
 
