@@ -49,6 +49,10 @@ class OutOfResource(Error):
     """Out of disk space, descriptors or the like."""
 
 
+class NoThread(OutOfResource, RuntimeError):
+    """A thread can't start, which `threading` calls a RuntimeError."""
+
+
 class UnsupportedAttribute(Error):
     """The backend lacks one of the job's options."""
 

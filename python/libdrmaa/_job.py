@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import concurrent.futures
-import math
+import contextlib
 import threading
-import time
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, cast, overload
 
 from . import _abi, _c
-from ._errors import InvalidState, Timeout
+from ._errors import InvalidState, NoThread, Timeout
 from ._options import Duration, seconds
 from ._records import JobInfo, State, job_info
 
@@ -57,7 +56,8 @@ class _Controls:
         except BaseException as error:
             for job in claimed:
                 self._tracker.take_on(job)
-            self._tracker.staff()
+            with contextlib.suppress(NoThread):
+                self._tracker.staff()
             if isinstance(error, InvalidState):
                 return
             raise
@@ -71,6 +71,8 @@ class Job(_Controls, concurrent.futures.Future[JobInfo]):
 
     _kind = "j"
     _handle: _c.StoredJob
+    # Why the last look at it failed, if it did.
+    _trouble: str | None = None
 
     def __init__(self, tracker: Tracker, job_id: str) -> None:
         super().__init__()
@@ -94,6 +96,11 @@ class Job(_Controls, concurrent.futures.Future[JobInfo]):
 
     def _has_result(self) -> bool:
         return self.done() and not self.cancelled() and self.exception() is None
+
+    def _timed_out(self, stage: str) -> Timeout:
+        if trouble := self._trouble:
+            return Timeout(f"job {self.id} is not known to have {stage}: {trouble}")
+        return Timeout(f"job {self.id} has not {stage}")
 
     def state(self) -> State:
         if self._has_result():
@@ -122,18 +129,12 @@ class Job(_Controls, concurrent.futures.Future[JobInfo]):
         try:
             return super().exception(_limit(timeout))
         except concurrent.futures.TimeoutError:
-            raise Timeout(f"job {self.id} has not ended") from None
+            raise self._timed_out("ended") from None
 
     def wait_started(self, timeout: Duration | None = None) -> None:
         """Waits until the job has started, or has ended without starting."""
-        limit = _limit(timeout)
-        deadline = math.inf if limit is None else time.monotonic() + limit
-        # Python handles Ctrl-C only between calls, and the shortest wait in C is a second.
-        while not self._has_result() and not self._tracker.has_started(self, deadline - time.monotonic() >= 1):
-            left = deadline - time.monotonic()
-            if left <= 0:
-                raise Timeout(f"job {self.id} has not started")
-            time.sleep(min(left, 0.05))
+        if not self._has_result() and not self._tracker.wait_started(self, _limit(timeout)):
+            raise self._timed_out("started")
 
     def cancel(self) -> bool:
         """Terminates the job and, as with any future, gives up its result. False if it has ended already."""

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from . import _abi, _c, _records
-from ._errors import InvalidArgument, InvalidSession, OutOfResource
+from ._errors import Error, InvalidArgument, InvalidSession, OutOfResource
 from ._job import Job, JobArray
 from ._options import Options, Template, Word, positive
 from ._records import JobInfo, Machine
@@ -55,7 +55,11 @@ class Session:
             _c.call("close_jsession", self._handle)
             raise InvalidArgument(f"the session {name!r} exists with the contact {self.contact!r}, not {contact!r}")
         self._is_temporary, self._owner, self._is_closed = name is None, os.getpid(), False
-        self._tracker = Tracker(self._handle, self.name)
+        try:
+            self._tracker = Tracker(self._handle, self.name)
+        except Error:
+            self._release()
+            raise
         atexit.register(self.close)
 
     def __repr__(self) -> str:
@@ -72,6 +76,11 @@ class Session:
         if self._is_closed:
             return
         self._tracker.close()
+        self._release()
+        self._is_closed = True
+        atexit.unregister(self.close)
+
+    def _release(self) -> None:
         # Somebody may have destroyed it.
         with contextlib.suppress(InvalidSession, InvalidArgument):
             try:
@@ -82,8 +91,6 @@ class Session:
             # A forked child leaves it to its parent.
             if self._is_temporary and self._owner == os.getpid():
                 destroy_session(self.name)
-        self._is_closed = True
-        atexit.unregister(self.close)
 
     def submit(self, program: Word, /, *args: Word | float, **options: Unpack[Options]) -> Job:
         """Submits a program with its arguments, which no shell reads. See Options for the keywords."""

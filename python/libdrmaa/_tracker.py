@@ -3,24 +3,36 @@
 The library's event thread puts each ended job's id in a queue. While a session has unfinished jobs it has two
 threads: one takes ids from that queue and completes the futures, and one waits in the library, which polls the
 scheduler sooner for a caller that waits.
+
+A future that fails looks ended. So only an error that proves that the job can't be followed any more fails it, and
+after any other the job is looked at again.
 """
 
 from __future__ import annotations
 
 import atexit
+import concurrent.futures
 import contextlib
+import logging
+import math
 import os
 import queue
 import threading
+import time
 import weakref
 from collections import OrderedDict
 from collections.abc import Iterable
 from typing import Any
 
 from . import _abi, _c
-from ._errors import Error, InvalidSession, InvalidState, Timeout
+from ._errors import Error, InvalidArgument, InvalidSession, InvalidState, NoThread, Timeout
 from ._job import Job
 from ._records import State, job_info
+
+# The seconds between attempts after an error. They double from the first to the last.
+_FIRST_PAUSE, _LAST_PAUSE = 0.1, 5.0
+# How far past its timeout a wait lets the library finish an answer.
+_GRACE = 1.0
 
 
 class Tracker:
@@ -31,6 +43,7 @@ class Tracker:
         self._jobs: weakref.WeakValueDictionary[str, Job] = weakref.WeakValueDictionary()
         self._unfinished: OrderedDict[str, Job] = OrderedDict()
         self._is_closed = False
+        self._logged = ""
         self.start_afresh()
         _enrol(self)
 
@@ -57,7 +70,7 @@ class Tracker:
                     self._jobs[job_id] = job
                 jobs.append(job)
         # The jobs exist, so the caller must get them even if no thread can start. A wait tries again.
-        with contextlib.suppress(RuntimeError):
+        with contextlib.suppress(NoThread):
             self.staff()
         return jobs
 
@@ -84,7 +97,7 @@ class Tracker:
             for name, work in (("libdrmaa-settle", self._settle), ("libdrmaa-wait", self._keep_waiting)):
                 if self._unfinished and not (name in self._threads and self._threads[name].is_alive()):
                     thread = self._threads[name] = threading.Thread(target=work, name=name, daemon=True)
-                    thread.start()
+                    _start(thread)
 
     def close(self) -> None:
         """Completes every future: with its result if there is one by now, else with InvalidSession."""
@@ -96,8 +109,45 @@ class Tracker:
             self._complete(job_id)
             self._fail(job_id, InvalidSession(f"the session was closed before job {job_id} ended"))
 
-    def has_started(self, job: Job, may_block: bool) -> bool:
-        return self._wait("started", job, int(may_block))
+    def wait_started(self, job: Job, timeout: float | None) -> bool:
+        """Whether the job has started within the timeout."""
+        is_given_up = threading.Event()
+        if timeout is None:
+            return self._keep_asking(job, math.inf, is_given_up)
+        # A locked or stalled store holds up a call for longer than its timeout, so another thread makes it.
+        answer: concurrent.futures.Future[bool] = concurrent.futures.Future()
+        deadline = time.monotonic() + timeout
+
+        def ask() -> None:
+            try:
+                answer.set_result(self._keep_asking(job, deadline, is_given_up))
+            except BaseException as error:
+                answer.set_exception(error)
+
+        try:
+            _start(threading.Thread(target=ask, name="libdrmaa-started", daemon=True))
+            return answer.result(min(max(timeout, 0) + _GRACE, threading.TIMEOUT_MAX))
+        except concurrent.futures.TimeoutError:
+            return False
+        finally:
+            is_given_up.set()
+
+    def _keep_asking(self, job: Job, deadline: float, is_given_up: threading.Event) -> bool:
+        pause = _FIRST_PAUSE
+        while not job._has_result():
+            try:
+                # Python handles Ctrl-C only between calls, and the shortest wait in C is a second.
+                if self._wait("started", job, int(deadline - time.monotonic() >= 1)):
+                    return True
+                job._trouble, pause = None, _FIRST_PAUSE / 2
+            except Error as error:
+                if self._is_final(job, error):
+                    raise
+                pause = _longer(pause)
+            left = deadline - time.monotonic()
+            if left <= 0 or is_given_up.wait(min(left, pause)):
+                return False
+        return True
 
     def _wait(self, stage: str, job: Job, timeout: int) -> bool:
         """Whether the job has reached the stage."""
@@ -111,16 +161,39 @@ class Tracker:
             pass  # The job is lost, and so has got as far as it will.
         return True
 
-    def _complete(self, job_id: str) -> None:
-        """Completes the job's future if the job has ended, or if it can't be followed any more."""
+    def _is_final(self, job: Job, error: Error) -> bool:
+        """Whether the error proves that the job can't be followed any more. If not, it is noted and logged."""
+        if isinstance(error, InvalidSession):
+            return True
+        # It has other causes than a job that was reaped. This call asks only the store.
+        if isinstance(error, InvalidArgument):
+            try:
+                _c.take_string(_c.pointer("j_get_id", job._handle))
+            except Error as second:
+                if isinstance(second, (InvalidArgument, InvalidSession)):
+                    return True
+        job._trouble = str(error)
+        if self._logged != type(error).__name__:
+            self._logged = type(error).__name__
+            logging.getLogger("libdrmaa").warning("can't follow job %s for now, and will try again: %s", job.id, error)
+        return False
+
+    def _complete(self, job_id: str, waits: bool = False) -> bool:
+        """Completes the job's future if it has ended or can't be followed any more. False asks for another try."""
         job = self._unfinished.get(job_id)
+        if job is None:
+            return True
         try:
-            if job and job.state().is_final:
+            if (not waits or self._wait("terminated", job, 1)) and job.state().is_final:
                 info = job_info(job._handle)
                 if self.claim(job_id):
                     job.set_result(info)
+            job._trouble = None
         except Error as error:
+            if not self._is_final(job, error):
+                return False
             self._fail(job_id, error)
+        return True
 
     def _fail(self, job_id: str, error: Error) -> None:
         if job := self.claim(job_id):
@@ -135,18 +208,45 @@ class Tracker:
             return job
 
     def _settle(self) -> None:
+        # Jobs that met an error wait here, so that they hold up no others.
+        postponed: set[str] = set()
+        due, pause = math.inf, _FIRST_PAUSE
         while self._oldest_or_retire():
-            with contextlib.suppress(queue.Empty):
-                self._complete(self._may_have_ended.get(timeout=1))
+            if time.monotonic() >= due:
+                while postponed:
+                    self.hint(postponed.pop())
+                due, pause = math.inf, _longer(pause)
+            try:
+                job_id = self._may_have_ended.get(timeout=min(max(due - time.monotonic(), 0), 1))
+            except queue.Empty:
+                pause = pause if postponed else _FIRST_PAUSE
+                continue
+            if not self._complete(job_id):
+                postponed.add(job_id)
+                due = min(due, time.monotonic() + pause)
 
     def _keep_waiting(self) -> None:
+        pause = _FIRST_PAUSE
         while job := self._oldest_or_retire():
-            try:
-                # This also covers an event that the library dropped.
-                if self._wait("terminated", job, 1):
-                    self._complete(job.id)
-            except Error as error:
-                self._fail(job.id, error)
+            # This also covers an event that the library dropped.
+            if self._complete(job.id, waits=True):
+                pause = _FIRST_PAUSE
+                continue
+            with self._lock, contextlib.suppress(KeyError):
+                self._unfinished.move_to_end(job.id)
+            time.sleep(pause)
+            pause = _longer(pause)
+
+
+def _longer(pause: float) -> float:
+    return min(2 * pause, _LAST_PAUSE)
+
+
+def _start(thread: threading.Thread) -> None:
+    try:
+        thread.start()
+    except RuntimeError as error:
+        raise NoThread(f"can't wait for the jobs, which carry on: {error}") from None
 
 
 # By id. The event thread takes no lock, so it reads a copy.
@@ -169,12 +269,13 @@ _is_listening = False
 
 def _enrol(tracker: Tracker) -> None:
     global _is_listening
-    _trackers[id(tracker)] = tracker
     if not _is_listening:
-        _is_listening = True
+        # It fails if the library's thread can't start, and then the next session tries again.
         _c.call("register_event_notification", _CALLBACK)
+        _is_listening = True
         # The library's thread must not call into an interpreter that is shutting down.
         atexit.register(_c.call, "register_event_notification", None)
+    _trackers[id(tracker)] = tracker
 
 
 def _after_fork() -> None:

@@ -134,6 +134,27 @@ def test_waits_work_after_a_thread_failed_to_start(error):
     assert output == "True\n"
 
 
+def test_a_session_that_lacks_a_thread_leaves_nothing_and_spoils_no_later_one():
+    output = python("""
+        import libdrmaa, os, pwd, resource
+        libdrmaa.session_names()
+        # A user with no other process, so that the count is exact.
+        os.setuid(max(user.pw_uid for user in pwd.getpwall()) + os.getpid())
+        most = resource.getrlimit(resource.RLIMIT_NPROC)[1]
+        # There is room for the store's thread, and none for that of the events.
+        resource.setrlimit(resource.RLIMIT_NPROC, (2, most))
+        try:
+            libdrmaa.Session(contact="dummy")
+        except libdrmaa.OutOfResource as error:
+            print("events" in str(error), libdrmaa.session_names())
+        resource.setrlimit(resource.RLIMIT_NPROC, (most, most))
+        session = libdrmaa.Session(contact="dummy")
+        oldest, job = session.submit("true", hold=True), session.submit("true", env={"DRMAA_DUMMY": "run=1"})
+        print(job.result(60).ok)
+    """)
+    assert output == "True []\nTrue\n"
+
+
 def test_a_signal_handler_can_cancel_jobs_and_close_the_session(libdrmaa):
     output = python("""
         import libdrmaa, signal, sys, threading
