@@ -7,9 +7,11 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use super::clock::Clock;
 use super::worker::environment::JOB_VARIABLE;
 use crate::error::Result;
 use crate::job::JobId;
@@ -54,6 +56,10 @@ impl Home {
         self.0.join(name)
     }
 
+    pub fn clock(&self) -> Clock {
+        Clock::open(self.file("clock"))
+    }
+
     /// The pool's name, such as `local@login1`.
     pub fn name(&self) -> String {
         self.0.file_name().unwrap_or_default().to_string_lossy().into_owned()
@@ -83,8 +89,9 @@ impl Home {
     /// Not every file system shows a lock to other machines, so a running dispatcher also keeps the file's time fresh.
     fn remove_if_abandoned(&self) -> io::Result<()> {
         let lock = self.file("lock");
-        let changed = lock.metadata().or_else(|_| self.0.metadata())?.modified()?;
-        if changed.elapsed().is_ok_and(|age| age > KEEP_DAYS * Duration::from_secs(86_400)) {
+        let changed = lock.metadata().or_else(|_| self.0.metadata())?.mtime();
+        let (now, longest) = (host::now(), i64::from(KEEP_DAYS) * 86_400);
+        if now - changed > longest && self.clock().age(changed, now) > longest {
             let held = File::options().append(true).create(true).open(&lock)?;
             held.try_lock()?;
             // NFS keeps a removed file in its folder for as long as it is open.

@@ -10,6 +10,7 @@
 
 pub mod channel;
 mod client;
+mod clock;
 pub mod dispatcher;
 mod home;
 mod local;

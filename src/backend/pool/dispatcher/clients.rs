@@ -12,7 +12,6 @@ use super::waiting::Wait;
 use crate::backend::pool::protocol::{Found, Reply, Request, VERSION};
 use crate::backend::pool::work::Key;
 use crate::job::{State, Status};
-use crate::sys::host;
 use crate::wire;
 
 /// A watcher gets a burst of cues at once, and after that one in each such interval.
@@ -128,9 +127,10 @@ impl Desk<'_> {
                 Reply::Controlled(refused)
             }
             Request::List => {
-                let since = host::now() - LISTED_SECONDS;
+                let now = self.ledger.clock.now();
+                let is_recent = |ended| self.ledger.clock.age(ended, now) <= LISTED_SECONDS;
                 let all = self.ledger.batches.iter().flat_map(|(number, batch)| batch.keys(*number));
-                let listed = all.filter(|(_, task)| task.progress.ended.is_none_or(|ended| ended >= since));
+                let listed = all.filter(|(_, task)| task.progress.ended.is_none_or(is_recent));
                 Reply::Jobs(listed.map(|(key, _)| (key, self.find(key))).collect(), self.ledger.cursor)
             }
             Request::Workers | Request::Watch => Reply::Workers(self.fleet.summaries()),

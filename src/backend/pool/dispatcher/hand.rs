@@ -240,7 +240,7 @@ impl Hand {
     fn hear(&mut self, message: FromWorker, ledger: &mut Ledger) {
         (self.heard, self.pinged) = (Instant::now(), None);
         match message {
-            FromWorker::Ready(node) if self.is_coming() => self.welcome(node),
+            FromWorker::Ready(node) if self.is_coming() => self.welcome(node, ledger.clock.steady_now()),
             // The job may have caught Slurm's signal and exited, before the worker got its own.
             FromWorker::Ended { .. } if self.is_condemned => {}
             FromWorker::Ended { job, outcome, usage, reason } if self.release(job) => {
@@ -271,12 +271,12 @@ impl Hand {
         }
     }
 
-    fn welcome(&mut self, mut node: Node) {
+    fn welcome(&mut self, mut node: Node, now: i64) {
         node.capabilities.extend(self.source.tags.iter().cloned());
         let seconds_left = match self.source.lifetime {
             Lifetime::Endless => None,
             Lifetime::Seconds(seconds) => Some(node.seconds_left.unwrap_or(seconds)),
-            Lifetime::Until(end) => Some((end - host::now()).max(0) as u64),
+            Lifetime::Until(end) => Some((end - now).max(0) as u64),
         };
         self.ends = seconds_left
             .map(|seconds| Instant::now() + Duration::from_secs(seconds.saturating_sub(MARGIN_SECONDS)));

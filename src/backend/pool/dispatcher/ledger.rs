@@ -11,12 +11,12 @@ use super::journal::{Journal, Record};
 use super::queue::Queue;
 use super::waiting::{Wait, Waiting};
 use crate::backend::pool::channel::ToWorker;
+use crate::backend::pool::clock::Clock;
 use crate::backend::pool::home::Home;
 use crate::backend::pool::protocol::Cursor;
 use crate::backend::pool::work::{Context, Digest, Key, Needs, Source, Submission, Terms};
 use crate::error::{ErrorKind, Result};
 use crate::job::{Action, Actor, Array, Cause, Outcome, State, Usage};
-use crate::sys::host;
 
 /// How often a rerunnable job goes back to the queue after losing its worker.
 pub const MAX_RESTARTS: u32 = 3;
@@ -103,6 +103,7 @@ impl Batch {
 
 pub struct Ledger {
     pub home: Home,
+    pub clock: Clock,
     pub journal: Journal,
     pub numbers: Range<u64>,
     pub contexts: HashMap<Digest, Rc<Context>>,
@@ -124,6 +125,7 @@ impl Ledger {
     pub fn new(home: Home) -> Self {
         Self {
             journal: Journal::new(home.file("journal")),
+            clock: home.clock(),
             home,
             numbers: 0..0,
             contexts: HashMap::new(),
@@ -173,7 +175,7 @@ impl Ledger {
             return Err(ErrorKind::Denied
                 .because(format!("the dependency names job {key}, which this pool doesn't know")));
         }
-        let time = host::now();
+        let time = self.clock.now();
         if submission.terms.deadline.is_some_and(|deadline| deadline <= time) {
             return Err(ErrorKind::Denied.because("the job's deadline has passed"));
         }
@@ -263,24 +265,15 @@ impl Ledger {
 
     pub fn start(&mut self, key: Key, host: &str) {
         let Some(before) = self.progress(key) else { return };
-        let (host, started) = (Some(host.into()), Some(host::now()));
+        let (host, started) = (Some(host.into()), Some(self.clock.now()));
         self.set(key, Progress { state: State::Running, host, started, reason: None, ..before });
     }
 
     pub fn end(&mut self, key: Key, outcome: Outcome, usage: Usage, reason: Option<String>) {
         let Some(before) = self.progress(key) else { return };
         let started = before.started.filter(|_| outcome.cause != Cause::LaunchFailure);
-        self.set(
-            key,
-            Progress {
-                state: State::Ended(outcome),
-                started,
-                ended: Some(host::now()),
-                usage,
-                reason,
-                ..before
-            },
-        );
+        let ended = Some(self.clock.now());
+        self.set(key, Progress { state: State::Ended(outcome), started, ended, usage, reason, ..before });
     }
 
     /// Ends a job of whose process there is nothing to tell.

@@ -193,21 +193,21 @@ impl Dispatcher {
             // Its folder has been removed, so nobody can reach it any more.
             self.stop();
         }
-        self.ledger.settle(host::now());
+        self.ledger.settle();
         self.fleet.check(&mut self.ledger, now);
-        self.ledger.settle(host::now());
+        self.ledger.settle();
         let has_changed =
             std::mem::take(&mut self.ledger.queue.has_changed) | std::mem::take(&mut self.fleet.has_changed);
         if (has_changed || is_tick) && !self.is_stopping {
             self.fleet.dispatch(&mut self.ledger, now);
-            self.ledger.settle(host::now());
+            self.ledger.settle();
             self.owes_order = !self.ledger.queue.is_empty();
         }
         let is_asking =
             self.fleet.hands.iter().any(|hand| hand.phase == Phase::Working && hand.is_being_asked(now));
         if self.owes_order && now >= self.next_order && !is_asking && !self.is_stopping {
             self.fleet.provide(&mut self.ledger, now);
-            self.ledger.settle(host::now());
+            self.ledger.settle();
             (self.owes_order, self.next_order) = (false, now + ORDER_INTERVAL.max(20 * now.elapsed()));
         }
         if is_tick {

@@ -7,19 +7,16 @@ use std::io::{self, BufReader};
 
 use super::journal::{self, Record, Tail};
 use super::ledger::{Batch, Ledger};
+use crate::backend::pool::clock::boot_id;
 use crate::backend::pool::home::{Home, KEEP_DAYS};
 use crate::backend::pool::work::{Needs, Submission};
 use crate::backend::pool::worker::tree::Forest;
 use crate::job::Cause;
-use crate::sys::{host, supervise};
+use crate::sys::supervise;
 
 const DAY: i64 = 86_400;
 /// An ended job is kept for a day, and for up to [`KEEP_DAYS`] while it is among this many of the newest.
 const KEEP_JOBS: usize = 20_000;
-
-fn boot_id() -> String {
-    std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
-}
 
 impl Ledger {
     /// Takes up where the last dispatcher left off.
@@ -72,12 +69,13 @@ impl Ledger {
             }
         }
         ledger.compact(false)?;
+        ledger.clock.save();
         Ok(ledger)
     }
 
     /// Forgets old jobs and all that only ended ones needed, and rewrites the journal.
     pub fn compact(&mut self, is_closing: bool) -> io::Result<()> {
-        self.forget_old_jobs(host::now());
+        self.forget_old_jobs();
         let unfinished = self.batches.values().filter(|batch| batch.unfinished > 0);
         let in_use: HashSet<_> = unfinished.map(|batch| batch.context).collect();
         let contexts = self.contexts.iter().filter(|(digest, _)| in_use.contains(digest));
@@ -91,14 +89,16 @@ impl Ledger {
         Ok(())
     }
 
-    fn forget_old_jobs(&mut self, now: i64) {
+    fn forget_old_jobs(&mut self) {
+        let now = self.clock.now();
         let conditions = self.batches.values().flat_map(|batch| &batch.terms.dependency.conditions);
         let awaited: HashSet<_> =
             conditions.filter_map(|condition| Some(condition.target()?.number)).collect();
         let mut newer: usize = self.batches.values().map(|batch| batch.tasks.len()).sum();
         self.batches.retain(|number, batch| {
             newer -= batch.tasks.len();
-            let age = now - batch.tasks.iter().filter_map(|task| task.progress.ended).max().unwrap_or(now);
+            let ends = batch.tasks.iter().filter_map(|task| task.progress.ended);
+            let age = ends.map(|ended| self.clock.age(ended, now)).min().unwrap_or(0);
             batch.unfinished > 0
                 || awaited.contains(number)
                 || age < DAY * if newer < KEEP_JOBS { KEEP_DAYS.into() } else { 1 }

@@ -97,8 +97,11 @@ impl Ledger {
     }
 
     /// Moves on every job that can move.
-    pub fn settle(&mut self, now: i64) {
-        while self.waiting.alarms.first().is_some_and(|(time, _)| *time <= now) {
+    pub fn settle(&mut self) {
+        let now = self.clock.now();
+        // The end of a delay is another date after a step.
+        let has_stepped = std::mem::take(&mut self.clock.has_stepped);
+        while self.waiting.alarms.first().is_some_and(|(time, _)| has_stepped || *time <= now) {
             self.waiting.stirred.extend(self.waiting.alarms.pop_first().map(|(_, key)| key));
         }
         while let Some(key) = self.waiting.stirred.pop_front() {
@@ -224,8 +227,9 @@ impl Ledger {
                     .unwrap_or(&batch.tasks)
                     .iter()
                     .filter_map(|task| task.progress.started.or(task.progress.ended));
-                let time = starts.max().unwrap_or(now) + 60 * i64::from(minutes);
-                if time <= now { Verdict::Met } else { Verdict::At(time) }
+                let waited = starts.map(|start| self.clock.age(start, now)).min().unwrap_or(0);
+                let left = 60 * i64::from(minutes) - waited;
+                if left <= 0 { Verdict::Met } else { Verdict::At(now + left) }
             }
             (_, None) => Verdict::After(target),
             (Condition::Ended(_), _) => Verdict::Met,

@@ -1,6 +1,7 @@
 //! `pilot:here`: one worker on each node of the allocation that the client runs in.
 
 use std::collections::BTreeSet;
+use std::time::Instant;
 
 use super::placement::{self, OVERHEAD_SECONDS, Objection, Placement, Wish};
 use super::pools::Pool;
@@ -68,7 +69,9 @@ impl Allocation {
 pub struct Here {
     /// The allocation's partition, account and quality of service.
     options: Options,
-    end: Option<i64>,
+    /// What was left of the allocation when the session opened.
+    seconds_left: Option<u64>,
+    opened: Instant,
     has_probe: bool,
     /// Each node's room and capabilities, as far as they are known before its worker reports.
     nodes: Vec<(Resources, BTreeSet<String>)>,
@@ -80,7 +83,7 @@ impl Here {
         let record = commands
             .run("squeue", ["--noheader", "--format=%e|%P|%a|%q", &format!("--jobs={}", allocation.id)])?;
         let mut fields = record.lines().next().unwrap_or_default().split('|');
-        let end = fields.next().and_then(values::number);
+        let end: Option<i64> = fields.next().and_then(values::number);
         let mut options = Options::default();
         for (name, value) in ["partition", "account", "qos"].into_iter().zip(fields) {
             options.set(name, Some(value.into()));
@@ -114,15 +117,22 @@ impl Here {
             Supply::Fixed(orders),
             end.map_or(Lifetime::Endless, Lifetime::Until),
         )?;
-        Ok(Self { options, end, has_probe: pool.probe.is_some(), nodes, source })
+        let seconds_left = end.map(|end| end.saturating_sub(host::now()).max(0) as u64);
+        Ok(Self {
+            options,
+            seconds_left,
+            opened: Instant::now(),
+            has_probe: pool.probe.is_some(),
+            nodes,
+            source,
+        })
     }
 
     pub fn place(&self, wish: &Wish) -> Result<Placement, Objection> {
         wish.agrees_with(&self.options)?;
-        let ends_too_soon = |(end, seconds): (i64, u64)| {
-            host::now().saturating_add_unsigned(seconds + OVERHEAD_SECONDS) > end
-        };
-        if self.end.zip(wish.size.seconds).is_some_and(ends_too_soon) {
+        let ends_too_soon =
+            |(left, seconds): (u64, u64)| self.opened.elapsed().as_secs() + seconds + OVERHEAD_SECONDS > left;
+        if self.seconds_left.zip(wish.size.seconds).is_some_and(ends_too_soon) {
             return Err("it is too long for what is left of the allocation".into());
         }
         let suits = |(room, capabilities): &(Resources, BTreeSet<String>)| {
