@@ -2,29 +2,24 @@
 
 use std::io::{self, Write};
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
-use std::time::Duration;
 
 use libc::SIGPIPE;
 
-use super::echo::Echo;
+use super::echo::{Echo, Kept};
 use super::follow::Follower;
 use super::report::{self, Job};
 use super::signals::{Interrupt, die_of};
 use super::spool::{self, Spool};
 use super::table::tell;
-use crate::error::{Error, ErrorKind, Result};
-use crate::job::{Action, JobId, JobSpec, Text};
+use super::waiter::{self, Waiter};
+use crate::error::{ErrorKind, Result};
+use crate::job::{Cause, JobId, JobSpec, Text};
 use crate::session::Session;
-
-/// How often a thread looks whether a signal has come.
-const GLANCE: Duration = Duration::from_millis(20);
 
 /// A job to run in the foreground.
 pub struct Attended {
     pub session: Arc<Session>,
     pub spec: JobSpec,
-    /// Kept until the job has ended.
     pub spool: Spool,
     /// Whether the job reads this process's stdin.
     pub feeds_stdin: bool,
@@ -36,33 +31,66 @@ pub struct Attended {
 /// A job that has been submitted and is not followed yet.
 pub struct Running {
     job: Attended,
-    ids: Vec<JobId>,
+    ids: Arc<[JobId]>,
     interrupt: Interrupt,
+    follower: Follower,
     /// For a job that is no array.
     live: Option<Echo>,
+    /// The weightiest reason so far to leave the spool.
+    kept: Option<Kept>,
+    /// A pipe was closed, so the rest of the output is not wanted.
+    has_lost_reader: bool,
 }
 
 impl Attended {
     pub fn submit(mut self) -> Result<Running> {
+        let (interrupt, waiter) = self.prepare().inspect_err(|_| self.spool.discard())?;
+        let mut live = self.echo(None).filter(|_| self.spec.array.is_none());
+        live.iter_mut().for_each(Echo::prepare);
+        let ids: Arc<[JobId]> = match self.session.submit(&self.spec) {
+            Ok(ids) => ids.into(),
+            // A submission that got no answer may have made a job, and that may have written.
+            Err(error) => {
+                if let Some(echo) = &mut live {
+                    echo.refresh();
+                    echo.remove_shown(self.spool.folder());
+                }
+                let note = self.spool.remove().err().map(|_| format!("; {}", self.whereabouts()));
+                return Err(error.kind.because(error.message + &note.unwrap_or_default()));
+            }
+        };
+        let follower = Follower::with(Ok(waiter), &self.session, ids.clone(), self.shows_progress);
+        Ok(Running { job: self, ids, interrupt, follower, live, kept: None, has_lost_reader: false })
+    }
+
+    /// Gets all that following the job takes, so that none of it can be lacking once there is a job.
+    fn prepare(&mut self) -> Result<(Interrupt, Waiter)> {
         // From here on a signal is only noted, so that none can fall between the submission and its id.
         let interrupt = Interrupt::catch()
             .map_err(|error| ErrorKind::Internal.because(format!("can't catch signals: {error}")))?;
+        // The waiter polls. The session's thread would start after the submission, and could take the last
+        // process that the limit allows from `squeue`.
+        self.session.reconfigure(|config| {
+            config.wait_thread = false;
+            Ok(())
+        })?;
+        // A shell and `squeue`, where a submission takes only `sbatch`.
+        let for_a_poll = if spool::is_on_cluster(&self.session) { 2 } else { 0 };
+        let waiter = Waiter::start(&self.session, interrupt.clone())
+            .and_then(|waiter| waiter::check_room(for_a_poll).map(|()| waiter))
+            .map_err(|error| error.within("the job was not submitted"))?;
         if self.feeds_stdin {
-            let path = self.spool.folder().join("stdin");
-            self.spec.stdin = Some(Text::from(&path));
-            let copier = thread::spawn(move || spool::keep_stdin(&path));
-            while !copier.is_finished() && interrupt.signal().is_none() {
-                thread::sleep(GLANCE);
-            }
+            self.spec.stdin = Some(Text::from(&self.spool.keep_stdin(&interrupt)?));
             if let Some(signal) = interrupt.signal() {
-                drop(self);
+                self.spool.discard();
                 die_of(signal);
             }
-            joined(copier)?;
         }
-        let mut live = self.echo(None).filter(|_| self.spec.array.is_none());
-        live.iter_mut().for_each(Echo::prepare);
-        Ok(Running { ids: self.session.submit(&self.spec)?, job: self, interrupt, live })
+        Ok((interrupt, waiter))
+    }
+
+    fn whereabouts(&self) -> String {
+        format!("output that was not shown is in {}", self.spool.folder().display())
     }
 
     fn echo(&self, task: Option<u32>) -> Option<Echo> {
@@ -75,14 +103,24 @@ impl Running {
     /// Follows the job to its end. After a signal it cancels the job, and then dies of that signal, as
     /// a shell expects of the command that it waits for.
     pub fn follow(mut self) -> Result<Vec<Job>> {
-        let mut follower = Follower::start(&self.job.session, &self.ids, self.job.shows_progress);
-        let outcome = self.relay(&mut follower);
-        let (jobs, signal) = (follower.finish(), self.interrupt.signal());
-        if let Err(error) = outcome {
-            // The job may still be writing there.
-            let folder = self.job.spool.folder().display().to_string();
-            std::mem::forget(self.job.spool);
-            return Err(error.kind.because(format!("{error}; output that was not shown is in {folder}")));
+        let (relayed, ids) = (self.relay(), report::ids(&*self.ids));
+        let (jobs, signal) = (self.follower.finish(), self.interrupt.signal());
+        let whereabouts = self.job.whereabouts();
+        if let Err(error) = relayed {
+            let fate = (jobs.len() < self.ids.len()).then(|| format!("job {ids} may still be running, and "));
+            return Err(error.kind.because(format!("{error}; {}{whereabouts}", fate.unwrap_or_default())));
+        }
+        let unread = |_| Kept::NotShown("a file is left that was not read".into());
+        match self.kept.or_else(|| self.job.spool.remove().err().map(unread)) {
+            None => {}
+            Some(_) if self.has_lost_reader => self.job.spool.discard(),
+            Some(Kept::NotShown(why)) if signal.is_none() => {
+                return Err(ErrorKind::OutOfResource
+                    .because(format!("can't show all the output of job {ids}: {why}; {whereabouts}")));
+            }
+            Some(Kept::InDoubt(why) | Kept::NotShown(why)) => {
+                tell(format!("the output of job {ids} may be incomplete: {why}; {whereabouts}"))
+            }
         }
         drop(self.job);
         if let Some(signal) = signal {
@@ -92,66 +130,58 @@ impl Running {
     }
 
     /// A single job's output is shown as it comes, and a task's all at once when it ends.
-    fn relay(&mut self, follower: &mut Follower) -> Result<()> {
-        let (mut live, mut canceller) = (self.live.take(), Some(self.cancel_on_signal()));
-        let (mut is_told, mut can_write) = (false, true);
-        while !follower.is_done() {
-            let ended = follower.next_end()?;
-            let mut of_task = ended.as_ref().and_then(|id| self.job.echo(Some(id.task?)));
-            if let Some(echo) = live.as_mut().or(of_task.as_mut())
-                && can_write
-                && echo.has_news()
-            {
-                can_write = self.show(echo, ended.is_some(), follower)?;
+    fn relay(&mut self) -> Result<()> {
+        let (mut live, mut is_told) = (self.live.take(), false);
+        while !self.follower.is_done() {
+            let ended = self.follower.next_end()?;
+            let mut of_task = ended.as_ref().and_then(|(id, _)| self.job.echo(Some(id.task?)));
+            match (live.as_mut().or(of_task.as_mut()), ended) {
+                (Some(echo), Some(job)) => self.show_the_rest(echo, &job)?,
+                (Some(echo), None) => self.show(echo, false)?,
+                (None, _) => {}
             }
-            of_task.iter().for_each(Echo::remove_files);
             if !is_told && self.interrupt.signal().is_some_and(|signal| signal != SIGPIPE) {
-                follower.make_room(|| tell(format!("cancelling job {}", report::ids(&self.ids))));
+                self.follower.make_room(|| tell(format!("cancelling job {}", report::ids(&*self.ids))));
                 is_told = true;
             }
-            canceller.take_if(|thread| thread.is_finished()).map(joined).transpose()?;
         }
         Ok(())
     }
 
-    /// Tells whether anybody is still there to read.
-    fn show(&self, echo: &mut Echo, has_ended: bool, follower: &mut Follower) -> Result<bool> {
-        let has_bar = follower.has_bar();
-        let shown = follower.make_room(|| {
+    /// For a job that has ended. Its files are deleted only if they are known to be whole, and were shown.
+    fn show_the_rest(&mut self, echo: &mut Echo, (id, status): &Job) -> Result<()> {
+        echo.refresh();
+        self.show(echo, true)?;
+        let kept = match status.outcome().map(|outcome| outcome.cause) {
+            Some(Cause::Lost | Cause::NodeFailure) => {
+                Some(Kept::InDoubt(format!("the scheduler lost touch with job {id}, which may write more")))
+            }
+            _ => echo.remove_shown(self.job.spool.folder()),
+        };
+        self.kept = self.kept.take().max(kept);
+        Ok(())
+    }
+
+    fn show(&mut self, echo: &mut Echo, has_ended: bool) -> Result<()> {
+        if self.has_lost_reader || !echo.has_news() {
+            return Ok(());
+        }
+        let has_bar = self.follower.has_bar();
+        let shown = self.follower.make_room(|| {
             echo.show(has_ended)?;
             // The bar is drawn from where the cursor is, and erased a whole line at a time.
             if has_bar && echo.stopped_mid_line() { writeln!(io::stderr()) } else { Ok(()) }
         });
         match shown {
-            Ok(()) => Ok(true),
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
                 self.interrupt.note(SIGPIPE);
-                Ok(false)
+                self.has_lost_reader = true;
+                Ok(())
             }
-            // The terminal is gone.
-            Err(_) if self.interrupt.signal().is_some() => Ok(false),
-            Err(error) => Err(ErrorKind::OutOfResource
-                .because(format!("can't show the output of job {}: {error}", report::ids(&self.ids)))),
+            // After a hangup the terminal is gone, and the job is still to be waited for.
+            Err(error) if self.interrupt.signal().is_none() => Err(ErrorKind::OutOfResource
+                .because(format!("can't show the output of job {}: {error}", report::ids(&*self.ids)))),
+            _ => Ok(()),
         }
     }
-
-    /// A thread of its own, because this one may be stuck writing to a pager.
-    fn cancel_on_signal(&self) -> JoinHandle<Result<()>> {
-        let (session, ids, interrupt) = (self.job.session.clone(), self.ids.clone(), self.interrupt.clone());
-        thread::spawn(move || {
-            while interrupt.signal().is_none() {
-                thread::sleep(GLANCE);
-            }
-            let within = |error: Error| error.within(format!("job {} was not cancelled", report::ids(&ids)));
-            let refused = session.control_many(&ids, Action::Terminate).map_err(within)?.refused;
-            let has_ended =
-                |error: &Error| matches!(error.kind, ErrorKind::InvalidState | ErrorKind::InvalidJob);
-            let refusal = refused.into_iter().map(|(_, error)| error).find(|error| !has_ended(error));
-            refusal.map_or(Ok(()), |error| Err(within(error)))
-        })
-    }
-}
-
-fn joined(thread: JoinHandle<Result<()>>) -> Result<()> {
-    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

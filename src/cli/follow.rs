@@ -3,29 +3,28 @@
 use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use super::report::{self, Job};
+use super::signals::Interrupt;
 use super::table::printable;
-use crate::error::{ErrorKind, Result};
+use super::waiter::Waiter;
+use crate::error::Result;
 use crate::job::{JobId, State, Status};
 use crate::session::Session;
 
-enum Event {
-    Ended(Result<Job>),
-    /// A line about the jobs that have not ended.
-    News(String),
-}
-
 pub struct Follower {
-    events: Receiver<Event>,
+    session: Arc<Session>,
+    jobs: Arc<[JobId]>,
+    waiter: Result<Waiter>,
     count: usize,
     ended: BTreeMap<JobId, Arc<Status>>,
     failed: usize,
+    /// A line about the jobs that have not ended, and when to renew it.
     news: String,
+    news_due: Instant,
     bar: ProgressBar,
     /// The job's own output has the terminal, so nothing is drawn over it.
     is_hidden: bool,
@@ -34,27 +33,38 @@ pub struct Follower {
 impl Follower {
     /// The longest that [`Self::next_end`] blocks.
     const TICK: Duration = Duration::from_millis(100);
+    const NEWS_INTERVAL: Duration = Duration::from_secs(1);
 
-    /// Follows the session's members, which are `jobs`.
+    /// Follows the session's members, which are `jobs`. If no thread can start, [`Self::next_end`] says so.
     pub fn start(session: &Arc<Session>, jobs: &[JobId], shows_progress: bool) -> Self {
-        let (sender, events) = mpsc::channel();
-        let shows_progress = shows_progress && std::io::stderr().is_terminal();
-        if shows_progress {
-            let (session, jobs, sender) = (session.clone(), jobs.to_vec(), sender.clone());
-            std::thread::spawn(move || send_news(&session, &jobs, &sender));
-        }
-        // One long wait, because each new one makes the session ask the scheduler again.
-        let (session, count) = (session.clone(), jobs.len());
-        std::thread::spawn(move || {
-            (0..count).try_for_each(|_| sender.send(Event::Ended(session.wait_next(None))))
-        });
+        Self::with(Waiter::start(session, Interrupt::default()), session, jobs.into(), shows_progress)
+    }
 
+    pub fn with(
+        waiter: Result<Waiter>,
+        session: &Arc<Session>,
+        jobs: Arc<[JobId]>,
+        shows_progress: bool,
+    ) -> Self {
+        waiter.iter().for_each(|waiter| waiter.follow(jobs.clone()));
+        let (count, shows_progress) = (jobs.len(), shows_progress && std::io::stderr().is_terminal());
         let target = if shows_progress { ProgressDrawTarget::stderr() } else { ProgressDrawTarget::hidden() };
         let template =
             if count == 1 { "{wide_msg}" } else { "{bar:30.cyan} {pos}/{len} {elapsed} {wide_msg}" };
         let style = ProgressStyle::with_template(template).expect("the template is valid");
         let bar = ProgressBar::with_draw_target(Some(count as u64), target).with_style(style);
-        Self { events, count, ended: BTreeMap::new(), failed: 0, news: String::new(), bar, is_hidden: false }
+        Self {
+            session: session.clone(),
+            jobs,
+            waiter,
+            count,
+            ended: BTreeMap::new(),
+            failed: 0,
+            news: String::new(),
+            news_due: Instant::now() + Self::NEWS_INTERVAL,
+            bar,
+            is_hidden: false,
+        }
     }
 
     pub fn is_done(&self) -> bool {
@@ -67,20 +77,16 @@ impl Follower {
     }
 
     /// The next job to end, or `None` after a short while.
-    pub fn next_end(&mut self) -> Result<Option<JobId>> {
-        let mut ended = None;
-        match self.events.recv_timeout(Self::TICK) {
-            Ok(Event::Ended(job)) => {
-                let (id, status) = job?;
-                self.failed += usize::from(!status.is_success());
-                self.ended.insert(id.clone(), status);
-                ended = Some(id);
-            }
-            Ok(Event::News(news)) => self.news = news,
-            Err(mpsc::RecvTimeoutError::Timeout) => {}
-            Err(mpsc::RecvTimeoutError::Disconnected) => {
-                return Err(ErrorKind::Internal.because("the thread that waits for the jobs has stopped"));
-            }
+    pub fn next_end(&mut self) -> Result<Option<Job>> {
+        let ended = self.waiter.as_ref().map_err(Clone::clone)?.next_end(Self::TICK)?;
+        if let Some((id, status)) = &ended {
+            self.failed += usize::from(!status.is_success());
+            self.ended.insert(id.clone(), status.clone());
+        }
+        if !self.bar.is_hidden() && Instant::now() >= self.news_due {
+            let began = Instant::now();
+            self.news = printable(&news(&self.jobs, &self.session.last_known(&self.jobs)?));
+            self.news_due = began + Self::NEWS_INTERVAL.max(20 * began.elapsed());
         }
         if !self.is_hidden && (self.count > 1 || !self.news.is_empty()) {
             let failed = (self.failed > 0 && self.count > 1).then(|| format!("{} failed", self.failed));
@@ -108,16 +114,10 @@ impl Follower {
     }
 }
 
-/// Asks less and less often, so that a long run costs the scheduler little.
-fn send_news(session: &Session, jobs: &[JobId], sender: &Sender<Event>) -> Option<()> {
-    let began = Instant::now();
-    loop {
-        std::thread::sleep((began.elapsed() / 10).clamp(Duration::from_secs(1), Duration::from_secs(10)));
-        let news = match (jobs, &session.statuses(jobs).ok()?[..]) {
-            ([id], [status]) => format!("job {id} is {}{}", status.state, in_brackets(report::why(status))),
-            (_, statuses) => tally(statuses),
-        };
-        sender.send(Event::News(printable(&news))).ok()?;
+fn news(jobs: &[JobId], statuses: &[Option<Arc<Status>>]) -> String {
+    match (jobs, statuses) {
+        ([id], [Some(status)]) => format!("job {id} is {}{}", status.state, in_brackets(report::why(status))),
+        _ => tally(statuses),
     }
 }
 
@@ -126,9 +126,9 @@ fn in_brackets(why: String) -> String {
 }
 
 /// Such as `4 running, 90 queued (Resources)`.
-fn tally(statuses: &[Arc<Status>]) -> String {
+fn tally(statuses: &[Option<Arc<Status>>]) -> String {
     let mut states = BTreeMap::new();
-    for status in statuses.iter().filter(|status| !status.has_ended()) {
+    for status in statuses.iter().flatten().filter(|status| !status.has_ended()) {
         let key = (status.state != State::Running, status.state.to_string());
         states.entry(key).or_insert((0, status)).0 += 1;
     }

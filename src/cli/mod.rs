@@ -17,6 +17,7 @@ mod signals;
 mod spool;
 pub mod table;
 pub mod tile;
+mod waiter;
 
 use std::ffi::OsString;
 use std::path::Path;

@@ -3,9 +3,13 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::time::Duration;
 
 use libc::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::flag;
+
+/// How often a wait looks whether a signal has come.
+pub const GLANCE: Duration = Duration::from_millis(50);
 
 /// Those of `signals` that this process doesn't ignore. One that it does, as under `nohup`, must be left alone.
 pub fn heeded(signals: &[i32]) -> Vec<i32> {

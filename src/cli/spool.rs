@@ -1,23 +1,26 @@
 //! The folder for a job's streams, which both this machine and the job's must be able to reach.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Read, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+use super::signals::{GLANCE, Interrupt};
 use crate::error::{ErrorKind, Result};
 use crate::job::{Piece, Text};
 use crate::session::Session;
-use crate::sys::{host, state_dir};
+use crate::sys::{host, state_dir, supervise};
 
-/// A private folder for one run's streams. Dropping it removes it.
+const STDIN: &str = "stdin";
+
+/// A private folder for one run's streams. It stays until it is removed by name, since a job may be using it.
 pub struct Spool(PathBuf);
 
 impl Spool {
     pub fn create(session: &Session) -> Result<Self> {
-        let on_cluster = matches!(session.choice().contact.name(), "slurm" | "pilot");
         let mut failures = Vec::new();
-        for place in places(on_cluster) {
+        for place in places(is_on_cluster(session)) {
             let folder = place.join(format!(".drmaa-run-{:016x}", fastrand::u64(..)));
             match fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder) {
                 Ok(()) => return Ok(Self(folder)),
@@ -38,19 +41,47 @@ impl Spool {
     pub fn pattern(&self, stream: &str) -> Text {
         indexed(&self.0.join(stream))
     }
-}
 
-impl Drop for Spool {
-    fn drop(&mut self) {
+    /// Copies this process's stdin into a file, to its end or until a signal comes.
+    pub fn keep_stdin(&self, interrupt: &Interrupt) -> Result<PathBuf> {
+        let path = self.0.join(STDIN);
+        let copy = |mut file: File| {
+            // It is larger than stdin's own buffer, which therefore stays empty.
+            let mut buffer = vec![0; 128 << 10];
+            while interrupt.signal().is_none() {
+                if supervise::wait_for(&[(io::stdin().as_raw_fd(), false)], GLANCE)[0] {
+                    match io::stdin().read(&mut buffer)? {
+                        0 => break,
+                        length => file.write_all(&buffer[..length])?,
+                    }
+                }
+            }
+            Ok(())
+        };
+        File::create(&path).and_then(copy).map_err(|error| {
+            ErrorKind::OutOfResource.because(format!("can't copy stdin to {}: {error}", path.display()))
+        })?;
+        Ok(path)
+    }
+
+    /// Removes the folder, unless output is left in it. The server decides that, so this also spares a file
+    /// that this machine can't see yet.
+    pub fn remove(&self) -> io::Result<()> {
+        let _ = fs::remove_file(self.0.join(STDIN));
+        match fs::remove_dir(&self.0) {
+            Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Removes the folder with all its output.
+    pub fn discard(&self) {
         let _ = fs::remove_dir_all(&self.0);
     }
 }
 
-/// Copies this process's stdin, to its end, into a file.
-pub fn keep_stdin(path: &Path) -> Result<()> {
-    File::create(path).and_then(|mut file| io::copy(&mut io::stdin(), &mut file)).map(drop).map_err(|error| {
-        ErrorKind::OutOfResource.because(format!("can't copy stdin to {}: {error}", path.display()))
-    })
+pub fn is_on_cluster(session: &Session) -> bool {
+    matches!(session.choice().contact.name(), "slurm" | "pilot")
 }
 
 /// `PATH.INDEX`

@@ -1,0 +1,94 @@
+//! The command's one thread of its own. It waits for the jobs and cancels them at a signal, which the main
+//! thread can't do while it is stuck writing to a pager.
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use super::report::{self, Job};
+use super::signals::{GLANCE, Interrupt};
+use crate::error::{Error, ErrorKind, Result};
+use crate::job::{Action, JobId};
+use crate::session::Session;
+use crate::sys::signal;
+
+pub struct Waiter {
+    jobs: Sender<Arc<[JobId]>>,
+    ends: Receiver<Result<Job>>,
+}
+
+impl Waiter {
+    /// It is apart from [`Self::follow`] so that it can fail before there is a job.
+    pub fn start(session: &Arc<Session>, interrupt: Interrupt) -> Result<Self> {
+        let ((jobs, given), (sender, ends)) = (mpsc::channel::<Arc<[JobId]>>(), mpsc::channel());
+        let session = session.clone();
+        let work = move || {
+            if let Ok(jobs) = given.recv()
+                && let Err(error) = wait(&session, &jobs, &interrupt, &sender)
+            {
+                let _ = sender.send(Err(error));
+            }
+        };
+        start_thread(work)?;
+        Ok(Self { jobs, ends })
+    }
+
+    /// `jobs` are the session's members.
+    pub fn follow(&self, jobs: Arc<[JobId]>) {
+        let _ = self.jobs.send(jobs);
+    }
+
+    /// The next job to end, or `None` at the timeout.
+    pub fn next_end(&self, timeout: Duration) -> Result<Option<Job>> {
+        match self.ends.recv_timeout(timeout) {
+            Ok(job) => job.map(Some),
+            Err(RecvTimeoutError::Timeout) => Ok(None),
+            Err(RecvTimeoutError::Disconnected) => {
+                Err(ErrorKind::Internal.because("the thread that waits for the jobs has stopped"))
+            }
+        }
+    }
+}
+
+fn start_thread(work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+    signal::spawn_thread("drmaa-follow", work).map_err(|error| {
+        ErrorKind::OutOfResource
+            .because(format!("can't start a thread: {error}; see the limit on processes, `ulimit -u`"))
+    })
+}
+
+/// Fails unless `count` more processes could run at once. Threads count against the same limit.
+pub fn check_room(count: usize) -> Result<()> {
+    let hold = |_| {
+        let (release, released) = mpsc::channel::<()>();
+        Ok((release, start_thread(move || _ = released.recv())?))
+    };
+    for (release, thread) in (0..count).map(hold).collect::<Result<Vec<_>>>()? {
+        drop(release);
+        let _ = thread.join();
+    }
+    Ok(())
+}
+
+/// The session takes waits that follow each other at once for one long wait, so they cause no more polls.
+fn wait(session: &Session, jobs: &[JobId], interrupt: &Interrupt, ends: &Sender<Result<Job>>) -> Result<()> {
+    let (mut left, mut is_cancelled) = (jobs.len(), false);
+    while left > 0 {
+        if interrupt.signal().is_some() && !std::mem::replace(&mut is_cancelled, true) {
+            cancel(session, jobs)
+                .map_err(|error| error.within(format!("job {} was not cancelled", report::ids(jobs))))?;
+        }
+        match session.wait_next(Some(GLANCE)) {
+            Err(error) if error.kind == ErrorKind::Timeout => {}
+            ended => left = if ends.send(Ok(ended?)).is_ok() { left - 1 } else { 0 },
+        }
+    }
+    Ok(())
+}
+
+fn cancel(session: &Session, jobs: &[JobId]) -> Result<()> {
+    let refused = session.control_many(jobs, Action::Terminate)?.refused;
+    let has_ended = |error: &Error| matches!(error.kind, ErrorKind::InvalidState | ErrorKind::InvalidJob);
+    refused.into_iter().map(|(_, error)| error).find(|error| !has_ended(error)).map_or(Ok(()), Err)
+}
