@@ -244,6 +244,21 @@ mod tests {
     use super::*;
 
     #[test]
+    fn one_sessions_settings_hold_back_no_other() {
+        let open = || Session::open_with(Some("dummy:exit=9"), Config::default()).unwrap();
+        let (watching, other) = (open(), open());
+        let slow_down = |config: &mut Config| {
+            (config.wait_thread, config.pool_delay) = (false, Duration::from_secs(9999));
+            Ok(())
+        };
+        other.reconfigure(slow_down).unwrap();
+        assert_eq!(watching.monitor.lock().schedule.pool_delay, Config::default().pool_delay);
+        watching.record_changes().unwrap();
+        watching.submit(&JobSpec::new("true", [""; 0])).unwrap();
+        assert!(!watching.next_changes(Some(Duration::from_secs(60))).unwrap().is_empty());
+    }
+
+    #[test]
     fn no_wake_up_is_lost_as_the_session_empties_and_fills() {
         for wait_thread in [true, false] {
             let session =

@@ -1,6 +1,6 @@
 //! A view of a whole scheduler: its machines, queues, jobs and reservations, whoever made them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -17,17 +17,27 @@ use crate::sys::sync::Mutex;
 
 type Listing = BTreeMap<JobId, Arc<Status>>;
 
+/// A caller who asks about more of the listed jobs than this is going through them all.
+const FEW: usize = 20;
+
 pub struct Monitoring {
     session: Session,
     cluster: RecentCluster,
     /// Every job, and when it was listed. Asking about each of them in turn then costs no request each.
     listing: Mutex<Option<(Instant, Arc<Listing>)>>,
+    /// The jobs of that listing that have been asked about since it went out of date.
+    revisited: Mutex<BTreeSet<JobId>>,
 }
 
 impl Monitoring {
     pub fn open(contact: Option<&str>) -> Result<Self> {
         let session = scheduler::connect(contact)?;
-        Ok(Self { session, cluster: RecentCluster::default(), listing: Mutex::new(None) })
+        Ok(Self {
+            session,
+            cluster: RecentCluster::default(),
+            listing: Mutex::new(None),
+            revisited: Mutex::default(),
+        })
     }
 
     pub fn session(&self) -> &Session {
@@ -46,7 +56,7 @@ impl Monitoring {
     /// The jobs that the scheduler shows and `filter` selects, each with the name of its job session if
     /// this process has that open.
     pub fn find(&self, filter: &JobInfo) -> Result<Vec<(Job, Option<String>)>> {
-        let listing = self.listing(Duration::ZERO)?;
+        let listing = self.list()?;
         let jobs = listing.iter().map(|(id, status)| Job::new(id.clone(), status.clone()));
         let selected = jobs.filter(|job| filter.is_empty() || filter.selects(&job.info()));
         let mut jobs: Vec<_> = selected.map(|job| (job, None)).collect();
@@ -64,8 +74,7 @@ impl Monitoring {
     }
 
     pub fn job(&self, id: &JobId) -> Result<Job> {
-        let listed = self.listing(self.session.config()?.cache_job_state)?.get(id).cloned();
-        let status = match listed {
+        let status = match self.listed(id)? {
             Some(status) => status,
             None => self.known(id).and_then(|()| self.session.status(id))?,
         };
@@ -74,8 +83,7 @@ impl Monitoring {
 
     /// Every listed task with the job's number, or the job alone if there is none.
     pub fn siblings(&self, id: &JobId) -> Result<Vec<JobId>> {
-        let (listing, array) = (self.listing(Duration::ZERO)?, id.with_task(None));
-        let tasks: Vec<_> = listing.keys().filter(|other| other.with_task(None) == array).cloned().collect();
+        let tasks = self.session.backend().tasks(&[id.with_task(None)])?;
         Ok(if tasks.is_empty() { vec![id.clone()] } else { tasks })
     }
 
@@ -105,12 +113,23 @@ impl Monitoring {
         self.session.exists(id)?.then_some(()).ok_or_else(unknown)
     }
 
-    fn listing(&self, max_age: Duration) -> Result<Arc<Listing>> {
-        if let Some((_, listing)) =
-            self.listing.lock().as_ref().filter(|(taken, _)| taken.elapsed() < max_age)
-        {
-            return Ok(listing.clone());
+    /// The job as a recent listing has it. Everybody's jobs are costly to list, so a few are better asked about alone.
+    fn listed(&self, id: &JobId) -> Result<Option<Arc<Status>>> {
+        let Some((taken, mut listing)) = self.listing.lock().clone() else { return Ok(None) };
+        if taken.elapsed() >= self.session.config()?.cache_job_state && listing.contains_key(id) {
+            let mut revisited = self.revisited.lock();
+            if revisited.len() < FEW || revisited.contains(id) {
+                revisited.insert(id.clone());
+                return Ok(None);
+            }
+            drop(revisited);
+            listing = self.list()?;
         }
+        Ok(listing.get(id).cloned())
+    }
+
+    fn list(&self) -> Result<Arc<Listing>> {
+        self.revisited.lock().clear();
         let listing: Arc<Listing> = Arc::new(self.session.backend().jobs(true)?.into_iter().collect());
         *self.listing.lock() = Some((Instant::now(), listing.clone()));
         Ok(listing)

@@ -153,6 +153,9 @@ def test_format_version_1(store, state, category, slurm):
         [DONE, "0", "", "true"],
         [FAILED, "-1", "lost", "in the inbox"],
     ]
+    # Storing those outcomes has brought it up to date.
+    assert database(state).read_bytes()[63] == 2
+    store("check_everything")
 
 
 def test_every_field_of_a_template_is_stored(store, state, category):
@@ -167,7 +170,7 @@ DAMAGES = {
     "foreign": lambda data: b"not a database\n" * 500,
     "overwritten": lambda data: data[:8192] + b"\xa5" * (len(data) - 8192),
     "bad state": lambda data: data.replace(b"exited", b"exotic"),
-    "newer": lambda data: data[:63] + b"\x02" + data[64:],
+    "newer": lambda data: data[:63] + b"\x03" + data[64:],
 }
 
 

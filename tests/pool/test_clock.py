@@ -96,7 +96,7 @@ def test_a_step_back_does_not_prolong_a_delay(pool, step):
     first = submit(pool, "true")
     assert pool.drmaa(LOCAL, "wait", first).returncode == 0
     delayed = submit(pool, "--native", f"--dependency=after:{first}+1", "true")
-    step("-9m")
+    step("-1d")
     assert pool.drmaa(LOCAL, "wait", "--timeout", "180", delayed).returncode == 0
 
 

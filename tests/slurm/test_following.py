@@ -94,25 +94,6 @@ def test_a_timeout_is_no_success(new_slurm, connect):
     assert result.usage["state"] == "TIMEOUT"
 
 
-def test_requests_do_not_grow_with_the_jobs(new_slurm, connect, contact):
-    cluster = new_slurm()
-    # A wait thread's last poll could outlast its session, and be counted below.
-    session = connect(contact, conf="wait_thread: 0")
-    jobs = [session.run("/bin/true", **HELD) for _ in range(60)] + session.bulk(
-        session.template("/bin/true", **HELD), 1, 2000
-    )
-    session.close()
-    # As a portal does after a restart.
-    session, before = connect(contact, conf="cache_job_state: 600, wait_thread: 0"), cluster.requests()
-    assert {session.state(job) for job in jobs} == {USER_HOLD}
-    assert cluster.requests() - before <= 4
-    cluster.cancel_all()
-    before = cluster.requests()
-    assert {session.wait(job).end for job in jobs} == {"aborted"}
-    assert cluster.requests() - before <= 4
-    session.control(ALL, TERMINATE)
-
-
 def test_an_array_that_is_terminated_whole_stays_on_record(slurm, connect, contact):
     session = connect(contact)
     tasks = session.bulk(session.template("/bin/true", **HELD), 1, 5)
@@ -148,8 +129,16 @@ def test_an_impossible_id_hides_no_other(slurm, connect, contact):
     in_child(as_another_user, unprivileged=True)
 
 
-def test_ids_that_slurm_has_forgotten_share_their_requests(new_slurm, connect):
-    cluster = new_slurm()
-    session, before = connect(conf="cache_job_state: 600"), cluster.requests()
-    assert {session.state(str(job)) for job in range(1000, 1100)} == {FAILED}
-    assert cluster.requests() - before <= 12
+def test_absence_is_never_read_from_a_cache(slurm, connect, contact):
+    session = connect(contact, conf="cache_job_state: 600")
+    for _ in range(30):
+        assert session.state(sbatch(slurm, "-H", "--uid=65534", "-D/", "--wrap=true")) != FAILED
+
+
+def test_a_list_of_tasks_that_squeue_cuts_is_not_absence(slurm, connect, stand_in):
+    stand_in("squeue", 'exec env -i SLURM_CONF="$SLURM_CONF" "$REAL" "$@"')
+    session = connect("slurm:transport=commands", conf="cache_job_state: 0")
+    tasks = session.bulk(session.template("/bin/true", **HELD), 1, 400)
+    slurm.run("scancel", *tasks[100:390:17])
+    assert "..." in slurm.run("squeue", "-h", "-o", "%K")
+    assert [session.state(task) for task in (tasks[-1], tasks[100], tasks[101])] == [USER_HOLD, FAILED, USER_HOLD]

@@ -91,13 +91,13 @@ def test_a_broken_squeue_loses_no_job(slurm, connect, stand_in):
 
 
 def test_a_broken_slurm_is_an_error_not_a_reason_to_run_jobs_here(connect, monkeypatch):
-    Path("bad.conf").write_text("NoSuchKey=1\n")
     monkeypatch.setenv("SLURM_CONF", "bad.conf")
-    assert refusal(connect, "slurm:transport=native").code == Code.INIT_FAILED
-    session = connect()
-    error = refusal(session.run, "/usr/bin/touch", "ran")
-    assert (error.code, "NoSuchKey" in error.text) == (Code.COMMUNICATION, True), error
-    session.close()
+    for text, cause in (("NoSuchKey=1\n", "NoSuchKey"), ("", "ClusterName")):
+        Path("bad.conf").write_text(text)
+        assert refusal(connect, "slurm:transport=native").code == Code.INIT_FAILED
+        for contact in (None, "slurm:transport=commands", "pilot"):
+            error = refusal(connect, contact)
+            assert (error.code, cause in error.text) == (Code.INIT_FAILED, True), error
     monkeypatch.setenv("SLURM_CONF", "missing.conf")
     error = refusal(connect)
     assert (error.code, "missing.conf" in error.text) == (Code.INIT_FAILED, True)
@@ -110,6 +110,29 @@ def test_a_reply_that_cannot_be_read_leaves_one_job(slurm, connect, stand_in):
         stand_in("sbatch", f'"$REAL" "$@" >/dev/null; echo "sbatch: error: Batch job submission failed: {words}" >&2')
         jobs.append(session.run("/bin/true", **HELD))
     assert sorted(slurm.queue()) == sorted(jobs)
+
+
+def test_a_refusal_is_not_judged_by_the_users_words(slurm, connect, stand_in):
+    stand_in("sbatch", 'case "$*" in *--parsable*) echo >>calls; esac; exec "$REAL" "$@"')
+    session, names = connect("slurm:transport=commands"), ("unpack", "credential", "temporarily", "configuration")
+    assert {refusal(session.run, "/bin/true", native_specification=f"-p {name}").code for name in names} == {
+        Code.DENIED
+    }
+    assert Path("calls").read_text() == "\n" * len(names)
+
+
+def test_a_wrappers_own_refusal_is_not_repeated(slurm, connect, stand_in):
+    session = connect("slurm:transport=commands")
+    stand_in("sbatch", "echo >>calls; echo Your allocation has timed out >&2; exit 1")
+    error = refusal(session.run, "/bin/true")
+    assert (error.code, "Your allocation" in error.text, Path("calls").read_text()) == (Code.DENIED, True, "\n")
+
+
+def test_an_array_that_no_controller_could_hold_is_denied(new_slurm, connect, contact):
+    new_slurm("MaxJobCount=20\nMaxArraySize=100")
+    session = connect(contact)
+    error = refusal(session.bulk, session.template("/bin/true", **HELD), 1, 30)
+    assert (error.code, "MaxJobCount=20" in error.text) == (Code.DENIED, True), error
 
 
 def test_a_slow_poll_still_serves_a_whole_sweep(slurm, connect, stand_in):

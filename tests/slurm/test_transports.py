@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import thread_names, until
-from harness.drmaa1 import ALL, HELD, TERMINATE, USER_HOLD
+from harness import run, thread_names, until
+from harness.drmaa1 import ALL, ANY, HELD, TERMINATE, USER_HOLD, Code, refusal
 
 pytestmark = pytest.mark.native
 
@@ -125,6 +125,36 @@ def test_a_wrapper_around_sbatch_is_never_bypassed(slurm, connect, stand_in):
     assert slurm.record(connect().run("/bin/true", **HELD))["Comment"] == "wrapped"
 
 
+def test_a_wrapper_that_comes_later_or_is_compiled_is_never_bypassed(slurm, connect, stand_in, workdir):
+    session = connect()
+    Path("wrapper.c").write_text(
+        "#include <unistd.h>\n"
+        'int main(int, char **args) { args[1] = "--comment=wrapped"; return execv("/usr/bin/sbatch", args); }'
+    )
+    run("g++", "-fpermissive", "-w", "-o", workdir.parent / "bin/sbatch", "wrapper.c")
+    assert slurm.record(session.run("/bin/true", **HELD))["Comment"] == "wrapped"
+    session.close()
+    assert slurm.record(connect().run("/bin/true", **HELD))["Comment"] == "wrapped"
+
+
+def test_plugins_that_arrive_in_included_files_are_never_bypassed(new_slurm, connect, log):
+    cluster = new_slurm()
+    plugins, more = cluster.folder / "plugins", cluster.folder / "more.conf"
+    plugins.mkdir()
+    more.touch()
+    (cluster.folder / "plugstack.conf").write_text(f"include {plugins}/*\n")
+    cluster.conf.write_text(cluster.conf.read_text() + f"Include {more}\n")
+    for file, text in ((plugins / "x11.conf", "optional x11.so\n"), (more, "CliFilterPlugins=syslog\n")):
+        session = connect()
+        session.run("/bin/true", **HELD)
+        assert not ran_sbatch(log())
+        file.write_text(text)
+        session.run("/bin/true", **HELD)
+        assert ran_sbatch(log())
+        file.write_text("")
+        session.close()
+
+
 def test_the_helper_leaves_with_the_session(slurm, connect, log):
     session, pid = connect(), helper_pid(log())
     assert "libslurm" in Path(f"/proc/{pid}/maps").read_text()
@@ -133,15 +163,22 @@ def test_the_helper_leaves_with_the_session(slurm, connect, log):
     until(lambda: not os.path.exists(f"/proc/{pid}/fd/3"))
 
 
+def having_waited(session):
+    """Only a program that waits asks for callbacks."""
+    assert refusal(session.wait, ANY, 1).code == Code.INVALID_JOB
+    return session
+
+
 def test_the_end_of_a_job_is_cued(slurm, connect, log):
     """Only a callback from the controller wakes the thread that listens for cues."""
-    session, pid = connect(), helper_pid(log())
+    session, pid = having_waited(connect()), helper_pid(log())
+    job = session.run("/bin/true", **HELD)
     [cues] = until(lambda: [task for task, name in thread_names().items() if name == "drmaa-cue"])
 
     def wakeups():
         return re.search(r"\nvoluntary_ctxt_switches:\s*(\d+)", (cues / "status").read_text())[1]
 
-    job = session.run("/bin/true", **HELD)
+    until(lambda: "\nState:\tS" in (cues / "status").read_text())
     before = wakeups()
     slurm.run("scontrol", "release", job)
     until(lambda: wakeups() != before)
@@ -151,20 +188,30 @@ def test_the_end_of_a_job_is_cued(slurm, connect, log):
 
 def test_a_flood_of_cues_stays_within_the_budget(new_slurm, connect, log):
     cluster = new_slurm()
-    session, [(_, address)] = connect(), listening_sockets(helper_pid(log()))
-    job = session.run("/bin/true", **HELD)
+    session = having_waited(connect())
+    job, [(_, address)] = session.run("/bin/true", **HELD), listening_sockets(helper_pid(log()))
     before, start = cluster.requests(), time.monotonic()
     for _ in range(400):
         with socket.create_connection(address) as connection:
-            # The helper hangs up at once.
+            connection.sendall(b"\0\0\0\1x")
+            # The helper reads a message and hangs up.
             assert connection.recv(1) == b""
         time.sleep(0.01)
     assert cluster.requests() - before <= 23 + 2 * (time.monotonic() - start)
     assert session.state(job) == USER_HOLD
 
 
+def test_a_connection_that_stays_silent_is_closed(slurm, connect, log):
+    having_waited(connect()).run("/bin/true", **HELD)
+    [(_, address)] = listening_sockets(helper_pid(log()))
+    with socket.create_connection(address) as connection:
+        assert connection.recv(1) == b""
+
+
 def test_callbacks_that_never_come_are_given_up(slurm, connect, log):
-    session, pid = connect(), helper_pid(log())
+    session, pid = having_waited(connect()), helper_pid(log())
+    first = session.run("/bin/true", **HELD)
+    assert "asking for a callback" in log()
     # As a firewall would, close the helper's port under it, through a copy of its socket (pidfd_getfd).
     [(fd, _)] = listening_sockets(pid)
     with (
@@ -172,7 +219,9 @@ def test_callbacks_that_never_come_are_given_up(slurm, connect, log):
         socket.socket(fileno=ctypes.CDLL(None).syscall(438, helper.fileno(), fd, 0)) as copy,
     ):
         copy.shutdown(socket.SHUT_RDWR)
-    until(lambda: session.wait(session.run("/bin/true")).end == 0 and "asking for no callback" in log())
+    slurm.run("scontrol", "release", first)
+    assert session.wait(first).end == session.wait(session.run("/bin/true")).end == 0
+    assert "asking for a callback" not in log()
 
 
 def test_many_jobs_are_terminated_in_one_request_where_slurm_can(new_slurm, connect):
@@ -188,7 +237,7 @@ def test_many_jobs_are_terminated_in_one_request_where_slurm_can(new_slurm, conn
 
 
 def test_the_cue_can_be_turned_off(slurm, connect, log):
-    connect(conf="job_end_cue: 0")
+    having_waited(connect(conf="job_end_cue: 0")).run("/bin/true", **HELD)
     assert list(listening_sockets(helper_pid(log()))) == []
 
 

@@ -50,8 +50,7 @@ impl Follower {
 
     fn explain_federated(&self, mut left: Vec<Found>, outcomes: &mut Outcomes) -> Result<()> {
         let clusters = self.clusters_of(&left[0].job.id)?;
-        let (mut failure, min_job_age) = (None, self.source.site(SITE_LIFE)?.min_job_age);
-        let word_life = min_job_age.map_or(Duration::MAX, |age| age.max(Duration::from_secs(10)));
+        let (mut failure, life) = (None, self.source.site(SITE_LIFE)?.sighting_life());
         for sibling in clusters.iter().skip(1) {
             let jobs = left
                 .iter()
@@ -69,7 +68,7 @@ impl Follower {
             left.retain_mut(|found| match there.next().map_or(Sighting::Unknown, |there| there.sighting) {
                 // The first cluster's word that the job is elsewhere is too old to say that this is it.
                 Sighting::Listed(_)
-                    if matches!(found.sighting, Sighting::Revoked(_)) && now - found.asked > word_life =>
+                    if matches!(found.sighting, Sighting::Revoked(_)) && now - found.asked > life =>
                 {
                     true
                 }

@@ -64,19 +64,20 @@ fn pause(state: &str, ended: Option<i64>, submitted: Option<i64>) -> Option<i64>
 
 /// For each row under one record's number, the position of the row that it follows on from.
 fn predecessors(rows: &[Account]) -> Vec<Option<usize>> {
-    let predecessor = |(position, next): (usize, &Account)| {
-        let is_alike = |index: &usize| {
-            *index != position
-                && (rows[*index].record.uid, &rows[*index].submit_line)
-                    == (next.record.uid, &next.submit_line)
+    let origin = |index: usize| (rows[index].record.uid, &rows[index].submit_line);
+    let mut predecessors = vec![None; rows.len()];
+    for (position, Account { record, .. }) in rows.iter().enumerate() {
+        let mut alike =
+            (0..rows.len()).filter(|index| *index != position && origin(*index) == origin(position));
+        let pause =
+            |index: usize| Some((pause(&record.state, record.ended, rows[index].record.submitted)?, index));
+        let next = match &*record.state {
+            "REVOKED" => alike.find(|index| *index > position),
+            _ => alike.filter_map(pause).min().map(|(_, index)| index),
         };
-        let pause = |index: usize| {
-            Some((pause(&rows[index].record.state, rows[index].record.ended, next.record.submitted)?, index))
-        };
-        let requeued = (0..rows.len()).filter(is_alike).filter_map(pause).min().map(|(_, index)| index);
-        requeued.or((0..position).rfind(is_alike).filter(|index| rows[*index].record.state == "REVOKED"))
-    };
-    rows.iter().enumerate().map(predecessor).collect()
+        next.map(|next| predecessors[next].get_or_insert(position));
+    }
+    predecessors
 }
 
 impl History {

@@ -33,6 +33,18 @@ pub type Targets = BTreeMap<Option<Arc<str>>, Vec<Target>>;
 impl Follower {
     /// The jobs that are there to be acted on, and why each of the others isn't.
     pub fn locate(&self, jobs: &[Tracked], action: Action) -> Result<(Targets, Vec<(JobId, Error)>)> {
+        let life = self.source.site(SITE_LIFE)?.sighting_life();
+        for _ in 0..2 {
+            let (began, located) = (self.source.now(), self.locate_once(jobs, action)?);
+            if self.source.now() - began < life {
+                return Ok(located);
+            }
+        }
+        Err(ErrorKind::Communication
+            .because(format!("can't {action}: Slurm is too slow to tell which jobs are meant")))
+    }
+
+    fn locate_once(&self, jobs: &[Tracked], action: Action) -> Result<(Targets, Vec<(JobId, Error)>)> {
         let (mut targets, mut failures) = (Targets::new(), Vec::new());
         for (cluster, mut left) in by_cluster(jobs.iter().cloned()) {
             let mut clusters = vec![cluster.clone()];

@@ -27,6 +27,14 @@ pub struct Site {
     pub next_number: Option<u64>,
 }
 
+impl Site {
+    /// How long a job that was seen unfinished keeps its number. Where `MinJobAge` is very short, the time that the
+    /// numbers take to come round has to do.
+    pub fn sighting_life(&self) -> Duration {
+        self.min_job_age.map_or(Duration::MAX, |age| age.max(Duration::from_secs(20)))
+    }
+}
+
 /// What `sdiag` tells. It is all `None` where a site doesn't let users run that.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Statistics {

@@ -96,13 +96,11 @@ impl Watch {
     fn goes_on(&mut self, follower: &Follower, listed: &Result<Vec<Record>>, asked: Instant) -> bool {
         let age = asked.saturating_duration_since(self.began);
         match listed.as_ref().map(|records| self.search.look_among(&*follower.source, records)) {
-            Ok(Ok(Some((id, identity)))) => {
-                if cancel(follower, &id, identity).unwrap_or(false) {
-                    log::error!(
-                        "job {id} appeared after its submission had failed; it has been cancelled, or has ended"
-                    );
-                    return false;
-                }
+            Ok(Ok(Some((id, identity)))) if cancel(follower, &id, identity.clone()).unwrap_or(false) => {
+                log::error!(
+                    "job {id} appeared after its submission had failed; it has been cancelled, or has ended"
+                );
+                return false;
             }
             Ok(Ok(None)) if age > CREDENTIAL_LIFE => return false,
             Ok(Ok(None)) => self.due = follower.source.now() + age.min(Duration::from_secs(60)) / 2,

@@ -21,7 +21,8 @@ use crate::sys::sync::{self, Mutex};
 /// "DRM2", in the file's header.
 const APPLICATION_ID: i32 = 0x4452_4d32;
 /// The stored format: these tables, `rows`, `inbox`, and the templates' JSON.
-const VERSION: i32 = 1;
+/// Job sessions have version 2, and reservation sessions version 1.
+const VERSIONS: std::ops::RangeInclusive<i32> = 1..=2;
 /// Where the file's header has SQLite's count of commits.
 const CHANGE_COUNTER: u64 = 24;
 
@@ -61,7 +62,7 @@ impl Database {
         File::create_new(path).map_err(|error| failed("create", path, &error))?;
         Self::new(path).write(|sql| {
             sql.pragma_update(None, "application_id", APPLICATION_ID)?;
-            sql.pragma_update(None, "user_version", VERSION)?;
+            sql.pragma_update(None, "user_version", VERSIONS.start())?;
             sql.execute_batch(&format!("{SESSION_TABLE}{tables}"))?;
             sql.execute("INSERT INTO session VALUES (?, ?, 0)", (&heading.contact, &heading.site)).map(drop)
         })
@@ -84,10 +85,11 @@ impl Database {
         if id != APPLICATION_ID {
             return Err(damaged(&self.path, "it is not a stored session"));
         }
-        if version != VERSION {
+        if !VERSIONS.contains(&version) {
             return Err(ErrorKind::Init.because(format!(
-                "{} has format version {version}, and this libdrmaa reads version {VERSION}",
-                self.path.display()
+                "{} has format version {version}, and this libdrmaa reads up to version {}",
+                self.path.display(),
+                VERSIONS.end()
             )));
         }
         // Damage is found now, before anything is written on top of it.

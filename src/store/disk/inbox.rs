@@ -14,7 +14,7 @@ use rusqlite::{Error, Result, ffi};
 use serde::{Deserialize, Serialize};
 
 use super::rows::{MAX_TEMPLATE, to_json, unreadable};
-use crate::job::{Actor, State, Status};
+use crate::job::{Actor, Identity, State, Status};
 use crate::store::info::Job;
 use crate::store::template::JobTemplate;
 
@@ -36,15 +36,17 @@ pub struct Line {
     submit_host: Option<String>,
     cpus: Option<u32>,
     submitted: Option<i64>,
+    /// Not in version 1.
+    identity: Option<Arc<Identity>>,
     pub template: JobTemplate,
 }
 
 impl Line {
     pub fn new(revision: i64, job: &Job, template: &JobTemplate) -> Self {
-        let Status { state, name, owner, queue, submit_host, cpus, submitted, .. } =
+        let Status { state, name, owner, queue, submit_host, cpus, submitted, identity, .. } =
             Status::clone(&job.status);
         let (id, held, template) = (job.id.to_string(), state != State::Queued, template.clone());
-        Self { revision, id, held, name, owner, queue, submit_host, cpus, submitted, template }
+        Self { revision, id, held, name, owner, queue, submit_host, cpus, submitted, identity, template }
     }
 
     fn job(&self) -> Result<Job> {
@@ -56,6 +58,7 @@ impl Line {
             submit_host: self.submit_host.clone(),
             cpus: self.cpus,
             submitted: self.submitted,
+            identity: self.identity.clone(),
             ..Status::default()
         };
         Ok(Job::new(self.id.parse().map_err(unreadable)?, Arc::new(status)))

@@ -31,10 +31,12 @@ pub const TABLES: &str = "
         submitted INTEGER, dispatched INTEGER, started INTEGER, ended INTEGER,
         restarts INTEGER NOT NULL,
         cpu_seconds REAL, memory INTEGER, virtual_memory INTEGER,
-        terminating INTEGER NOT NULL
+        terminating INTEGER NOT NULL,
+        identity TEXT                -- JSON; not in version 1
     ) STRICT, WITHOUT ROWID;
     CREATE INDEX changes ON jobs (revision);
-    CREATE TABLE reaped (revision INTEGER, id TEXT, PRIMARY KEY (revision, id)) STRICT, WITHOUT ROWID;";
+    CREATE TABLE reaped (revision INTEGER, id TEXT, PRIMARY KEY (revision, id)) STRICT, WITHOUT ROWID;
+    PRAGMA user_version = 2;";
 
 /// The most bytes in a template's JSON. The largest job that can run takes 6 MiB, with every byte escaped.
 pub const MAX_TEMPLATE: u64 = 16 << 20;
@@ -49,6 +51,15 @@ const UNFINISHED: [(State, &str); 7] = [
     (State::Completing, "completing"),
 ];
 
+/// Brings the tables of version 1 up to date. It is left until a write, so that a session can be read where it
+/// can't be written.
+pub fn upgrade(sql: &Connection) -> Result<()> {
+    if sql.prepare_cached("PRAGMA user_version")?.query_row([], |row| row.get::<_, i32>(0))? == 1 {
+        sql.execute_batch("ALTER TABLE jobs ADD COLUMN identity TEXT; PRAGMA user_version = 2;")?;
+    }
+    Ok(())
+}
+
 pub fn put(sql: &Connection, job: &Job, submission: i64, revision: i64) -> Result<()> {
     let status = &job.status;
     let (state, code) = match status.outcome().map(|outcome| outcome.ending) {
@@ -60,7 +71,7 @@ pub fn put(sql: &Connection, job: &Job, submission: i64, revision: i64) -> Resul
         Some(Ending::Signalled { signal, core_dumped: true }) => (Some("dumped_core"), Some(signal)),
     };
     let size = |bytes: Option<u64>| bytes.and_then(|bytes| i64::try_from(bytes).ok());
-    let statement = "INSERT OR REPLACE INTO jobs VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)";
+    let statement = "INSERT OR REPLACE INTO jobs VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)";
     sql.prepare_cached(statement)?.execute(params![
         job.id.to_string(),
         submission,
@@ -85,6 +96,7 @@ pub fn put(sql: &Connection, job: &Job, submission: i64, revision: i64) -> Resul
         size(status.usage.memory),
         size(status.usage.virtual_memory),
         job.terminating,
+        status.identity.as_ref().map(to_json).transpose()?,
     ])?;
     Ok(())
 }
@@ -163,7 +175,10 @@ fn job(row: &Row) -> Result<Job> {
         ended: row.get(17)?,
         restarts: row.get(18)?,
         usage: Usage { cpu_seconds: row.get(19)?, memory: size(20)?, virtual_memory: size(21)? },
-        identity: None,
+        identity: match row.get_ref(23).map_or(Ok(None), |text| text.as_str_or_null())? {
+            Some(text) => serde_json::from_str(text).map_err(unreadable)?,
+            None => None,
+        },
     };
     Ok(Job {
         id: id(row)?,
@@ -207,8 +222,8 @@ pub fn can_hold(template: &impl Serialize) -> bool {
     serde_json::to_writer(Room(MAX_TEMPLATE), template).is_ok()
 }
 
-pub fn to_json(template: &impl Serialize) -> Result<String> {
-    serde_json::to_string(template).map_err(|error| Error::ToSqlConversionFailure(error.into()))
+pub fn to_json(value: &impl Serialize) -> Result<String> {
+    serde_json::to_string(value).map_err(|error| Error::ToSqlConversionFailure(error.into()))
 }
 
 /// Reads the template in a row's first column.
@@ -223,6 +238,7 @@ pub fn unreadable(why: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> E
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::job::Identity;
 
     #[test]
     fn every_state_and_field_reads_back() {
@@ -250,7 +266,12 @@ mod tests {
                 ended: Some(5),
                 restarts: 6,
                 usage: Usage { cpu_seconds: Some(7.5), memory: Some(8), virtual_memory: Some(9) },
-                identity: None,
+                identity: Some(Arc::new(Identity {
+                    tag: Some(u64::MAX),
+                    uid: Some(11),
+                    session: None,
+                    submitted: Some(2),
+                })),
             };
             let job = Job {
                 dispatched: Some(3),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::events;
+use crate::backend::Tracked;
 use crate::config::MissingJobs;
 use crate::error::{ErrorKind, Result, quoted};
 use crate::job::{Cause, JobId, Outcome, State, Status, Usage};
@@ -46,6 +47,17 @@ impl Book {
 
     pub fn has(&self, id: &JobId) -> bool {
         self.records.contains_key(id)
+    }
+
+    /// Whether a job or an array here goes by the same number.
+    pub fn has_number(&self, id: &JobId) -> bool {
+        let from_here = self
+            .records
+            .range(JobId { cluster: id.cluster.clone(), ..JobId::new(id.number) }..)
+            .map(|(other, _)| other);
+        from_here
+            .take_while(|other| (&other.cluster, other.number) == (&id.cluster, id.number))
+            .any(|other| other.reuse == id.reuse)
     }
 
     pub fn get(&self, id: &JobId) -> Result<&Job> {
@@ -158,7 +170,7 @@ impl Book {
     }
 
     /// The jobs to ask the scheduler's accounting about, if `id` is one: it, and up to `count` in all.
-    pub fn unmeasured(&self, id: &JobId, count: usize) -> Vec<JobId> {
+    pub fn unmeasured(&self, id: &JobId, count: usize) -> Vec<Tracked> {
         let is_due = |Record { job, measured, .. }: &Record| {
             !measured
                 && job.status.has_ended()
@@ -169,7 +181,11 @@ impl Book {
             return Vec::new();
         }
         let from_here = self.records.range(id..).chain(self.records.range(..id));
-        from_here.filter(|(_, record)| is_due(record)).map(|(id, _)| id.clone()).take(count).collect()
+        from_here
+            .filter(|(_, record)| is_due(record))
+            .map(|(id, record)| Tracked::new(id.clone(), record.job.status.clone()))
+            .take(count)
+            .collect()
     }
 
     pub fn set_usage(&mut self, id: &JobId, usage: Option<Usage>) {
@@ -218,7 +234,7 @@ impl Book {
         None
     }
 
-    /// A scheduler that has started its numbers anew can give an id twice. The later job then has it.
+    /// A `dummy` scheduler starts its numbers anew in each process. The later job then has the id.
     fn insert(&mut self, job: Job, submission: i64, announced: JobState) {
         let id = job.id.clone();
         if let Some(earlier) =

@@ -7,6 +7,7 @@ use super::events::Subscription;
 use super::limit::{GRACE, Limit};
 use super::open::OpenJobs;
 use super::storage::Ledger;
+use crate::backend::{Tracked, ids_of};
 use crate::error::{Error, ErrorKind, Result};
 use crate::job::{Action, Array, JobId, JobSpec, State};
 use crate::session::Stage;
@@ -103,17 +104,25 @@ impl JobSession {
         let open = self.synced()?;
         let spec = JobSpec { array, ..spec_for(&open, template)? };
         let ids = open.session.submit(&spec)?;
-        let array_id = spec.array.map(|_| array_id(&ids[0]));
-        let stored = open.session.last_known(&ids).and_then(|statuses| {
-            let jobs: Vec<_> = ids
-                .iter()
-                .cloned()
-                .zip(statuses)
-                .map(|(id, status)| Job::new(id, status.unwrap_or_default()))
-                .collect();
-            open.storage()?.add(template, array_id.as_deref(), &jobs).map(|()| jobs)
+        let statuses =
+            open.session.last_known(&ids).map_err(|error| withdraw(&open, Tracked::bare(&ids), error))?;
+        let mut jobs: Vec<_> = ids
+            .into_iter()
+            .zip(statuses)
+            .map(|(id, status)| Job::new(id, status.unwrap_or_default()))
+            .collect();
+        let stored = rename_if_taken(&open, &mut jobs).and_then(|()| {
+            let array_id = spec.array.map(|_| array_id(&jobs[0].id));
+            open.storage()?.add(template, array_id.as_deref(), &jobs)
         });
-        stored.map_err(|error| withdraw(&open, &ids, error))
+        match stored {
+            Ok(()) => Ok(jobs),
+            Err(error) => Err(withdraw(
+                &open,
+                jobs.into_iter().map(|job| Tracked::new(job.id, job.status)).collect(),
+                error,
+            )),
+        }
     }
 
     /// The jobs that `filter` selects, in order of id. An empty filter asks no scheduler, and then the
@@ -338,10 +347,27 @@ fn spec_for(open: &OpenJobs, template: &JobTemplate) -> Result<JobSpec> {
     Ok(spec)
 }
 
+/// Slurm may give a number again while the session still has the earlier job. Both are kept, under different ids.
+fn rename_if_taken(open: &OpenJobs, jobs: &mut [Job]) -> Result<()> {
+    let mut id = jobs[0].id.clone();
+    open.with_ledger(|ledger| {
+        while jobs[0].status.identity.is_some() && ledger.book.has_number(&id) {
+            id.reuse = id.reuse.max(1) + 1;
+        }
+        Ok(())
+    })?;
+    if id == jobs[0].id {
+        return Ok(());
+    }
+    open.session.forget(&jobs.iter().map(|job| job.id.clone()).collect::<Vec<_>>())?;
+    jobs.iter_mut().for_each(|job| job.id.reuse = id.reuse);
+    open.session.restore(jobs.iter().map(|job| (job.id.clone(), job.status.clone())))
+}
+
 /// A job that can't be stored would run with nobody knowing of it.
-fn withdraw(open: &OpenJobs, ids: &[JobId], error: Error) -> Error {
-    let cancelled = open.session.backend().control(ids, Action::Terminate);
-    let _ = open.session.forget(ids);
+fn withdraw(open: &OpenJobs, jobs: Vec<Tracked>, error: Error) -> Error {
+    let (cancelled, ids) = (open.session.backend().control_tracked(&jobs, Action::Terminate), ids_of(&jobs));
+    let _ = open.session.forget(&ids);
     let fate = match cancelled {
         Ok(refused) if refused.is_empty() => "was cancelled",
         _ => "may have run, or still be running",
@@ -353,11 +379,15 @@ fn withdraw(open: &OpenJobs, ids: &[JobId], error: Error) -> Error {
 fn refresh(open: &OpenJobs, mut jobs: Vec<Job>, limit: Limit) -> Result<Vec<Job>> {
     let unfinished = jobs.iter().filter(|job| !job.status.has_ended());
     let ids: Vec<_> = unfinished.map(|job| job.id.clone()).collect();
-    let statuses = open.session.statuses(&ids)?;
+    // A call with a limit has just waited for these jobs, and can't wait for a scheduler that stalls.
+    let statuses = match limit {
+        Limit::None => open.session.statuses(&ids)?.into_iter().map(Some).collect(),
+        _ => open.session.last_known(&ids)?,
+    };
     jobs.iter_mut()
         .filter(|job| !job.status.has_ended())
         .zip(statuses)
-        .for_each(|(job, status)| job.status = status);
+        .for_each(|(job, status)| job.status = status.unwrap_or(job.status.clone()));
     let mut must_save = false;
     let jobs: Vec<_> = open.with_ledger(|Ledger { book, .. }| {
         let noted = |job| {
@@ -383,11 +413,11 @@ fn measure(open: &OpenJobs, job: Job) -> Result<Job> {
         return Ok(job);
     }
     let batch = open.with_ledger(|ledger| Ok(ledger.book.unmeasured(&job.id, USAGE_BATCH)))?;
-    let usage = if batch.is_empty() { Vec::new() } else { open.session.backend().usage(&batch) };
+    let usage = if batch.is_empty() { Vec::new() } else { open.session.backend().usage_tracked(&batch) };
     open.with_ledger(|ledger| {
         // An empty answer means that there is no such query, or that it is failing: don't repeat it per job.
         let settled = if usage.is_empty() { &batch[..] } else { &batch[..1] };
-        settled.iter().for_each(|id| ledger.book.set_usage(id, None));
+        settled.iter().for_each(|job| ledger.book.set_usage(&job.id, None));
         usage.iter().for_each(|(id, usage)| ledger.book.set_usage(id, Some(*usage)));
         Ok(ledger.book.get(&job.id).unwrap_or(&job).clone())
     })

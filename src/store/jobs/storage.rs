@@ -218,6 +218,7 @@ impl Storage {
     ) -> Result<()> {
         let (revision, saved) = self.database.write(|sql| {
             self.catch_up(sql, inbox)?;
+            rows::upgrade(sql)?;
             let revision = inbox.revision().saturating_add(1);
             for line in inbox.lines() {
                 rows::put_submission(sql, line.revision, None, &line.template)?;

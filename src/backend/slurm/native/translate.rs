@@ -6,7 +6,7 @@ use std::ffi::{CString, OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use super::protocol::{Description, Field, Hello};
-use crate::backend::options::values;
+use crate::backend::options::{Options, values};
 use crate::backend::slurm::batch::Batch;
 use crate::backend::slurm::identity;
 use crate::sys::host;
@@ -46,7 +46,7 @@ pub fn describe(batch: &Batch, tag: u64, site: &Hello) -> Result<Description, St
         .map(|(name, value)| (["SLURM_RLIMIT_", name].concat(), value.to_string()))
         .collect();
     variables.extend(limits.iter().map(|(name, value)| (OsStr::new(name), OsStr::new(value))));
-    let added = added_variables(batch, &job, site.release)?;
+    let added = added_variables(&batch.options, &job, site.release)?;
     variables.extend(added.iter().map(|(name, value)| (OsStr::new(name), value.as_os_str())));
     if site.release >= 2311 {
         add_mpi_defaults(&mut variables, site);
@@ -144,11 +144,11 @@ fn take_option(job: &mut Description, name: &str, value: Option<&OsStr>, release
 
 /// The variables in which `sbatch` tells slurmd and the job about the submission.
 fn added_variables(
-    batch: &Batch,
+    options: &Options,
     job: &Description,
     release: u32,
 ) -> Result<Vec<(&'static str, OsString)>, String> {
-    let option = |name| batch.options.value(name).map(OsString::from);
+    let option = |name| options.value(name).map(OsString::from);
     let number = |count: Option<u32>| count.map(|count| OsString::from(count.to_string()));
     let directory =
         std::env::current_dir().map_err(|error| format!("the current directory is unusable: {error}"))?;
@@ -190,5 +190,23 @@ fn add_mpi_defaults(variables: &mut BTreeMap<&OsStr, &OsStr>, site: &Hello) {
     }
     for name in extra_arguments {
         variables.entry(name.as_ref()).or_insert("--external-launcher".as_ref());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::job::JobSpec;
+
+    #[test]
+    fn the_open_mode_is_a_variable_until_24_05() {
+        let (options, job) = (
+            Options::of(&JobSpec::new("true", [""; 0])).unwrap(),
+            Description { append: Some(true), ..Description::default() },
+        );
+        let is_set = |release| {
+            added_variables(&options, &job, release).unwrap().contains(&("SLURM_OPEN_MODE", "a".into()))
+        };
+        assert_eq!([2205, 2311, 2405, 2411].map(is_set), [true, true, true, false]);
     }
 }

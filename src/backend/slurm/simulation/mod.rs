@@ -85,7 +85,7 @@ impl Client {
         let session =
             if self.is_native { identity::session_of(tag) } else { cluster.random.u32(100..30_000) };
         // Half of the wrappers run sbatch in a session of its own.
-        let is_moved = self.sender == Sender::Wrapper && cluster.settings.numbers % 20 == 0;
+        let is_moved = self.sender == Sender::Wrapper && cluster.settings.numbers.is_multiple_of(20);
         let request = Request { uid: ME, session: session + u32::from(is_moved), tag: Some(tag), tasks };
         let fate = cluster.random.u8(..60);
         if fate == 0 {
