@@ -57,6 +57,8 @@ pub struct Spent {
 pub struct Found {
     pub job: Tracked,
     pub sighting: Sighting,
+    /// For an array as a whole, its unfinished tasks, in order.
+    pub tasks: Vec<u32>,
     /// The answer that it was looked for in.
     pub listing: Arc<Listing>,
     /// That answer is no older than this.
@@ -135,7 +137,13 @@ impl<'a> Inquiry<'a> {
             let Some(mut listing) =
                 self.by_number.get(&job.id.number).or_else(|| self.by_owner.get(&owner?)).cloned()
             else {
-                found.push(Found { job, sighting: Sighting::Unknown, listing: nothing.clone(), asked });
+                found.push(Found {
+                    job,
+                    sighting: Sighting::Unknown,
+                    tasks: Vec::new(),
+                    listing: nothing.clone(),
+                    asked,
+                });
                 continue;
             };
             // Once another job has an array's number, a look-up no longer shows the tasks that are left. That job
@@ -147,7 +155,8 @@ impl<'a> Inquiry<'a> {
             {
                 listing = self.list(owner.unwrap_or(self.follower.source.user().0))?;
             }
-            found.push(Found { sighting: recogniser.find(&job, &listing), job, listing, asked });
+            let sighting = recogniser.find(&job, &listing);
+            found.push(Found { sighting, tasks: std::mem::take(&mut recogniser.tasks), job, listing, asked });
         }
         self.spent.requests += recogniser.requests;
         Ok(found)

@@ -7,14 +7,13 @@ use std::time::Duration;
 
 use super::absent::hidden;
 use super::follow::{Follower, by_cluster};
-use super::identity;
 use super::inquiry::{Found, Inquiry};
 use super::listing::Listing;
 use super::recognise::Sighting;
 use super::source::{SITE_LIFE, is_federated};
 use crate::backend::Tracked;
 use crate::error::{Error, ErrorKind, Result};
-use crate::job::{Action, JobId, State, Status};
+use crate::job::{Action, JobId, State};
 
 /// How long the answers about arrays serve the questions about their tasks that follow.
 const TASKS_LIFE: Duration = Duration::from_secs(1);
@@ -23,7 +22,8 @@ const TASKS_LIFE: Duration = Duration::from_secs(1);
 pub struct Target {
     pub job: Tracked,
     pub state: State,
-    status: Arc<Status>,
+    /// The task that it is, or the unfinished tasks of the array that it is.
+    tasks: Vec<u32>,
     listing: Arc<Listing>,
 }
 
@@ -68,7 +68,7 @@ impl Follower {
                     };
                     match &found.sighting {
                         Sighting::Listed(status) if !status.has_ended() => {
-                            match Target::new(status.clone(), found) {
+                            match Target::new(status.state, found) {
                                 Some(target) => targets.entry(cluster.clone()).or_default().push(target),
                                 None => {
                                     failures.push(refusal(ErrorKind::TryLater, "another job has the same id"))
@@ -118,35 +118,10 @@ impl Follower {
 
 impl Target {
     /// `None` for a task that Slurm can't tell from one of another array.
-    fn new(status: Arc<Status>, Found { job, listing, .. }: Found) -> Option<Self> {
-        let target = Self { job, state: status.state, status, listing };
-        let is_alone = |id: &JobId| id.task.is_none() || target.listing.candidates(id).count() == 1;
-        target.own_names().iter().all(is_alone).then_some(target)
-    }
-
-    fn is_ours(&self, status: &Status) -> bool {
-        identity::have_same_origin(&self.status, status)
-    }
-
-    /// Whether the bare number means this array and nothing else. It does for as long as the array's first
-    /// record is there.
-    fn has_number_to_itself(&self) -> bool {
-        let entries = self.listing.entries(&JobId::new(self.job.id.number));
-        entries.iter().all(|(_, entry)| self.is_ours(&entry.status))
-            && entries.iter().any(|(_, entry)| entry.raw_number == self.job.id.number)
-    }
-
-    fn own_names(&self) -> Vec<JobId> {
-        let id = self.job.id.local();
-        if id.task.is_some() || !self.listing.is_array(&id) || self.has_number_to_itself() {
-            return vec![id];
-        }
-        let ours = self
-            .listing
-            .entries(&id)
-            .into_iter()
-            .filter(|(_, entry)| self.is_ours(&entry.status) && !entry.status.has_ended());
-        ours.map(|(id, _)| id).collect()
+    fn new(state: State, Found { job, tasks, listing, .. }: Found) -> Option<Self> {
+        let (id, tasks) = (job.id.local(), job.id.task.map_or(tasks, |task| vec![task]));
+        let is_alone = |task: &u32| listing.candidates(&id.with_task(Some(*task))).count() == 1;
+        tasks.iter().all(is_alone).then_some(Self { job, state, tasks, listing })
     }
 
     /// The ids to give Slurm. Waiting tasks that are cancelled by index vanish, whereas a whole array stays on
@@ -155,19 +130,26 @@ impl Target {
         let mut arrays: BTreeMap<u64, (&Self, Vec<u32>)> = BTreeMap::new();
         let mut names = Vec::new();
         for target in targets {
-            match target.job.id.task {
-                Some(task) => arrays.entry(target.job.id.number).or_insert((target, Vec::new())).1.push(task),
-                None => names.extend(target.own_names()),
+            match target.tasks.is_empty() {
+                true => names.push(target.job.id.local()),
+                false => {
+                    arrays.entry(target.job.id.number).or_insert((target, Vec::new())).1.extend(&target.tasks)
+                }
             }
         }
-        for (number, (target, mut tasks)) in arrays {
+        for (number, (Self { job, listing, .. }, mut tasks)) in arrays {
             let array = JobId::new(number);
             tasks.sort_unstable();
-            if action == Action::Terminate
-                && tasks.len() > 1
-                && target.listing.has_only(&array, &tasks)
-                && target.has_number_to_itself()
-            {
+            tasks.dedup();
+            // The bare number means the array only for as long as the array's first record is there.
+            let has_number = || {
+                listing
+                    .entries(&array)
+                    .iter()
+                    .any(|(id, entry)| id.task.is_some() && entry.raw_number == number)
+            };
+            let prefers_whole = job.id.task.is_none() || action == Action::Terminate && tasks.len() > 1;
+            if prefers_whole && listing.has_only(&array, &tasks) && has_number() {
                 names.push(array);
             } else {
                 names.extend(tasks.into_iter().map(|task| array.with_task(Some(task))));

@@ -37,13 +37,23 @@ pub struct Recogniser<'a> {
     /// The last record that got an identity, and the result. An array's waiting tasks all share one.
     latest: Option<(Arc<Status>, Arc<Status>)>,
     may_wait: bool,
+    /// The unfinished tasks of the last job, if that was an array as a whole.
+    pub tasks: Vec<u32>,
     pub requests: u64,
 }
 
 impl<'a> Recogniser<'a> {
     /// `may_wait` lets it ask accounting.
     pub fn new(follower: &'a Follower, cluster: Option<&'a str>, may_wait: bool) -> Self {
-        Self { follower, cluster, scripts: BTreeMap::new(), latest: None, may_wait, requests: 0 }
+        Self {
+            follower,
+            cluster,
+            scripts: BTreeMap::new(),
+            latest: None,
+            may_wait,
+            tasks: Vec::new(),
+            requests: 0,
+        }
     }
 
     pub fn find(&mut self, job: &Tracked, listing: &Listing) -> Sighting {
@@ -92,6 +102,8 @@ impl<'a> Recogniser<'a> {
         {
             return Ok(Sighting::Listed(self.with_identity(job, status)));
         }
+        self.tasks =
+            tasks.iter().filter(|(_, status)| !status.has_ended()).filter_map(|(id, _)| id.task).collect();
         let known = job.identity().filter(|known| known.submitted.is_some()).cloned();
         let identity = known.unwrap_or_else(|| identity::merged(job.identity(), seen, Place::Alone));
         let key = (job.id.clone(), identity.clone());
