@@ -74,8 +74,8 @@ impl Attended {
             config.wait_thread = false;
             Ok(())
         })?;
-        // A shell and `squeue`, where a submission takes only `sbatch`.
-        let for_a_poll = if spool::is_on_cluster(&self.session) { 2 } else { 0 };
+        // A thread, a shell and `squeue`, where a submission takes only `sbatch`.
+        let for_a_poll = if spool::is_on_cluster(&self.session) { 3 } else { 0 };
         let waiter = Waiter::start(&self.session, interrupt.clone())
             .and_then(|waiter| waiter::check_room(for_a_poll).map(|()| waiter))
             .map_err(|error| error.within("the job was not submitted"))?;

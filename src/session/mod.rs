@@ -16,7 +16,7 @@ pub use control::Controlled;
 pub use missing::was_given_up;
 pub use wait::Stage;
 
-use crate::backend::{Backend, Choice, Contact};
+use crate::backend::{Backend, Choice, Contact, Submitted};
 use crate::config::{Category, Config, MissingJobs};
 use crate::error::Result;
 use crate::job::{JobId, JobSpec, Status};
@@ -108,24 +108,24 @@ impl Session {
     /// Submits a job or an array, and gives one id for each task, in the order of the indices.
     pub fn submit(&self, spec: &JobSpec) -> Result<Vec<JobId>> {
         let spec = self.resolve(spec)?;
-        let mut submitted = if spec.placements.is_empty() {
-            self.backend().submit(&spec)?
+        let mut jobs: Vec<_> = if spec.placements.is_empty() {
+            let Submitted { ids, status } = self.backend().submit(&spec)?;
+            ids.into_iter().map(|id| (id, status.clone())).collect()
         } else {
-            self.spreader.submit(self.backend(), &spec, self.config()?.cache_job_state)?
+            self.spreader.submit_tasks(self.backend(), &spec, self.config()?.cache_job_state)?
         };
-        log::debug!("submitted {} job(s) from {}", submitted.ids.len(), submitted.ids[0]);
+        log::debug!("submitted {} job(s) from {}", jobs.len(), jobs[0].0);
         let (mut board, now) = (self.monitor.lock(), Instant::now());
         // If the session closed meanwhile the job exists all the same, so the caller still gets its id.
-        if let Ok(set) = self.set(&mut board) {
-            while submitted.status.identity.is_some() && submitted.ids.iter().any(|id| set.is_taken(id)) {
-                submitted.ids.iter_mut().for_each(|id| id.reuse = id.reuse.max(1) + 1);
-            }
-            for id in &submitted.ids {
-                set.insert(id.clone(), submitted.status.clone(), Origin::Member, now);
-            }
-            self.monitor.touch(&mut board, &submitted.ids, Activity::of(submitted.status.state));
+        let Ok(set) = self.set(&mut board) else { return Ok(jobs.into_iter().map(|(id, _)| id).collect()) };
+        while jobs.iter().any(|(id, status)| status.identity.is_some() && set.is_taken(id)) {
+            jobs.iter_mut().for_each(|(id, _)| id.reuse = id.reuse.max(1) + 1);
         }
-        Ok(submitted.ids)
+        let (ids, activity): (Vec<_>, _) =
+            (jobs.iter().map(|(id, _)| id.clone()).collect(), Activity::of(jobs[0].1.state));
+        jobs.into_iter().for_each(|(id, status)| set.insert(id, status, Origin::Member, now));
+        self.monitor.touch(&mut board, &ids, activity);
+        Ok(ids)
     }
 
     /// Says that the caller is going to wait for the jobs that it submits, so that their ends are worth hearing

@@ -4,16 +4,19 @@ mod choose;
 mod plan;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use choose::Room;
 pub use plan::{Part, Plan};
 
-use crate::backend::{Backend, Submitted};
+use crate::backend::{Backend, Submitted, Tracked};
 use crate::cluster::{Cluster, Jobs, Phase};
 use crate::error::{Error, ErrorKind, Result, quoted};
-use crate::job::{Action, JobId, JobSpec};
+use crate::job::{Action, JobId, JobSpec, State, Status};
 use crate::sys::sync::Mutex;
+
+type Task = (JobId, Arc<Status>);
 
 /// What [`Spreader::submit`] would do now. The category must already be part of `spec`.
 /// A job without placements is shown as having one that adds nothing.
@@ -33,6 +36,17 @@ impl Spreader {
     /// Submits one array for each placement that gets tasks: all of them, or none.
     /// The snapshot is at most `max_age` old.
     pub fn submit(&self, backend: &dyn Backend, spec: &JobSpec, max_age: Duration) -> Result<Submitted> {
+        let (ids, mut statuses): (_, Vec<_>) = self.submit_tasks(backend, spec, max_age)?.into_iter().unzip();
+        Ok(Submitted { ids, status: statuses.pop().unwrap_or_default() })
+    }
+
+    /// [`Self::submit`] with each task's own status, which has the identity of its array.
+    pub(crate) fn submit_tasks(
+        &self,
+        backend: &dyn Backend,
+        spec: &JobSpec,
+        max_age: Duration,
+    ) -> Result<Vec<Task>> {
         let mut recent = self.recent.lock();
         let cluster = match &mut *recent {
             Some((taken, cluster)) if taken.elapsed() < max_age => cluster,
@@ -62,56 +76,57 @@ impl Spreader {
     }
 }
 
-fn carry_out(backend: &dyn Backend, spec: &JobSpec, plan: &Plan) -> Result<Submitted> {
+fn carry_out(backend: &dyn Backend, spec: &JobSpec, plan: &Plan) -> Result<Vec<Task>> {
     log::debug!("spreading:\n{plan}");
-    let mut ids = Vec::new();
-    let mut submitted =
-        submit_parts(backend, plan, &mut ids).map_err(|error| withdraw(backend, &ids, error))?;
-    let mut by_task: HashMap<_, _> = ids.into_iter().map(|id| (id.task, id)).collect();
-    submitted.ids = spec.tasks().iter().filter_map(|task| by_task.remove(task)).collect();
-    Ok(submitted)
+    let mut tasks = Vec::new();
+    submit_parts(backend, plan, &mut tasks).map_err(|error| withdraw(backend, &tasks, error))?;
+    let mut by_index: HashMap<_, _> = tasks.into_iter().map(|task| (task.0.task, task)).collect();
+    Ok(spec.tasks().iter().filter_map(|index| by_index.remove(index)).collect())
 }
 
-/// Adds every job that it makes to `ids`, also when it fails, and gives the last part's submission.
+/// Adds every job that it makes to `tasks`, also when it fails.
 ///
 /// All parts but the last are held until that is accepted, so that no task has run if one is refused.
-fn submit_parts(backend: &dyn Backend, plan: &Plan, ids: &mut Vec<JobId>) -> Result<Submitted> {
+fn submit_parts(backend: &dyn Backend, plan: &Plan, tasks: &mut Vec<Task>) -> Result<()> {
     let mut parts = plan.parts.iter().filter_map(|part| Some((part, part.spec()?))).peekable();
     let mut held = Vec::new();
     while let Some((part, mut spec)) = parts.next() {
         let is_last = parts.peek().is_none();
         let holds_for_now = !is_last && !part.is_held;
         spec.hold |= holds_for_now;
-        let submitted = backend
+        let Submitted { ids, mut status } = backend
             .submit(&spec)
             .map_err(|error| error.within(format!("placement {}", quoted(&part.placement))))?;
-        ids.extend_from_slice(&submitted.ids);
         if holds_for_now {
-            held.extend_from_slice(&submitted.ids);
+            Arc::make_mut(&mut status).state = State::Queued;
+            held.extend(ids.iter().map(|id| (id.clone(), status.clone())));
         }
+        tasks.extend(ids.into_iter().map(|id| (id, status.clone())));
         if is_last {
-            return control_all(backend, &held, Action::Release).map(|()| submitted);
+            return control_all(backend, &held, Action::Release);
         }
     }
     Err(ErrorKind::InvalidValue.because("the array has no task"))
 }
 
 /// Cancels the jobs, and gives `cause` with a word on any that are left.
-fn withdraw(backend: &dyn Backend, ids: &[JobId], cause: Error) -> Error {
-    let Err(failure) = control_all(backend, ids, Action::Terminate) else { return cause };
-    let arrays: Vec<_> = arrays(ids).iter().map(JobId::to_string).collect();
+fn withdraw(backend: &dyn Backend, tasks: &[Task], cause: Error) -> Error {
+    let Err(failure) = control_all(backend, tasks, Action::Terminate) else { return cause };
+    let arrays: Vec<_> = arrays(tasks).iter().map(|array| array.id.to_string()).collect();
     cause.kind.because(format!("{cause}; job {} could not be withdrawn: {failure}", arrays.join(", ")))
 }
 
-/// The id without its task, for each run of tasks.
-fn arrays(ids: &[JobId]) -> Vec<JobId> {
-    ids.chunk_by(|a, b| a.number == b.number).map(|tasks| tasks[0].with_task(None)).collect()
+/// The array as a whole, for each run of tasks.
+fn arrays(tasks: &[Task]) -> Vec<Tracked> {
+    let whole = |(id, status): &Task| Tracked::new(id.with_task(None), status.clone());
+    tasks.chunk_by(|a, b| a.0.number == b.0.number).map(|tasks| whole(&tasks[0])).collect()
 }
 
-fn control_all(backend: &dyn Backend, ids: &[JobId], action: Action) -> Result<()> {
+fn control_all(backend: &dyn Backend, tasks: &[Task], action: Action) -> Result<()> {
     // Slurm takes a whole array in one request, where a list of its tasks may split it into single jobs.
-    if ids.is_empty() || backend.control(&arrays(ids), action)?.is_empty() {
+    if tasks.is_empty() || backend.control_tracked(&arrays(tasks), action)?.is_empty() {
         return Ok(());
     }
-    backend.control(ids, action)?.into_iter().next().map_or(Ok(()), |(_, error)| Err(error))
+    let tasks: Vec<_> = tasks.iter().cloned().map(|(id, status)| Tracked::new(id, status)).collect();
+    backend.control_tracked(&tasks, action)?.into_iter().next().map_or(Ok(()), |(_, error)| Err(error))
 }

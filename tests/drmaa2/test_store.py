@@ -180,7 +180,7 @@ def test_a_damaged_store_is_named_and_left_alone(store, state, damage):
     file = database(state)
     damaged = DAMAGES[damage](file.read_bytes())
     file.write_bytes(damaged)
-    expected = f"error 13: {file} has format version 2" if damage == "newer" else f"error 6: {file} is damaged"
+    expected = f"error 13: {file} has format version 3" if damage == "newer" else f"error 6: {file} is damaged"
     assert store("list")[0].startswith(expected)
     assert file.read_bytes() == damaged
     assert store("destroy", "create", "list") == []

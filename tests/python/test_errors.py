@@ -38,16 +38,17 @@ def locked_store():
 
 
 def test_a_locked_store_fails_no_future_and_holds_up_no_timeout(libdrmaa, session, caplog):
-    job = session.submit(*GATED)
+    job, held = session.submit(*GATED), session.submit("true", hold=True)
     with locked_store():
-        for wait in (job.result, job.wait_started):
+        Path("go").touch()
+        # An outcome is told only once it is stored.
+        for wait in (job.result, held.wait_started):
             with pytest.raises(libdrmaa.Timeout):
                 wait(0.1)
         # The library gives up on a lock after a minute.
         until(lambda: job.done() or "will try again" in caplog.text, 180)
         with pytest.raises(libdrmaa.Timeout, match="not known to have ended: .*lock"):
             job.result(0)
-    Path("go").touch()
     assert job.result(60).exit_status == 3
 
 

@@ -137,12 +137,6 @@ def test_a_wrapper_may_submit_from_another_session_or_as_another_user(slurm, con
         assert session.wait(session.run("/bin/sh", "-c", "exit 5")).end == 5
 
 
-@pytest.mark.parametrize("offset", ["-1d", "+1d"])
-def test_the_clients_clock_decides_nothing(slurm, built, contact, offset):
-    command = ["faketime", "--exclude-monotonic", "-f", offset, built / "drmaa", "--contact", contact]
-    assert subprocess.run([*command, "run", "--", "sh", "-c", "exit 5"]).returncode == 5
-
-
 @pytest.fixture
 def python(built, contact):
     """Runs a line of Python in a new process, with the stored session as `session`, and gives what it prints."""

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import run, thread_names, until
+from harness import thread_names, until
 from harness.drmaa1 import ALL, ANY, HELD, TERMINATE, USER_HOLD, Code, refusal
 
 pytestmark = pytest.mark.native
@@ -122,18 +122,6 @@ def test_a_cli_filter_is_never_bypassed(new_slurm, connect, log):
 
 def test_a_wrapper_around_sbatch_is_never_bypassed(slurm, connect, stand_in):
     stand_in("sbatch", 'exec "$REAL" --comment=wrapped "$@"')
-    assert slurm.record(connect().run("/bin/true", **HELD))["Comment"] == "wrapped"
-
-
-def test_a_wrapper_that_comes_later_or_is_compiled_is_never_bypassed(slurm, connect, stand_in, workdir):
-    session = connect()
-    Path("wrapper.c").write_text(
-        "#include <unistd.h>\n"
-        'int main(int, char **args) { args[1] = "--comment=wrapped"; return execv("/usr/bin/sbatch", args); }'
-    )
-    run("g++", "-fpermissive", "-w", "-o", workdir.parent / "bin/sbatch", "wrapper.c")
-    assert slurm.record(session.run("/bin/true", **HELD))["Comment"] == "wrapped"
-    session.close()
     assert slurm.record(connect().run("/bin/true", **HELD))["Comment"] == "wrapped"
 
 

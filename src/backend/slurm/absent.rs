@@ -138,7 +138,8 @@ impl Follower {
             let submission = history.of(&found.job, found.listing.array_status(&found.job.id.local()));
             let report = self.report(&found, submission, is_current);
             // Accounting hides other users' jobs too, and the request for a script can't name a task.
-            let is_unseen = site.has_accounting && submission.is_none() || found.job.id.task.is_some();
+            let is_unseen = found.job.last.is_none()
+                && (site.has_accounting && submission.is_none() || found.job.id.task.is_some());
             if report == Some(Report::Missing) && is_unseen && self.may_be_hidden(&found, &site) {
                 let number = found.job.id.number;
                 if clusters.len() > 1

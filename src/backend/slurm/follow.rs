@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::absent::Outcomes;
 use super::cost;
 use super::history::History;
-use super::inquiry::{Controller, Found, Inquiry, Priorities, Spent};
+use super::inquiry::{Controller, Found, Inquiry, Priorities, Purpose, Spent};
 use super::locate::Target;
 use super::recognise::Sighting;
 use super::source::{SITE_LIFE, Site, Source, is_federated};
@@ -93,7 +93,7 @@ impl Follower {
         let (local, mut polled) = (remote.remove(&None).unwrap_or_default(), Polled::default());
         let site = self.source.site(SITE_LIFE)?;
         let mut inquiry = Inquiry::new(self, None, Duration::ZERO);
-        inquiry.may_wait = false;
+        inquiry.purpose = Purpose::Poll;
         let unanswered = if remote.is_empty() { Vec::new() } else { ids_of(&local) };
         let found = inquiry.run(local, Some(&priorities));
         self.memory.lock().last_poll = (inquiry.spent, site.min_job_age);

@@ -28,8 +28,8 @@ pub struct History {
 /// One job or array.
 pub struct Submission {
     tag: Option<u64>,
-    /// Each of its rows, oldest first.
-    rows: Vec<Status>,
+    /// Each of its rows, oldest first, with the two numbers that it goes by.
+    rows: Vec<([u64; 2], Status)>,
     /// The last run of the job, or of each task.
     pub runs: Listing,
     /// The state and the time of end of those runs, by task.
@@ -94,9 +94,10 @@ impl History {
         {
             let predecessors = predecessors(rows);
             for (position, account) in rows.iter().enumerate() {
-                let first = std::iter::successors(Some(position), |index| predecessors[*index])
-                    .take(rows.len())
-                    .last();
+                let chain =
+                    || std::iter::successors(Some(position), |index| predecessors[*index]).take(rows.len());
+                // A clock that was set back can make the rows follow each other in a circle.
+                let first = chain().find(|index| predecessors[*index].is_none()).or(chain().min());
                 let first = &rows[first.unwrap_or(position)].record;
                 let key = identity::tag_in(&account.submit_line)
                     .map_or(Key::Untagged(first.uid, first.submitted), Key::Tag);
@@ -131,13 +132,12 @@ impl History {
         let Some(last) = job.last.as_ref().or(array) else {
             return submissions
                 .filter(|submission| submission.runs.any_owner().is_some())
-                .max_by_key(|submission| submission.rows[0].submitted);
+                .max_by_key(|submission| submission.rows[0].1.submitted);
         };
         let Some(ours) = &last.identity else {
             let distance = |submission: &Submission| {
                 let alike = submission
-                    .rows
-                    .iter()
+                    .rows_of(&id)
                     .filter(|row| identity::resembles(last, row, is_federated(id.number)));
                 alike.map(|row| identity::seconds_apart(last, row)).min()
             };
@@ -148,7 +148,7 @@ impl History {
         };
         submissions.find(|submission| match (ours.tag, submission.tag) {
             (Some(ours), Some(theirs)) => ours == theirs,
-            _ => submission.rows.iter().filter_map(|row| row.identity.as_ref()).any(|row| {
+            _ => submission.rows_of(&id).filter_map(|row| row.identity.as_ref()).any(|row| {
                 ours.submitted.is_some() && (row.uid, row.submitted) == (ours.uid, ours.submitted)
             }),
         })
@@ -156,18 +156,26 @@ impl History {
 }
 
 impl Submission {
+    fn rows_of(&self, id: &JobId) -> impl Iterator<Item = &Status> {
+        self.rows.iter().filter(|(numbers, _)| numbers.contains(&id.number)).map(|(_, status)| status)
+    }
+
     /// Whether a run that a controller lists is one of this submission's, or the next after its last.
     pub fn leads_to(&self, id: &JobId, run: &Status) -> bool {
         let is_next = |(state, ended): &(String, _)| pause(state, *ended, run.submitted).is_some();
         self.ends.get(&id.task).is_some_and(is_next)
-            || self.rows.iter().any(|row| row.submitted == run.submitted)
+            || self.rows_of(id).any(|row| row.submitted == run.submitted)
     }
 
     fn new(tag: Option<u64>, accounts: &[(&Account, bool)]) -> Self {
-        let mut rows: Vec<_> =
-            accounts.iter().map(|(account, _)| account.record.clone().into_status()).collect();
+        let mut rows: Vec<_> = accounts
+            .iter()
+            .map(|(Account { record, .. }, _)| {
+                ([record.number, record.raw_number], record.clone().into_status())
+            })
+            .collect();
         let mut last_runs = BTreeMap::new();
-        for (status, (account, is_followed)) in
+        for ((_, status), (account, is_followed)) in
             rows.iter().zip(accounts).filter(|(_, (account, _))| account.record.state != "REVOKED")
         {
             let run = ((is_final(status), !is_followed, status.has_ended()), *account);
@@ -176,7 +184,7 @@ impl Submission {
                 *last = run;
             }
         }
-        rows.sort_by_key(|status| status.submitted);
+        rows.sort_by_key(|(_, status)| status.submitted);
         let last_runs = || last_runs.values().map(|(_, account)| account);
         Self {
             tag,

@@ -54,6 +54,15 @@ pub struct Spent {
     pub polls_left: u64,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// Accounting may stall, so it must not be asked.
+    Poll,
+    Report,
+    /// Nothing is remembered of arrays. Each is looked up, which also shows other users' tasks under its number.
+    Control,
+}
+
 pub struct Found {
     pub job: Tracked,
     pub sighting: Sighting,
@@ -72,10 +81,7 @@ pub struct Inquiry<'a> {
     max_age: Duration,
     by_owner: BTreeMap<u32, Arc<Listing>>,
     by_number: BTreeMap<u64, Arc<Listing>>,
-    /// Whether it may ask accounting, which may stall.
-    pub may_wait: bool,
-    /// Whether each array is looked up, which also shows other users' tasks under its number.
-    pub looks_up_arrays: bool,
+    pub purpose: Purpose,
     pub spent: Spent,
 }
 
@@ -88,8 +94,7 @@ impl<'a> Inquiry<'a> {
             max_age,
             by_owner,
             by_number,
-            may_wait: true,
-            looks_up_arrays: false,
+            purpose: Purpose::Report,
             spent: Spent::default(),
         }
     }
@@ -102,7 +107,7 @@ impl<'a> Inquiry<'a> {
         for job in &jobs {
             let is_array = || job.id.task.is_some() || self.follower.is_whole_array(job);
             match self.follower.owner_of(job) {
-                _ if self.looks_up_arrays && is_array() && NUMBERS.contains(&job.id.number) => {
+                _ if self.purpose == Purpose::Control && is_array() && NUMBERS.contains(&job.id.number) => {
                     _ = self.look_up(job.id.number)?
                 }
                 Some(uid) => _ = owned.entry(uid).or_default().insert(job.id.number),
@@ -130,7 +135,7 @@ impl<'a> Inquiry<'a> {
         }
 
         let (mut recogniser, mut found) =
-            (Recogniser::new(self.follower, self.cluster, self.may_wait), Vec::with_capacity(jobs.len()));
+            (Recogniser::new(self.follower, self.cluster, self.purpose), Vec::with_capacity(jobs.len()));
         let nothing = Arc::new(Listing::default());
         for job in jobs {
             let owner = self.follower.owner_of(&job);

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::absent::hidden;
 use super::follow::{Follower, by_cluster};
-use super::inquiry::{Found, Inquiry};
+use super::inquiry::{Found, Inquiry, Purpose};
 use super::listing::Listing;
 use super::recognise::Sighting;
 use super::source::{SITE_LIFE, is_federated};
@@ -60,7 +60,7 @@ impl Follower {
             let mut moving = Vec::new();
             for cluster in clusters {
                 let mut inquiry = Inquiry::new(self, cluster.as_deref(), Duration::ZERO);
-                inquiry.looks_up_arrays = true;
+                inquiry.purpose = Purpose::Control;
                 for found in inquiry.run(std::mem::take(&mut left), None)? {
                     let id = found.job.id.clone();
                     let refusal = |kind: ErrorKind, why| {
@@ -105,9 +105,9 @@ impl Follower {
     pub fn tasks(&self, arrays: Vec<Tracked>) -> Result<Vec<JobId>> {
         let mut tasks = Vec::new();
         for (cluster, arrays) in by_cluster(arrays) {
-            for Found { job, listing, .. } in
-                Inquiry::new(self, cluster.as_deref(), TASKS_LIFE).run(arrays, None)?
-            {
+            let mut inquiry = Inquiry::new(self, cluster.as_deref(), TASKS_LIFE);
+            inquiry.purpose = Purpose::Control;
+            for Found { job, listing, .. } in inquiry.run(arrays, None)? {
                 let indices = listing.entries(&job.id.local()).into_iter().filter_map(|(id, _)| id.task);
                 tasks.extend(indices.map(|task| job.id.with_task(Some(task))));
             }

@@ -6,8 +6,10 @@ use std::sync::Arc;
 use super::accounting;
 use super::follow::Follower;
 use super::identity::{self, Place, Verdict};
+use super::inquiry::Purpose;
 use super::listing::{Entry, Listing};
 use super::source::{SITE_LIFE, Script, is_federated};
+use super::whole_array::WholeArray;
 use crate::backend::Tracked;
 use crate::job::{Identity, JobId, Status};
 
@@ -36,21 +38,20 @@ pub struct Recogniser<'a> {
     scripts: BTreeMap<(u64, Option<Arc<Identity>>), Option<bool>>,
     /// The last record that got an identity, and the result. An array's waiting tasks all share one.
     latest: Option<(Arc<Status>, Arc<Status>)>,
-    may_wait: bool,
+    purpose: Purpose,
     /// The unfinished tasks of the last job, if that was an array as a whole.
     pub tasks: Vec<u32>,
     pub requests: u64,
 }
 
 impl<'a> Recogniser<'a> {
-    /// `may_wait` lets it ask accounting.
-    pub fn new(follower: &'a Follower, cluster: Option<&'a str>, may_wait: bool) -> Self {
+    pub fn new(follower: &'a Follower, cluster: Option<&'a str>, purpose: Purpose) -> Self {
         Self {
             follower,
             cluster,
             scripts: BTreeMap::new(),
             latest: None,
-            may_wait,
+            purpose,
             tasks: Vec::new(),
             requests: 0,
         }
@@ -107,15 +108,11 @@ impl<'a> Recogniser<'a> {
         let known = job.identity().filter(|known| known.submitted.is_some()).cloned();
         let identity = known.unwrap_or_else(|| identity::merged(job.identity(), seen, Place::Alone));
         let key = (job.id.clone(), identity.clone());
-        let status = self
-            .follower
-            .memory
-            .lock()
-            .whole_arrays
-            .entry(key)
-            .or_default()
-            .update(&tasks)
-            .ok_or(Sighting::Unknown)?;
+        let status = match self.purpose {
+            Purpose::Control => WholeArray::default().update(&tasks),
+            _ => self.follower.memory.lock().whole_arrays.entry(key).or_default().update(&tasks),
+        };
+        let status = status.ok_or(Sighting::Unknown)?;
         let status = Arc::new(Status { identity: Some(Arc::new(identity)), ..Status::clone(&status) });
         Ok(if status.is_success() { Sighting::ArrayEnded(status) } else { Sighting::Listed(status) })
     }
@@ -158,7 +155,7 @@ impl<'a> Recogniser<'a> {
         let site = follower.source.site(SITE_LIFE).map_err(|_| Sighting::Unknown)?;
         if !site.has_accounting || follower.memory.lock().confirmed_runs.contains(&key) {
             return Ok(true);
-        } else if !self.may_wait {
+        } else if self.purpose == Purpose::Poll {
             return Err(Sighting::Doubtful);
         }
         let clusters = follower.clusters_of(&job.id).map_err(|_| Sighting::Unknown)?;

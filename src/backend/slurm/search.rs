@@ -64,10 +64,10 @@ impl Search {
         source: &dyn Source,
         records: &[Record],
     ) -> Result<Option<(JobId, Identity)>> {
-        let since = std::cell::LazyCell::new(|| self.earliest_time(source) - MARGINS.0);
+        let since = if self.session.is_none() { self.earliest_time(source)? - MARGINS.0 } else { 0 };
         let may_be_ours = |record: &&Record| match self.session {
             Some(session) => record.session == Some(session),
-            None => record.submitted.is_none_or(|time| time >= *since),
+            None => record.submitted.is_none_or(|time| time >= since),
         };
         let candidates: Vec<_> = records.iter().rev().filter(may_be_ours).collect();
         for record in candidates {
@@ -98,10 +98,10 @@ impl Search {
 
     /// The time that the controller's clock showed at the request, or an earlier one. That clock or ours may have
     /// been stepped since, so both are asked.
-    fn earliest_time(&self, source: &dyn Source) -> i64 {
+    fn earliest_time(&self, source: &dyn Source) -> Result<i64> {
         let cluster = self.clusters.as_deref().and_then(|names| names.split(',').next());
-        let now = source.statistics(cluster).ok().and_then(|statistics| statistics.now);
-        now.map_or(self.sent.1, |now| self.sent.1.min(now - (source.now() - self.sent.0).as_secs() as i64))
+        let (now, age) = (source.statistics(cluster)?.now, (source.now() - self.sent.0).as_secs() as i64);
+        Ok(now.map_or(self.sent.1 - MARGINS.1, |now| self.sent.1.min(now - age)))
     }
 
     /// A short job may have come and gone, if the request is as old as `MinJobAge`.
@@ -117,7 +117,7 @@ impl Search {
             |cluster| source.statistics(cluster).is_ok_and(|statistics| statistics.backlog == Some(0));
         let is_current = clusters
             .map_or_else(|| has_caught_up(None), |names| names.split(',').map(Some).all(has_caught_up));
-        let period = self.earliest_time(source) - MARGINS.1..i64::from(i32::MAX);
+        let period = self.earliest_time(source)? - MARGINS.1..i64::from(i32::MAX);
         match source.submitted_with(clusters, &identity::tag_text(self.tag), period)? {
             None if !is_current => {
                 Err(ErrorKind::Communication.because("accounting is behind the controller"))

@@ -1,5 +1,6 @@
 //! A named, stored set of jobs.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -349,18 +350,20 @@ fn spec_for(open: &OpenJobs, template: &JobTemplate) -> Result<JobSpec> {
 
 /// Slurm may give a number again while the session still has the earlier job. Both are kept, under different ids.
 fn rename_if_taken(open: &OpenJobs, jobs: &mut [Job]) -> Result<()> {
-    let mut id = jobs[0].id.clone();
+    // A spread array has several numbers.
+    let firsts = jobs.iter().filter(|job| job.status.identity.is_some()).map(|job| job.id.with_task(None));
+    let (firsts, mut reuse) = (firsts.collect::<BTreeSet<_>>(), jobs[0].id.reuse);
     open.with_ledger(|ledger| {
-        while jobs[0].status.identity.is_some() && ledger.book.has_number(&id) {
-            id.reuse = id.reuse.max(1) + 1;
+        while firsts.iter().any(|id| ledger.book.has_number(&JobId { reuse, ..id.clone() })) {
+            reuse = reuse.max(1) + 1;
         }
         Ok(())
     })?;
-    if id == jobs[0].id {
+    if reuse == jobs[0].id.reuse {
         return Ok(());
     }
     open.session.forget(&jobs.iter().map(|job| job.id.clone()).collect::<Vec<_>>())?;
-    jobs.iter_mut().for_each(|job| job.id.reuse = id.reuse);
+    jobs.iter_mut().for_each(|job| job.id.reuse = reuse);
     open.session.restore(jobs.iter().map(|job| (job.id.clone(), job.status.clone())))
 }
 
