@@ -67,6 +67,15 @@ pub struct Slurm {
     strays: Arc<strays::Strays>,
 }
 
+/// Whether a listed job is, as far as its record shows, the one that had the status `known`.
+pub(crate) fn is_same_job(known: &Status, listed: &Status) -> bool {
+    match identity::judge(known, listed, identity::Place::Alone) {
+        identity::Verdict::Same => true,
+        identity::Verdict::Other => false,
+        _ => listed.restarts > 0 && identity::have_same_origin(known, listed),
+    }
+}
+
 /// A number that no other call gives, in this process or in a fork of it.
 fn random() -> u64 {
     use std::hash::BuildHasher;
