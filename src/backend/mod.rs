@@ -113,7 +113,7 @@ pub(crate) fn tasks_among(jobs: Vec<(JobId, Arc<Status>)>, arrays: &[JobId]) -> 
 pub trait Query {
     /// Every job without an outcome. Take this before asking the scheduler, so that it knows them all.
     fn unfinished(&self) -> Vec<JobId>;
-    /// Those of them that were added or controlled since the last poll that succeeded.
+    /// Those of them that were added, controlled or asked about since the last poll that succeeded.
     fn touched(&self) -> &[JobId];
 
     /// [`Self::unfinished`] with their statuses, in order of id.
@@ -126,7 +126,7 @@ pub trait Query {
         &[]
     }
 
-    /// The jobs that a caller has asked about or waits for.
+    /// The jobs that a caller waits for, if they are few.
     fn awaited(&self) -> &[JobId] {
         &[]
     }

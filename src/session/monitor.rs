@@ -88,6 +88,13 @@ impl Board {
 
     /// Puts a few jobs first, should the next poll have to skip some.
     pub fn prefer(&mut self, jobs: &[JobId]) {
+        if jobs.len() <= MOST_AWAITED {
+            self.touched.extend_from_slice(jobs);
+        }
+    }
+
+    /// The same for jobs that a caller waits for.
+    pub fn note_awaited(&mut self, jobs: &[JobId]) {
         if jobs.len() <= MOST_AWAITED && self.awaited.len() <= MOST_AWAITED {
             self.awaited.extend(jobs.iter().cloned());
         }

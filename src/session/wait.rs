@@ -159,7 +159,7 @@ impl Session {
                 Some(answer) => break answer,
                 None if has_passed(deadline) => break Err(timed_out(board.last_error())),
                 None => {
-                    board.prefer(jobs.unwrap_or_default());
+                    board.note_awaited(jobs.unwrap_or_default());
                     board = self.monitor.advance(board, deadline);
                 }
             }

@@ -102,3 +102,30 @@ def test_a_requeued_job_is_not_judged_by_its_first_run(new_slurm, connect, stand
     assert refusal(session.wait, job, 1).code == Code.TIMEOUT
     stand_in("sacct", 'exec "$REAL" "$@"')
     assert session.wait(job).end == 7
+
+
+def test_a_recorded_end_needs_no_word_from_sdiag(new_slurm, connect, stand_in):
+    cluster = new_slurm("MinJobAge=2", accounting=True)
+    session = connect(conf="wait_thread: 0")
+    job = session.run("/bin/true")
+    tasks = session.bulk(session.template("/bin/true", **HELD), 1, 400)
+    cluster.run("scancel", *tasks[100:390:17])
+    cluster.run("scancel", tasks[0].split("_")[0])
+    purge(cluster)
+    session.close()
+    # It also makes sacct cut the long list of tasks.
+    stand_in("sacct", 'exec env -i SLURM_CONF="$SLURM_CONF" "$REAL" "$@"')
+    session = connect()
+    assert [session.wait(id).end for id in (tasks[-1], tasks[0].split("_")[0])] == ["aborted"] * 2
+    stand_in("sdiag", "echo DBD Agent queue size: 3")
+    session.close()
+    assert connect().wait(job).end == 0
+
+
+def test_a_whole_array_has_no_usage_and_hides_no_other_jobs(new_slurm, connect):
+    cluster = new_slurm("JobAcctGatherFrequency=task=1", accounting=True)
+    array, session = cluster.run("sbatch", "--parsable", "--array=1-2", "--wrap=true").strip(), connect()
+    job = session.run(sys.executable, "-c", BUSY)
+    session.synchronize([job, array])
+    assert session.wait(array).usage["cpu"] == ""
+    assert float(session.wait(job).usage["cpu"]) > 0.4

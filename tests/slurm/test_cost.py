@@ -1,12 +1,13 @@
 """What following jobs costs the controller."""
 
 import re
+import time
 from pathlib import Path
 
 import pytest
 
 from harness import run
-from harness.drmaa1 import ALL, HELD, HOLD, TERMINATE, USER_HOLD, Code, refusal
+from harness.drmaa1 import ALL, FAILED, HELD, HOLD, TERMINATE, USER_HOLD, Code, refusal
 from harness.users import in_child
 
 LATER = {"native_specification": "--begin=now+1hour"}
@@ -75,3 +76,40 @@ def test_requests_do_not_grow_with_the_jobs(slurm, connect, contact):
     before = slurm.requests()
     assert {session.wait(job).end for job in jobs} == {"aborted"}
     assert slurm.requests() - before <= 4
+
+
+def test_jobs_of_many_owners_are_all_seen_before_they_are_purged(new_slurm, connect):
+    cluster = new_slurm("MinJobAge=10\nMaxArraySize=100000\nMaxJobCount=200000")
+    sbatch(cluster, "-H", "--array=1-90000")
+    jobs = [sbatch(cluster, "-H", f"--uid={uid}") for uid in range(1, 11) for _ in range(8)]
+    session = connect()
+    assert refusal(session.synchronize, jobs, 1).code == Code.TIMEOUT
+    cluster.run("scancel", *jobs)
+    assert {session.wait(job).usage["outcome"] for job in jobs} == {"cancelled"}
+
+
+def test_polls_of_another_cluster_keep_to_the_rate_limit(new_slurm, connect):
+    cluster = new_slurm(accounting=True)
+    session = connect()
+    jobs = [session.run("/bin/sleep", "600", native_specification="-M sandbox") for _ in range(6)]
+    before, start = cluster.requests(), time.monotonic()
+    assert refusal(session.synchronize, jobs, 8).code == Code.TIMEOUT
+    # The first poll's price is known only by the next.
+    assert cluster.requests() - before <= 23 + 2 * 12 + 2 * (time.monotonic() - start)
+
+
+@pytest.mark.unprivileged
+def test_holding_many_arrays_takes_no_lookup_for_each(slurm, connect, contact):
+    session = connect(contact, conf="wait_thread: 0")
+    for _ in range(30):
+        session.bulk(session.template("/bin/true", **LATER), 1, 2)
+    before = count(slurm, "REQUEST_JOB_INFO_SINGLE")
+    session.control(ALL, HOLD)
+    assert count(slurm, "REQUEST_JOB_INFO_SINGLE") == before
+
+
+@pytest.mark.native
+def test_an_id_that_slurm_has_forgotten_takes_one_request(slurm, connect):
+    session, before = connect(conf="cache_job_state: 600"), slurm.requests()
+    assert {session.state(str(job)) for job in 2 * [*range(900_000, 900_100)]} == {FAILED}
+    assert slurm.requests() - before <= 102

@@ -132,9 +132,22 @@ def test_a_requeued_job_from_elsewhere_stays_the_same_job(new_slurm, connect, co
 
 def test_a_wrapper_may_submit_from_another_session_or_as_another_user(slurm, connect, stand_in):
     session = connect("slurm:transport=commands", conf=UNWATCHED)
-    for script in ('setsid --fork --wait "$REAL" "$@"', 'exec "$REAL" --uid=65534 "$@"'):
+    for script in ('exec "$REAL" "$@"', 'setsid --fork --wait "$REAL" "$@"', 'exec "$REAL" --uid=65534 "$@"'):
         stand_in("sbatch", script)
         assert session.wait(session.run("/bin/sh", "-c", "exit 5")).end == 5
+
+
+def test_a_requeued_job_that_a_wrapper_gave_to_another_user_stays_ours(slurm, connect, stand_in):
+    session = connect("slurm:transport=commands", conf=UNWATCHED)
+    stand_in("sbatch", 'exec "$REAL" --uid=65534 "$@"')
+    # An ordinary caller can't read that user's scripts.
+    stand_in("scontrol", 'case $* in write*) exec setpriv --reuid=1 "$REAL" "$@"; esac; exec "$REAL" "$@"')
+    job = session.run("/bin/sleep", "600", native_specification="--requeue")
+    until(lambda: session.state(job) == RUNNING)
+    submitted = slurm.record(job)["SubmitTime"]
+    slurm.run("scontrol", "requeue", job)
+    until(lambda: slurm.record(job)["SubmitTime"] != submitted)
+    assert session.state(job) == QUEUED
 
 
 @pytest.fixture
@@ -166,7 +179,7 @@ def test_a_session_of_version_1_still_follows_its_jobs(slurm, python, connect, c
     tasks = python("print(*(task.id for task in session.submit_array(range(1, 3), 'sh', '-c', 'exit 6', hold=True)))")
     [file] = Path(os.environ["DRMAA_STATE_DIR"]).glob("job-sessions/kept/*.db")
     with contextlib.closing(sqlite3.connect(file)) as database:
-        database.executescript("ALTER TABLE jobs DROP COLUMN identity; PRAGMA user_version = 1")
+        database.executescript("DROP TABLE identities")
     assert {connect(contact).state(tasks.split()[0])} == {USER_HOLD}
     slurm.run("scontrol", "release", *tasks.split())
     assert python(OUTCOMES) == str(dict.fromkeys(tasks.split(), 6))

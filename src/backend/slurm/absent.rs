@@ -17,6 +17,8 @@ use crate::job::Status;
 
 /// Where `sdiag` tells nothing, accounting is taken to have caught up after this long.
 const BACKLOG_GRACE: Duration = Duration::from_secs(120);
+/// How long it is trusted that accounting has caught up. A controller takes longer to start again.
+const CAUGHT_UP_LIFE: Duration = Duration::from_secs(2);
 /// In milliseconds.
 const CATCH_UP_PAUSES: [u64; 7] = [50, 100, 200, 400, 700, 1000, 1500];
 
@@ -120,38 +122,63 @@ impl Follower {
                 left.push(found);
             }
         }
-        let numbers = left.iter().map(|found| found.job.id.number);
-        let numbers: BTreeSet<_> =
-            numbers.filter(|number| NUMBERS.contains(number) || clusters.len() > 1).collect();
-        let (history, is_current) = if site.has_accounting && !numbers.is_empty() {
-            // In this order: accounting must have had all the records before it is asked.
-            let is_current = all_answered
-                && self.accounting_catches_up(clusters, left.iter().any(|found| found.job.last.is_none()));
-            let ids: Vec<_> = numbers.iter().map(u64::to_string).collect();
-            (self.history(clusters, &ids, false, accounting::TIMEOUT)?, is_current)
-        } else {
-            (History::default(), all_answered)
-        };
+        let mut is_current =
+            all_answered && (!site.has_accounting || self.has_just_caught_up(clusters, &site));
         let next_number =
             std::cell::LazyCell::new(|| self.source.site(Duration::ZERO).map(|site| site.next_number));
-        for found in left {
-            let submission = history.of(&found.job, found.listing.array_status(&found.job.id.local()));
-            let report = self.report(&found, submission, is_current);
-            // Accounting hides other users' jobs too, and the request for a script can't name a task.
-            let is_unseen = found.job.last.is_none()
-                && (site.has_accounting && submission.is_none() || found.job.id.task.is_some());
-            if report == Some(Report::Missing) && is_unseen && self.may_be_hidden(&found, &site) {
-                let number = found.job.id.number;
-                if clusters.len() > 1
-                    || (*next_number).clone()?.is_none_or(|next| (1..next).contains(&number))
-                {
-                    outcomes.hidden = Some(hidden(&found.job));
+        loop {
+            let numbers = left
+                .iter()
+                .map(|found| found.job.id.number)
+                .filter(|number| NUMBERS.contains(number) || clusters.len() > 1);
+            let ids: Vec<_> = numbers.collect::<BTreeSet<_>>().iter().map(u64::to_string).collect();
+            let is_asked = site.has_accounting && !ids.is_empty();
+            let history = if is_asked {
+                self.history(clusters, &ids, false, accounting::TIMEOUT)?
+            } else {
+                History::default()
+            };
+            for found in std::mem::take(&mut left) {
+                let (job, number) = (&found.job, found.job.id.number);
+                let submission = history.of(job, found.listing.array_status(&job.id.local()));
+                let Some(report) = self.report(&found, submission, is_current || all_answered && !is_asked)
+                else {
+                    left.push(found);
                     continue;
+                };
+                // Accounting hides other users' jobs too, and the request for a script can't name a task.
+                let is_unseen = job.last.is_none()
+                    && submission.is_none()
+                    && (site.has_accounting || job.id.task.is_some());
+                if is_unseen
+                    && self.may_be_hidden(&found, &site)
+                    && (clusters.len() > 1
+                        || (*next_number).clone()?.is_none_or(|next| (1..next).contains(&number)))
+                {
+                    outcomes.hidden = Some(hidden(job));
+                } else {
+                    outcomes.reports.push((found.job, report));
                 }
             }
-            outcomes.reports.extend(report.map(|report| (found.job, report)));
+            // What accounting lacks counts only if it had all the records before it was asked, so it is asked again.
+            let is_new = left.iter().any(|found| found.job.last.is_none());
+            if is_current || !all_answered || left.is_empty() || !self.accounting_catches_up(clusters, is_new)
+            {
+                return Ok(());
+            }
+            is_current = true;
         }
-        Ok(())
+    }
+
+    /// A job that has been purged since had ended before then.
+    fn has_just_caught_up(&self, clusters: &[Option<String>], site: &Site) -> bool {
+        let (now, life) =
+            (self.source.now(), site.longest_gap().map_or(CAUGHT_UP_LIFE, |gap| gap.min(CAUGHT_UP_LIFE)));
+        self.memory
+            .lock()
+            .caught_up
+            .get(clusters)
+            .is_some_and(|then| now.saturating_duration_since(*then) < life)
     }
 
     fn report(&self, found: &Found, submission: Option<&Submission>, is_current: bool) -> Option<Report> {
@@ -161,14 +188,15 @@ impl Follower {
         let key = identity.as_deref().map(|identity| (job.id.clone(), identity.clone()));
         let array = key.and_then(|key| self.memory.lock().whole_arrays.get(&key).cloned());
         let recorded = submission.map(|submission| &submission.runs);
+        let cut = recorded.and_then(|runs| runs.cut_status(&id));
         let status = match recorded.and_then(|runs| runs.get(&id)).filter(|_| array.is_none()) {
-            // Where the caller gave only a number, a later job's record may be on its way.
-            Some(status) if is_final(status) && job.last.is_some() => Some(status.clone()),
+            Some(status) if is_final(status) => Some(status.clone()),
             _ if !is_current => return None,
             // The federation still has it, and may be moving it between clusters.
             _ if matches!(found.sighting, Sighting::Revoked(_)) => return None,
             Some(status) => Some(status.clone()).filter(|status| status.has_ended()),
-            None if recorded.is_some_and(|runs| runs.is_cut(&id)) => return None,
+            // A list of tasks that sacct has cut is of those that never started, so they all ended alike.
+            None if cut.is_some() => cut.filter(|status| status.has_ended()).cloned(),
             None if id.task.is_some() => None,
             None => {
                 let tasks = recorded.map(|runs| runs.tasks(&id)).unwrap_or_default();
@@ -197,17 +225,18 @@ impl Follower {
         let backlog = |cluster: &Option<String>| {
             self.source.statistics(cluster.as_deref()).map(|statistics| statistics.backlog)
         };
-        let (backlog, now) =
-            (clusters.iter().map(backlog).collect::<Result<Option<Vec<_>>>>(), self.source.now());
-        let unknown = &mut self.memory.lock().backlog_unknown;
-        let since = unknown.take().unwrap_or(now);
-        match backlog {
-            Err(_) => false,
-            Ok(Some(backlogs)) => backlogs.iter().all(|backlog| *backlog == 0),
-            Ok(None) => {
-                *unknown = Some(since).filter(|_| now - since < BACKLOG_GRACE);
-                unknown.is_none()
-            }
-        }
+        let asked = self.source.now();
+        let Ok(backlogs) = clusters.iter().map(backlog).collect::<Result<Option<Vec<_>>>>() else {
+            return false;
+        };
+        let mut memory = self.memory.lock();
+        let Some(backlogs) = backlogs else {
+            return asked.saturating_duration_since(*memory.backlog_unknown.get_or_insert(asked))
+                >= BACKLOG_GRACE;
+        };
+        memory.backlog_unknown = None;
+        let has_caught_up = backlogs.iter().all(|backlog| *backlog == 0);
+        memory.caught_up.extend(has_caught_up.then(|| (clusters.to_vec(), asked)));
+        has_caught_up
     }
 }

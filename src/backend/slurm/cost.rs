@@ -14,6 +14,8 @@ const REQUESTS_PER_SECOND: u64 = 2;
 const BURST: u64 = 20;
 /// With more jobs than this a listing is worth it in a table of any likely size, so the size isn't asked for.
 const MANY: u64 = 200;
+/// For fewer jobs than this, no listing of unknown size is risked.
+const FEW: u64 = 3;
 /// The size that is assumed for a table that the controller won't tell.
 pub const LARGE_TABLE: u64 = 20_000;
 
@@ -66,15 +68,20 @@ impl Question {
         let may_be_wasteful = jobs as f64 > 2.0 * of_listing(table, jobs);
         // Only a listing tells how many jobs the owner has by now.
         let is_worth_learning = match self.owner.records {
-            None if requests > BURST => is_affordable(table, jobs),
+            None => jobs >= FEW && is_affordable(table, jobs),
             _ => may_be_wasteful && self.owner.lookups as f64 > 10.0 * of_listing(table, records),
         };
         is_affordable(table, records) || is_worth_learning
     }
 
     fn is_too_slow(&self, requests: u64) -> bool {
-        self.longest_gap.is_some_and(|gap| requests > BURST && requests / REQUESTS_PER_SECOND > gap.as_secs())
+        is_too_slow(requests, self.longest_gap)
     }
+}
+
+/// Whether the rate limit keeps that many requests from being made within the gap.
+pub fn is_too_slow(requests: u64, longest_gap: Option<Duration>) -> bool {
+    requests > BURST && longest_gap.is_some_and(|gap| requests / REQUESTS_PER_SECOND > gap.as_secs())
 }
 
 #[cfg(test)]
@@ -91,6 +98,8 @@ mod tests {
         assert!(!question(1, None).prefers_listing(|| unreachable!()));
         assert!(!question(6, None).prefers_listing(|| 20_000));
         assert!(question(6, None).prefers_listing(|| 50));
+        assert!(question(6, None).prefers_listing(|| 5000), "to learn how many the owner has");
+        assert!(!question(6, Some(5000)).prefers_listing(|| 5000));
         assert!(question(1000, None).prefers_listing(|| unreachable!()));
     }
 

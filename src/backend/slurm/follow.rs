@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 use super::absent::Outcomes;
 use super::cost;
 use super::history::History;
-use super::inquiry::{Controller, Found, Inquiry, Priorities, Purpose, Spent};
+use super::inquiry::{Controller, Found, Inquiry, Purpose, Spent};
 use super::locate::Target;
 use super::recognise::Sighting;
 use super::source::{SITE_LIFE, Site, Source, is_federated};
+use super::turns::Priorities;
 use super::whole_array::WholeArray;
 use crate::backend::{Pace, Polled, Report, Tracked, ids_of};
 use crate::error::Result;
@@ -38,6 +39,11 @@ pub struct Memory {
     pub backlog_unknown: Option<Instant>,
     /// When accounting is next asked what jobs used, and how long the pause until then is.
     pub usage_pause: Option<(Instant, Duration)>,
+    /// The most requests that another cluster has got since the last poll. Polls set the pace for those too.
+    pub requests_elsewhere: u64,
+    /// When each set of clusters was last seen to have handed all its records to accounting.
+    pub caught_up: BTreeMap<Vec<Option<String>>, Instant>,
+    /// What it took, and the site's longest gap.
     last_poll: (Spent, Option<Duration>),
 }
 
@@ -96,7 +102,10 @@ impl Follower {
         inquiry.purpose = Purpose::Poll;
         let unanswered = if remote.is_empty() { Vec::new() } else { ids_of(&local) };
         let found = inquiry.run(local, Some(&priorities));
-        self.memory.lock().last_poll = (inquiry.spent, site.min_job_age);
+        let mut memory = self.memory.lock();
+        let requests = inquiry.spent.requests.max(std::mem::take(&mut memory.requests_elsewhere));
+        memory.last_poll = (Spent { requests, ..inquiry.spent }, site.longest_gap());
+        drop(memory);
         let found = match found {
             Err(error) if remote.is_empty() => return Err(error),
             Err(error) => {
@@ -219,11 +228,15 @@ impl Follower {
     }
 
     pub fn pace(&self) -> Pace {
-        let (spent, min_job_age) = self.memory.lock().last_poll;
-        let longest_gap = min_job_age.map(|age| age / 3 / (1 + spent.polls_left as u32));
+        let (spent, longest_gap) = self.memory.lock().last_poll;
+        let longest_gap = longest_gap.map(|gap| gap / (1 + spent.polls_left as u32));
         let least = if self.source.uses_squeue(None) { 2 } else { 1 };
         Pace {
-            requests: spent.requests.max(least) as u32,
+            requests: match longest_gap.filter(|_| spent.is_overdrawn) {
+                // As many as the budget earns in that time.
+                Some(gap) => (2 * gap.as_secs()).max(least),
+                None => spent.requests.max(least),
+            } as u32,
             longest_gap,
             shortest_gap: cost::rest_after(spent.cost).min(longest_gap.unwrap_or(Duration::MAX)),
         }

@@ -1,12 +1,13 @@
 //! Accounting's rows, sorted into the submissions that they stem from. A number may have had several jobs, and a
 //! job has a row for each run and for each cluster of a federation.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::accounting::Account;
 use super::identity;
-use super::listing::Listing;
+use super::listing::{Entry, Listing};
 use super::record::Record;
 use super::source::is_federated;
 use crate::backend::Tracked;
@@ -23,7 +24,12 @@ pub struct History {
     submissions: Vec<Submission>,
     /// By the number of the job or array, and by those of its tasks.
     by_number: BTreeMap<u64, Vec<usize>>,
+    /// The last question and its answer. The tasks of an array all ask the same.
+    latest: RefCell<Option<(Question, Option<usize>)>>,
 }
+
+/// An id's number, whether it is a task's, and what is known of the job.
+type Question = (u64, bool, Option<Status>);
 
 /// One job or array.
 pub struct Submission {
@@ -125,11 +131,55 @@ impl History {
     /// The job's own submission. For a bare id that is the one of `array`, which the controller lists under its
     /// number, or else the latest.
     pub fn of(&self, job: &Tracked, array: Option<&Arc<Status>>) -> Option<&Submission> {
-        let id = job.id.local();
+        let origin = |Status { identity, submitted, owner, name, submit_host, .. }: Status| Status {
+            identity,
+            submitted,
+            owner,
+            name,
+            submit_host,
+            ..Status::default()
+        };
+        let question = (
+            job.id.number,
+            job.id.task.is_some(),
+            job.last.as_ref().or(array).map(|last| origin(Status::clone(last))),
+        );
+        let mut latest = self.latest.borrow_mut();
+        if latest.as_ref().is_none_or(|(asked, _)| *asked != question) {
+            let found = self.search(&job.id.local(), question.2.as_ref());
+            let position = found.and_then(|found| {
+                self.by_number[&job.id.number]
+                    .iter()
+                    .copied()
+                    .find(|index| std::ptr::eq(&self.submissions[*index], found))
+            });
+            *latest = Some((question, position));
+        }
+        Some(&self.submissions[latest.as_ref()?.1?])
+    }
+
+    /// Whether a requeued run that a controller lists is the job's. Its pause after the last recorded run may be
+    /// long, as that of a suspended job ends at the suspension. So it is, unless it is all of another job's.
+    pub fn has_run(&self, job: &Tracked, id: &JobId, run: &Entry) -> bool {
+        let Some(ours) = self.of(job, None) else { return false };
+        let explains = |other: &Submission| {
+            let runs = other.rows.iter().filter(|(numbers, row)| {
+                numbers[1] == run.raw_number && row.submitted != run.status.submitted
+            });
+            other.leads_to(id, &run.status) && runs.count() >= run.status.restarts as usize
+        };
+        let may_go_on =
+            ours.ends.get(&id.task).is_some_and(|(state, _)| pause(state, Some(0), Some(0)).is_some());
+        let mut others =
+            self.by_number.get(&id.number).into_iter().flatten().map(|index| &self.submissions[*index]);
+        ours.leads_to(id, &run.status) || may_go_on && !others.any(explains)
+    }
+
+    fn search(&self, id: &JobId, last: Option<&Status>) -> Option<&Submission> {
         let submissions = self.by_number.get(&id.number)?.iter().map(|index| &self.submissions[*index]);
         let mut submissions = submissions
             .filter(|submission| id.task.is_none() || submission.runs.is_array(&id.with_task(None)));
-        let Some(last) = job.last.as_ref().or(array) else {
+        let Some(last) = last else {
             return submissions
                 .filter(|submission| submission.runs.any_owner().is_some())
                 .max_by_key(|submission| submission.rows[0].1.submitted);
@@ -137,7 +187,7 @@ impl History {
         let Some(ours) = &last.identity else {
             let distance = |submission: &Submission| {
                 let alike = submission
-                    .rows_of(&id)
+                    .rows_of(id)
                     .filter(|row| identity::resembles(last, row, is_federated(id.number)));
                 alike.map(|row| identity::seconds_apart(last, row)).min()
             };
@@ -148,7 +198,7 @@ impl History {
         };
         submissions.find(|submission| match (ours.tag, submission.tag) {
             (Some(ours), Some(theirs)) => ours == theirs,
-            _ => submission.rows_of(&id).filter_map(|row| row.identity.as_ref()).any(|row| {
+            _ => submission.rows_of(id).filter_map(|row| row.identity.as_ref()).any(|row| {
                 ours.submitted.is_some() && (row.uid, row.submitted) == (ours.uid, ours.submitted)
             }),
         })
@@ -161,7 +211,7 @@ impl Submission {
     }
 
     /// Whether a run that a controller lists is one of this submission's, or the next after its last.
-    pub fn leads_to(&self, id: &JobId, run: &Status) -> bool {
+    fn leads_to(&self, id: &JobId, run: &Status) -> bool {
         let is_next = |(state, ended): &(String, _)| pause(state, *ended, run.submitted).is_some();
         self.ends.get(&id.task).is_some_and(is_next)
             || self.rows_of(id).any(|row| row.submitted == run.submitted)
@@ -207,8 +257,8 @@ mod tests {
     use super::*;
     use crate::job::Identity;
 
-    /// The state that accounting gives for the job that was submitted at 1000, from rows of one user and command line.
-    fn state_from(rows: &[(&str, i64, i64)]) -> Option<String> {
+    /// From the state and the times of submission and end of rows with one number, user and command line.
+    fn history(rows: &[(&str, i64, i64)]) -> History {
         let account = |(state, submitted, ended): &(&str, i64, i64)| {
             let (state, submitted, ended) = (state.to_string(), Some(*submitted), Some(*ended));
             let record = Record {
@@ -222,15 +272,29 @@ mod tests {
             };
             Account { record, usage: None, submit_line: "sbatch fit.sh".into() }
         };
+        History::new(rows.iter().map(account).collect())
+    }
+
+    fn job() -> Tracked {
         let identity =
             Some(Arc::new(Identity { uid: Some(5), submitted: Some(1000), ..Identity::default() }));
-        let job = Tracked::new(JobId::new(1), Arc::new(Status { identity, ..Status::default() }));
-        History::new(rows.iter().map(account).collect())
-            .of(&job, None)?
-            .runs
-            .get(&job.id)?
-            .native_state
-            .clone()
+        Tracked::new(JobId::new(1), Arc::new(Status { identity, ..Status::default() }))
+    }
+
+    fn state_from(rows: &[(&str, i64, i64)]) -> Option<String> {
+        history(rows).of(&job(), None)?.runs.get(&job().id)?.native_state.clone()
+    }
+
+    #[test]
+    fn a_listed_run_is_the_jobs_unless_another_job_explains_it() {
+        let is_ours = |rows: &[(&str, i64, i64)]| {
+            let status = Arc::new(Status { submitted: Some(9000), restarts: 1, ..Status::default() });
+            history(rows).has_run(&job(), &job().id, &Entry { status, raw_number: 1 })
+        };
+        assert!(is_ours(&[("NODE_FAIL", 1000, 1100)]));
+        assert!(is_ours(&[("NODE_FAIL", 1000, 1100), ("PENDING", 9000, 0)]));
+        assert!(!is_ours(&[("NODE_FAIL", 1000, 1100), ("PREEMPTED", 8000, 8990)]));
+        assert!(!is_ours(&[("COMPLETED", 1000, 8990)]));
     }
 
     #[test]

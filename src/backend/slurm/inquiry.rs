@@ -10,13 +10,14 @@ use super::listing::Listing;
 use super::recognise::{Recogniser, Sighting};
 use super::source::{SITE_LIFE, is_federated};
 use super::squeue::Scope;
+use super::turns::{Priorities, Request, Turns};
 use crate::backend::Tracked;
 use crate::error::Result;
 
 /// The job numbers that Slurm's commands can be asked about.
 pub const NUMBERS: std::ops::Range<u64> = 1..i32::MAX as u64;
-/// The most requests for look-ups in one poll. The other jobs have their turn in the next ones.
-const POLL_REQUESTS: u64 = 12;
+/// With more arrays than this, a control call takes a listing instead.
+const FEW_ARRAYS: usize = 8;
 /// How long the size of the controller's table is trusted.
 const TABLE_LIFE: Duration = Duration::from_secs(60);
 /// Look-ups this close together count as one question, as when a portal starts and asks about each of its jobs.
@@ -32,16 +33,7 @@ pub struct Controller {
     answers: VecDeque<(Instant, Arc<Listing>)>,
     /// For each owner, how many of their jobs have just been met one by one, and when the last was.
     streaks: BTreeMap<u32, (Instant, u64)>,
-    /// The poll in which each number was last looked up.
-    turns: BTreeMap<u64, u64>,
-    polls: u64,
-}
-
-/// Which numbers go first in a poll that can't look up all.
-#[derive(Clone, Default)]
-pub struct Priorities {
-    pub required: BTreeSet<u64>,
-    pub preferred: BTreeSet<u64>,
+    turns: Turns,
 }
 
 /// What an inquiry took.
@@ -52,6 +44,8 @@ pub struct Spent {
     pub cost: f64,
     /// How many more such polls it takes to get round all the jobs.
     pub polls_left: u64,
+    /// It went past the budget, as otherwise jobs would have ended and been forgotten unseen.
+    pub is_overdrawn: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -59,7 +53,7 @@ pub enum Purpose {
     /// Accounting may stall, so it must not be asked.
     Poll,
     Report,
-    /// Nothing is remembered of arrays. Each is looked up, which also shows other users' tasks under its number.
+    /// Nothing is remembered of arrays. If they are few each is looked up, which also shows other users' tasks under its number.
     Control,
 }
 
@@ -104,29 +98,29 @@ impl<'a> Inquiry<'a> {
         let asked = self.follower.source.now();
         let mut owned: BTreeMap<u32, BTreeSet<u64>> = BTreeMap::new();
         let mut unowned: BTreeMap<u64, Vec<&Tracked>> = BTreeMap::new();
-        for job in &jobs {
-            let is_array = || job.id.task.is_some() || self.follower.is_whole_array(job);
+        let is_array = |job: &&Tracked| job.id.task.is_some() || self.follower.is_whole_array(job);
+        let arrays = jobs
+            .iter()
+            .filter(|job| self.purpose == Purpose::Control && is_array(job))
+            .map(|job| job.id.number);
+        let arrays: BTreeSet<_> = arrays.filter(|number| NUMBERS.contains(number)).collect();
+        if arrays.len() <= FEW_ARRAYS {
+            arrays.into_iter().try_for_each(|number| self.look_up(number).map(drop))?;
+        }
+        for job in jobs.iter().filter(|job| !self.by_number.contains_key(&job.id.number)) {
             match self.follower.owner_of(job) {
-                _ if self.purpose == Purpose::Control && is_array() && NUMBERS.contains(&job.id.number) => {
-                    _ = self.look_up(job.id.number)?
-                }
                 Some(uid) => _ = owned.entry(uid).or_default().insert(job.id.number),
                 None => unowned.entry(job.id.number).or_default().push(job),
             }
         }
-        let mut lookups = BTreeSet::new();
-        for (uid, numbers) in owned {
-            if !numbers.iter().all(|number| NUMBERS.contains(number))
-                || self.prefers_listing(uid, numbers.len() as u64)?
-            {
-                self.list(uid)?;
-            } else {
-                lookups.extend(numbers.into_iter().map(|number| (number, uid)));
+        for request in self.plan(owned, priorities)? {
+            match request {
+                Request::List { owner } => _ = self.list(owner)?,
+                Request::LookUp { number, owner } => {
+                    self.look_up(number)?;
+                    self.remember(|controller| controller.owners.entry(owner).or_default().lookups += 1);
+                }
             }
-        }
-        for (number, uid) in self.take_turns(lookups, priorities) {
-            self.look_up(number)?;
-            self.remember(|controller| controller.owners.entry(uid).or_default().lookups += 1);
         }
         let mut left = unowned.len() as u64;
         for (number, jobs) in unowned {
@@ -164,6 +158,10 @@ impl<'a> Inquiry<'a> {
             found.push(Found { sighting, tasks: std::mem::take(&mut recogniser.tasks), job, listing, asked });
         }
         self.spent.requests += recogniser.requests;
+        if self.cluster.is_some() && self.purpose == Purpose::Report {
+            let elsewhere = &mut self.follower.memory.lock().requests_elsewhere;
+            *elsewhere = self.spent.requests.max(*elsewhere);
+        }
         Ok(found)
     }
 
@@ -181,8 +179,8 @@ impl<'a> Inquiry<'a> {
             jobs,
             owner: self.remember(|controller| controller.owners.get(&uid).copied().unwrap_or_default()),
             requests_each: self.requests_each(),
-            lists_everybody: uid == 0 && source.uses_squeue(self.cluster),
-            longest_gap: source.site(SITE_LIFE)?.min_job_age.map(|age| age / 3),
+            lists_everybody: self.lists_everybody(uid),
+            longest_gap: source.site(SITE_LIFE)?.longest_gap(),
         };
         Ok(question.prefers_listing(|| self.table()))
     }
@@ -240,32 +238,45 @@ impl<'a> Inquiry<'a> {
         Ok(self.by_number[&number].clone())
     }
 
-    /// Those of the look-ups that this poll makes: the required, then some preferred, then the longest overdue.
-    fn take_turns(
+    /// The requests to make now for each owner's numbers.
+    fn plan(
         &mut self,
-        lookups: BTreeSet<(u64, u32)>,
+        owned: BTreeMap<u32, BTreeSet<u64>>,
         priorities: Option<&Priorities>,
-    ) -> Vec<(u64, u32)> {
-        let (mut lookups, most) = (Vec::from_iter(lookups), (POLL_REQUESTS / self.requests_each()) as usize);
-        let Some(priorities) = priorities.filter(|_| lookups.len() > most) else { return lookups };
-        self.spent.polls_left = (lookups.len() / (most / 2)) as u64;
-        self.remember(|controller| {
-            let turn = |number: &u64| controller.turns.get(number).copied().unwrap_or(0);
-            let mut turns: BTreeMap<_, _> =
-                lookups.iter().map(|(number, _)| (*number, turn(number))).collect();
-            lookups.sort_by_key(|(number, _)| turns[number]);
-            let mut preferred = 0..most / 2;
-            let (mut chosen, others): (Vec<_>, Vec<_>) = lookups.into_iter().partition(|(number, _)| {
-                priorities.required.contains(number)
-                    || priorities.preferred.contains(number) && preferred.next().is_some()
-            });
-            let room = most.saturating_sub(chosen.len()).max(most / 2);
-            chosen.extend(others.into_iter().take(room));
-            controller.polls += 1;
-            turns.extend(chosen.iter().map(|(number, _)| (*number, controller.polls)));
-            controller.turns = turns;
-            chosen
-        })
+    ) -> Result<Vec<Request>> {
+        let (site, price) = (self.follower.source.site(SITE_LIFE)?, self.requests_each());
+        let is_too_slow = |requests: usize| cost::is_too_slow(requests as u64 * price, site.longest_gap());
+        let (mut owned, mut wanted) = (Vec::from_iter(owned), Vec::new());
+        let mut left: usize = owned.iter().map(|(_, numbers)| numbers.len()).sum();
+        // All owners share one budget. Where it is short, listings of those with the most jobs save the most.
+        owned.sort_by_key(|(_, numbers)| std::cmp::Reverse(numbers.len()));
+        for (owner, numbers) in owned {
+            let must_save =
+                numbers.len() > 1 && is_too_slow(wanted.len() + left) && !self.lists_everybody(owner);
+            left -= numbers.len();
+            if must_save
+                || !numbers.iter().all(|number| NUMBERS.contains(number))
+                || self.prefers_listing(owner, numbers.len() as u64)?
+            {
+                wanted.push((Request::List { owner }, numbers));
+            } else {
+                wanted.extend(
+                    numbers.into_iter().map(|number| (Request::LookUp { number, owner }, [number].into())),
+                );
+            }
+        }
+        self.spent.is_overdrawn = !site.has_accounting && is_too_slow(wanted.len());
+        let Some(priorities) = priorities.filter(|_| !self.spent.is_overdrawn) else {
+            return Ok(wanted.into_iter().map(|(request, _)| request).collect());
+        };
+        let (requests, polls_left) =
+            self.remember(|controller| controller.turns.take(wanted, priorities, price));
+        self.spent.polls_left = polls_left;
+        Ok(requests)
+    }
+
+    fn lists_everybody(&self, owner: u32) -> bool {
+        owner == 0 && self.follower.source.uses_squeue(self.cluster)
     }
 
     /// Finds the jobs of a number whose owner we don't know. `left` counts such numbers, from this one on.

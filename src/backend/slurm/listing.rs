@@ -97,9 +97,10 @@ impl Listing {
         self.get(id).is_some() || id.task.is_none() && self.is_array(id)
     }
 
-    /// Whether the array has a list of tasks that can't be read.
-    pub(super) fn is_cut(&self, id: &JobId) -> bool {
-        self.folded.get(&id.with_task(None)).into_iter().flatten().any(|(tasks, _)| tasks.is_none())
+    /// The status of the array's record whose list of tasks can't be read, if it has one.
+    pub(super) fn cut_status(&self, id: &JobId) -> Option<&Arc<Status>> {
+        let mut folds = self.folded.get(&id.with_task(None)).into_iter().flatten();
+        folds.find(|(tasks, _)| tasks.is_none()).map(|(_, entry)| &entry.status)
     }
 
     pub(super) fn any_owner(&self) -> Option<u32> {
@@ -112,7 +113,7 @@ impl Listing {
     pub fn has_only(&self, array: &JobId, tasks: &[u32]) -> bool {
         let is_named = |id: &JobId| id.task.is_some_and(|task| tasks.binary_search(&task).is_ok());
         self.is_array(array)
-            && !self.is_cut(array)
+            && self.cut_status(array).is_none()
             && self.entries(array).iter().all(|(id, entry)| entry.status.has_ended() || is_named(id))
     }
 

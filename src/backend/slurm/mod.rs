@@ -32,6 +32,7 @@ mod source;
 pub mod squeue;
 mod strays;
 mod submit;
+mod turns;
 mod usage;
 mod whole_array;
 mod wrapper;
@@ -47,15 +48,15 @@ use super::{About, Backend, Contact, Cue, Pace, Polled, Query, Report, Submitted
 use crate::cluster::Cluster;
 use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
-use crate::job::{Action, JobId, JobSpec, Status, Usage};
+use crate::job::{Action, JobId, JobSpec, State, Status, Usage};
 use crate::reservation::Reservations;
 use commands::Commands;
 use follow::Follower;
-use inquiry::Priorities;
 use live::Live;
 use native::Native;
 use source::{SITE_LIFE, Source};
 use squeue::Scope;
+use turns::Priorities;
 
 /// The topic among [`About::facts`] that is there where the site hides other users' jobs.
 pub(crate) const PRIVATE_DATA: &str = "PrivateData";
@@ -112,9 +113,13 @@ impl Slurm {
 
     /// [`Backend::poll_tracked`] for some of the query's jobs.
     pub(crate) fn poll_jobs(&self, jobs: Vec<Tracked>, query: &dyn Query) -> Result<Polled> {
+        let is_completing =
+            |job: &&Tracked| job.last.as_ref().is_some_and(|last| last.state == State::Completing);
+        let completing = jobs.iter().filter(is_completing).map(|job| &job.id);
         let priorities = Priorities {
             required: query.required().iter().map(|id| id.number).collect(),
-            preferred: query.awaited().iter().chain(query.touched()).map(|id| id.number).collect(),
+            preferred: query.touched().iter().chain(completing).map(|id| id.number).collect(),
+            awaited: query.awaited().iter().map(|id| id.number).collect(),
         };
         let mut polled = self.follower.poll(jobs, priorities)?;
         self.live.note_ends(&polled.reports);

@@ -1,7 +1,7 @@
 //! Sending a submission so that it makes one job, whose identity we know.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use super::search::Search;
@@ -9,9 +9,12 @@ use super::source::Source;
 use super::squeue::Scope;
 use crate::error::{Error, Result};
 use crate::job::{Identity, JobId};
+use crate::sys::sync::Mutex;
 
 /// A controller can't lose its state, start again and give the number to another job within this time.
 const AT_ONCE: Duration = Duration::from_secs(2);
+
+const MOST_RECENT: usize = 10_000;
 
 /// What came of one request.
 #[derive(Debug, PartialEq)]
@@ -30,7 +33,7 @@ pub enum Attempt {
 pub enum Sender {
     /// libslurm or `sbatch` itself, so the job has the caller's uid and the session id that was sent.
     Slurm,
-    /// A wrapper, which may run `sbatch` in another session or as another user.
+    /// A wrapper, which may run `sbatch` in another session or as another user, and need not do so for every job.
     Wrapper,
     /// `sbatch --uid`.
     OtherUser,
@@ -45,13 +48,13 @@ pub struct Sent {
 pub struct Placer {
     source: Arc<dyn Source>,
     patience: Duration,
-    /// A job from the wrapper has shown that it changes neither the user nor the session.
-    wrapper_is_plain: AtomicBool,
+    /// The latest jobs that went through a wrapper. A search can pass over them.
+    recent: Mutex<VecDeque<(u64, Identity)>>,
 }
 
 impl Placer {
     pub fn new(source: Arc<dyn Source>, patience: Duration) -> Self {
-        Self { source, patience, wrapper_is_plain: AtomicBool::new(false) }
+        Self { source, patience, recent: Mutex::default() }
     }
 
     /// `send` makes one request with a tag. `give_up` gets each request that may still make a job.
@@ -66,8 +69,7 @@ impl Placer {
             let tag = source.random();
             let mut search = Search::new(source, tag, clusters);
             let Sent { attempt, sender, session } = send(tag);
-            let is_plain = sender == Sender::Slurm
-                || sender == Sender::Wrapper && self.wrapper_is_plain.load(Ordering::Relaxed);
+            let is_plain = sender == Sender::Slurm;
             let expected = Identity {
                 tag: Some(tag),
                 uid: Some(source.user().0),
@@ -86,6 +88,7 @@ impl Placer {
             };
             log::warn!("a submission got no answer, so its job is being searched for: {error}");
             search.session = is_plain.then_some(session);
+            search.checked.extend(self.recent.lock().iter().cloned());
             let doubt = match search.settle(source, self.patience) {
                 Ok(Some(found)) => return Ok(found),
                 // The search sees only the caller's own jobs.
@@ -115,9 +118,9 @@ impl Placer {
         let Some(seen) = seen.filter(|_| self.source.now() - asked < AT_ONCE) else {
             return Identity { uid: None, ..expected };
         };
-        if (seen.uid, seen.session) == (expected.uid, expected.session) {
-            self.wrapper_is_plain.store(true, Ordering::Relaxed);
-        }
+        let mut recent = self.recent.lock();
+        recent.truncate(MOST_RECENT);
+        recent.push_front((id.number, seen.clone()));
         Identity { tag: expected.tag, ..seen }
     }
 }

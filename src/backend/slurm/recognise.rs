@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::accounting;
 use super::follow::Follower;
+use super::history::History;
 use super::identity::{self, Place, Verdict};
 use super::inquiry::Purpose;
 use super::listing::{Entry, Listing};
@@ -34,8 +35,10 @@ pub enum Sighting {
 pub struct Recogniser<'a> {
     follower: &'a Follower,
     cluster: Option<&'a str>,
-    /// Whether the script has the tag, by tag and record. It is `None` where the script couldn't be read.
-    scripts: BTreeMap<(u64, Option<Arc<Identity>>), Option<bool>>,
+    /// By tag and record. It is `None` where the request failed.
+    scripts: BTreeMap<(u64, Option<Arc<Identity>>), Option<Script>>,
+    /// What accounting has under each number, and whether that is all. It is `None` where it gave no answer.
+    histories: BTreeMap<u64, Option<(History, bool)>>,
     /// The last record that got an identity, and the result. An array's waiting tasks all share one.
     latest: Option<(Arc<Status>, Arc<Status>)>,
     purpose: Purpose,
@@ -50,6 +53,7 @@ impl<'a> Recogniser<'a> {
             follower,
             cluster,
             scripts: BTreeMap::new(),
+            histories: BTreeMap::new(),
             latest: None,
             purpose,
             tasks: Vec::new(),
@@ -132,20 +136,27 @@ impl<'a> Recogniser<'a> {
         match identity::judge(last, &entry.status, self.place(job)) {
             Verdict::Same => Ok(true),
             Verdict::Other => Ok(false),
-            Verdict::AskScript(tag) => self.has_tag(entry, tag).ok_or(Sighting::Unknown),
+            Verdict::AskScript(tag) => match self.script(entry, tag) {
+                None | Some(Script::NoSuchJob) => Err(Sighting::Unknown),
+                Some(Script::Text(text)) => Ok(text.contains(&identity::tag_text(tag))),
+                // A wrapper has submitted ours as another user, so we can't read its script either.
+                Some(Script::OfAnotherUser)
+                    if entry.status.restarts > 0 && identity::have_same_origin(last, &entry.status) =>
+                {
+                    self.is_later_run(job, id, entry)
+                }
+                Some(Script::OfAnotherUser) => Ok(false),
+            },
             Verdict::AskAccounting => self.is_later_run(job, id, entry),
         }
     }
 
-    fn has_tag(&mut self, entry: &Entry, tag: u64) -> Option<bool> {
-        *self.scripts.entry((tag, entry.status.identity.clone())).or_insert_with(|| {
+    fn script(&mut self, entry: &Entry, tag: u64) -> Option<Script> {
+        let read = || {
             self.requests += 1;
-            match self.follower.source.script(self.cluster, entry.raw_number).ok()? {
-                Script::Text(text) => Some(text.contains(&identity::tag_text(tag))),
-                Script::OfAnotherUser => Some(false),
-                Script::NoSuchJob => None,
-            }
-        })
+            self.follower.source.script(self.cluster, entry.raw_number).ok()
+        };
+        self.scripts.entry((tag, entry.status.identity.clone())).or_insert_with(read).clone()
     }
 
     /// Without accounting nothing more can be known, and the job itself is by far the likelier.
@@ -158,15 +169,18 @@ impl<'a> Recogniser<'a> {
         } else if self.purpose == Purpose::Poll {
             return Err(Sighting::Doubtful);
         }
-        let clusters = follower.clusters_of(&job.id).map_err(|_| Sighting::Unknown)?;
-        let is_current = follower.accounting_catches_up(&clusters, true);
-        let history = follower
-            .history(&clusters, &[id.number.to_string()], false, accounting::TIMEOUT)
-            .map_err(|_| Sighting::Unknown)?;
-        let is_same = match history.of(job, None) {
-            Some(ours) if ours.leads_to(id, &entry.status) => true,
-            _ if !is_current => return Err(Sighting::Unknown),
-            _ => false,
+        let ask = || {
+            let clusters = follower.clusters_of(&job.id).ok()?;
+            let is_current = follower.accounting_catches_up(&clusters, true);
+            Some((
+                follower.history(&clusters, &[id.number.to_string()], false, accounting::TIMEOUT).ok()?,
+                is_current,
+            ))
+        };
+        let is_same = match self.histories.entry(id.number).or_insert_with(ask) {
+            // Until it has caught up, another job's runs may be on their way.
+            Some((history, true)) => history.has_run(job, id, entry),
+            _ => return Err(Sighting::Unknown),
         };
         let confirmed = &mut follower.memory.lock().confirmed_runs;
         if confirmed.len() == MOST_CONFIRMED {

@@ -14,7 +14,9 @@ use crate::job::{Identity, JobId};
 const SETTLING: Duration = Duration::from_secs(2);
 /// How much older than the request a job may look and still be checked, in seconds: on the controller, where
 /// each check is a request, and in accounting.
-const MARGINS: (i64, i64) = (60, 3600);
+const MARGINS: (i64, i64) = (300, 86_400);
+/// Up to this many listed jobs are all checked, whatever the clocks say.
+const FEW: usize = 100;
 
 /// A search for the job of one request.
 pub struct Search {
@@ -26,7 +28,7 @@ pub struct Search {
     /// Where it was sent, as in `--clusters`.
     pub clusters: Option<String>,
     /// Listed jobs that are not the one.
-    checked: BTreeSet<(u64, Identity)>,
+    pub checked: BTreeSet<(u64, Identity)>,
 }
 
 impl Search {
@@ -64,7 +66,11 @@ impl Search {
         source: &dyn Source,
         records: &[Record],
     ) -> Result<Option<(JobId, Identity)>> {
-        let since = if self.session.is_none() { self.earliest_time(source)? - MARGINS.0 } else { 0 };
+        let since = if self.session.is_none() && records.len() > FEW {
+            self.earliest_time(source)? - MARGINS.0
+        } else {
+            0
+        };
         let may_be_ours = |record: &&Record| match self.session {
             Some(session) => record.session == Some(session),
             None => record.submitted.is_none_or(|time| time >= since),
@@ -101,7 +107,7 @@ impl Search {
     fn earliest_time(&self, source: &dyn Source) -> Result<i64> {
         let cluster = self.clusters.as_deref().and_then(|names| names.split(',').next());
         let (now, age) = (source.statistics(cluster)?.now, (source.now() - self.sent.0).as_secs() as i64);
-        Ok(now.map_or(self.sent.1 - MARGINS.1, |now| self.sent.1.min(now - age)))
+        Ok(now.map_or(self.sent.1, |now| self.sent.1.min(now - age)))
     }
 
     /// A short job may have come and gone, if the request is as old as `MinJobAge`.

@@ -28,6 +28,11 @@ pub struct Site {
 }
 
 impl Site {
+    /// Each job must be asked about this often, or its end could be missed.
+    pub fn longest_gap(&self) -> Option<Duration> {
+        self.min_job_age.map(|age| age / 3)
+    }
+
     /// How long a job that was seen unfinished keeps its number. Where `MinJobAge` is very short, the time that the
     /// numbers take to come round has to do.
     pub fn sighting_life(&self) -> Duration {

@@ -7,7 +7,7 @@ use super::batch::Batch;
 use super::commands::{Commands, TIMEOUT};
 use super::place::{Attempt, Sender, Sent};
 use super::source::{SITE_LIFE, Source};
-use super::{Slurm, errors, identity, refusal};
+use super::{Slurm, errors, identity, refusal, wrapper};
 use crate::backend::Submitted;
 use crate::error::{Error, ErrorKind, Result};
 use crate::job::{Actor, JobSpec, State, Status};
@@ -76,7 +76,7 @@ fn sbatch(commands: &Commands, batch: &Batch, tag: &str) -> Sent {
         Err(error) => Sent { attempt: Attempt::Refused(error), sender: Sender::Slurm, session: 0 },
         Ok((output, sbatch)) => Sent {
             attempt: refusal::of_sbatch(&output, began.elapsed() > Duration::from_secs(1)),
-            sender: match super::wrapper::is_wrapper(&sbatch) {
+            sender: match wrapper::is_wrapper(&sbatch) || wrapper::has_mapped_users() {
                 _ if batch.options.has("uid") => Sender::OtherUser,
                 true => Sender::Wrapper,
                 false => Sender::Slurm,

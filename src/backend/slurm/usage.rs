@@ -39,12 +39,6 @@ impl Follower {
         while let Some(left) = PATIENCE.checked_sub(self.source.now() - began) {
             let ids: Vec<_> = wanted.iter().map(|job| job.id.local().to_string()).collect();
             let history = self.history(&clusters, &ids, true, left)?;
-            // An array as a whole has no figures.
-            if first.id.task.is_none()
-                && history.of(first, None).is_some_and(|of| of.runs.is_array(&first.id.local()))
-            {
-                return Ok(());
-            }
             wanted.retain(|job| {
                 usage_in(&history, job).map(|usage| found.push((job.id.clone(), usage))).is_none()
             });
@@ -62,6 +56,10 @@ impl Follower {
 /// The figures of the run that ended the job. Those of an earlier run are there sooner.
 fn usage_in(history: &History, job: &Tracked) -> Option<Usage> {
     let submission = history.of(job, None)?;
+    // An array as a whole has no figures.
+    if job.id.task.is_none() && submission.runs.is_array(&job.id.local()) {
+        return Some(Usage::default());
+    }
     let run = submission.runs.candidates(&job.id.local()).next()?;
     let is_last_run = job
         .last

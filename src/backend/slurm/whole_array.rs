@@ -13,6 +13,7 @@ pub struct WholeArray {
     failure: Option<Arc<Status>>,
     /// The tasks that have been seen, but not seen to end.
     unfinished: BTreeSet<Option<u32>>,
+    ended: BTreeSet<Option<u32>>,
 }
 
 type Tasks = [(JobId, Arc<Status>)];
@@ -32,6 +33,7 @@ impl WholeArray {
     fn note_ends(&mut self, tasks: &Tasks) {
         for (id, status) in tasks.iter().filter(|(_, status)| status.has_ended()) {
             self.unfinished.remove(&id.task);
+            self.ended.insert(id.task);
             if !status.is_success() {
                 self.failure.get_or_insert(status.clone());
             }
@@ -41,8 +43,11 @@ impl WholeArray {
     /// The outcome, once no task is left to run. `recorded` is what accounting has, and `listed` the last
     /// status from the controller. It is `None` if nothing is known of any task's end.
     pub fn conclude(mut self, recorded: &Tasks, listed: Option<&Arc<Status>>) -> Option<Arc<Status>> {
-        self.unfinished.extend(recorded.iter().map(|(id, _)| id.task));
-        self.note_ends(recorded);
+        // The controller's word on a task stands.
+        let news: Vec<_> =
+            recorded.iter().filter(|(id, _)| !self.ended.contains(&id.task)).cloned().collect();
+        self.unfinished.extend(news.iter().map(|(id, _)| id.task));
+        self.note_ends(&news);
         let last = listed.or(recorded.iter().map(|(_, status)| status).rfind(|status| status.has_ended()));
         let lost = |task: &Option<u32>| {
             let (state, task) = (State::Ended(Outcome::aborted(Cause::Lost)), task.unwrap_or_default());

@@ -28,3 +28,9 @@ pub fn is_wrapper(sbatch: &Path) -> bool {
     *LAST.lock() = (stamp, is_wrapper);
     is_wrapper
 }
+
+/// In a user namespace, as in a rootless container, Slurm may know the caller by another uid.
+pub fn has_mapped_users() -> bool {
+    std::fs::read_to_string("/proc/self/uid_map")
+        .is_ok_and(|map| !map.split_whitespace().eq(["0", "0", "4294967295"]))
+}

@@ -163,6 +163,12 @@ impl Native {
         }
         let attempt = match self.call(&link, &Request::Submit(Box::new(job))) {
             Ok(Reply::Submitted(number)) => Some(Attempt::Accepted(JobId::new(number))),
+            // The controller knows the caller by other ids. That is no verdict on the job, and sbatch can leave them open.
+            Ok(Reply::Failed { verdict, log })
+                if log.is_empty() && matches!(&*verdict, "Invalid user id" | "Invalid group id") =>
+            {
+                None
+            }
             Ok(Reply::Failed { verdict, log }) => {
                 let message = errors::tidy(
                     &format!("{log}\n{}{verdict}", refusal::VERDICT).replace("drmaa: error: ", ""),

@@ -13,11 +13,11 @@ use std::time::Duration;
 
 use super::follow::Follower;
 use super::identity;
-use super::inquiry::Priorities;
 use super::locate::Target;
 use super::place::{Attempt, Placer, Sender, Sent};
 use super::source::Source;
 use super::strays::Watch;
+use super::turns::Priorities;
 use crate::backend::{Report, Tracked};
 use crate::error::ErrorKind;
 use crate::job::{Action, Cause, JobId, Status};
@@ -118,7 +118,11 @@ impl Client {
                 .iter()
                 .filter(could_be_found)
                 .find(|job| job.request.tag.is_some_and(|tag| tags.contains(&tag)));
-            assert!(earlier.is_none(), "submitted twice: {earlier:?}");
+            assert!(
+                earlier.is_none(),
+                "submitted twice, after a listing at {listed_at}: {earlier:?} on {:?}",
+                cluster.settings
+            );
             drop(cluster);
             tags.push(tag);
             self.send(tag, tasks)
@@ -284,7 +288,8 @@ impl Client {
                     for (_, usage) in self.follower.usage(&[Tracked::new(job.id.clone(), status)]) {
                         let mut cluster = self.model.lock();
                         assert!(
-                            truth.iter().any(|index| cluster.usage(*index) == usage),
+                            usage == Default::default() && job.id.task != cluster.jobs[truth[0]].task
+                                || truth.iter().any(|index| cluster.usage(*index) == usage),
                             "{usage:?} is not that of {job:?}, {truth:?}"
                         );
                         cluster.count("usages checked");
