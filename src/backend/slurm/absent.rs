@@ -54,12 +54,7 @@ impl Follower {
         let clusters = self.clusters_of(&left[0].job.id)?;
         let (mut failure, life) = (None, self.source.site(SITE_LIFE)?.sighting_life());
         for sibling in clusters.iter().skip(1) {
-            let jobs = left
-                .iter()
-                .map(|found| {
-                    if let Sighting::Revoked(job) = &found.sighting { job } else { &found.job }.clone()
-                })
-                .collect();
+            let jobs = left.iter().map(|found| found.best_known().clone()).collect();
             let Ok(there) = Inquiry::new(self, sibling.as_deref(), Duration::ZERO)
                 .run(jobs, None)
                 .map_err(|error| failure = Some(error))
@@ -140,8 +135,12 @@ impl Follower {
             };
             for found in std::mem::take(&mut left) {
                 let (job, number) = (&found.job, found.job.id.number);
-                let submission = history.of(job, found.listing.array_status(&job.id.local()));
-                let Some(report) = self.report(&found, submission, is_current || all_answered && !is_asked)
+                let submission = history.of(found.best_known(), found.listing.array_status(&job.id.local()));
+                // A cluster that hasn't answered may be running a later job with a bare id's number.
+                let is_known = all_answered || found.best_known().last.is_some();
+                let Some(report) = self
+                    .report(&found, submission, is_current || all_answered && !is_asked)
+                    .filter(|_| is_known)
                 else {
                     left.push(found);
                     continue;

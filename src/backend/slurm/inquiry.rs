@@ -68,6 +68,13 @@ pub struct Found {
     pub asked: Instant,
 }
 
+impl Found {
+    /// The job, with what its first cluster has shown of it if another has taken it.
+    pub fn best_known(&self) -> &Tracked {
+        if let Sighting::Revoked(job) = &self.sighting { job } else { &self.job }
+    }
+}
+
 pub struct Inquiry<'a> {
     follower: &'a Follower,
     cluster: Option<&'a str>,

@@ -21,8 +21,8 @@ const RETRIES: [&str; 3] = [
 const OUTAGES: [&str; 5] = [
     "fatal: ",
     "Sending PersistInit msg",
-    "Problem talking to the database",
-    "There is a problem talking to the database",
+    "Problem talking to",
+    "There is a problem talking to",
     "Can't run on any of the specified clusters",
 ];
 /// The reasons that the controller gives for the limits on queued jobs, each with its name in `scontrol show assoc_mgr`
