@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import concurrent.futures
 import contextlib
 import threading
@@ -9,7 +10,7 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, cast, overload
 
 from . import _abi, _c
-from ._errors import InvalidState, NoThread, Timeout
+from ._errors import InvalidArgument, InvalidState, NoThread, Timeout
 from ._options import Duration, seconds
 from ._records import JobInfo, State, job_info
 
@@ -25,8 +26,12 @@ class _Controls:
     """The actions. On an array each is for the tasks that it suits, and raises InvalidState if it suits none."""
 
     _kind: str
-    _handle: _c.Owned | _c.StoredJob
     _tracker: Tracker
+
+    @property
+    @abc.abstractmethod
+    def _handle(self) -> _c.Owned | _c.StoredJob:
+        """The library goes by the id alone. So this raises once that may be another job's."""
 
     def _act(self, action: str) -> None:
         _c.call(f"{self._kind}_{action}", self._handle)
@@ -50,7 +55,7 @@ class _Controls:
     def _give_up(self, jobs: Iterable[Job]) -> None:
         """Terminates it, and cancels the futures of those of its jobs that have no result yet."""
         # Claimed first, so that their ends can't complete the futures.
-        claimed = [job for job in jobs if self._tracker.claim(job.id)]
+        claimed = [job for job in jobs if self._tracker.claim(job)]
         try:
             self.terminate()
         except BaseException as error:
@@ -70,14 +75,23 @@ class Job(_Controls, concurrent.futures.Future[JobInfo]):
     """A submitted job. Its result is a JobInfo, whether it succeeded or not. It can be awaited."""
 
     _kind = "j"
-    _handle: _c.StoredJob
+    _is_reaped = False
     # Why the last look at it failed, if it did.
     _trouble: str | None = None
 
     def __init__(self, tracker: Tracker, job_id: str) -> None:
         super().__init__()
-        self._tracker, self._handle = tracker, _c.StoredJob(tracker.name, job_id)
+        self._tracker, self._stored, self._made = tracker, _c.StoredJob(tracker.name, job_id), tracker.now()
         self.id = job_id
+
+    @property
+    def _handle(self) -> _c.StoredJob:
+        if self._is_reaped:
+            raise self._reaped()
+        return self._stored
+
+    def _reaped(self) -> InvalidArgument:
+        return InvalidArgument(f"job {self.id} has been reaped")
 
     def __repr__(self) -> str:
         return f"<libdrmaa.Job {self.id}>"
@@ -147,6 +161,7 @@ class Job(_Controls, concurrent.futures.Future[JobInfo]):
         if not self.done() and self.state().is_final:
             self.result()
         self._act("reap")
+        self._tracker.drop(self)
 
 
 class JobArray(_Controls, Sequence[Job]):
@@ -155,8 +170,15 @@ class JobArray(_Controls, Sequence[Job]):
     _kind = "jarray"
 
     def __init__(self, tracker: Tracker, handle: _c.Owned, tasks: Sequence[Job]) -> None:
-        self._tracker, self._handle, self._tasks = tracker, handle, tuple(tasks)
+        self._tracker, self._owned, self._tasks = tracker, handle, tuple(tasks)
         self.id = _c.take_string(_c.pointer("jarray_get_id", handle))
+        tracker.arrays[self.id] = self
+
+    @property
+    def _handle(self) -> _c.Owned:
+        if self._tracker.arrays.get(self.id) is not self:
+            raise InvalidState(f"every task of array {self.id} has been reaped")
+        return self._owned
 
     def __repr__(self) -> str:
         return f"<libdrmaa.JobArray {self.id} of {len(self)} tasks>"

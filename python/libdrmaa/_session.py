@@ -39,6 +39,10 @@ def _open(name: str | None, contact: str | None) -> _c.Owned:
     return _c.Owned("jsession", "open_jsession", c_name)
 
 
+def _ids(function: str, *args: object) -> list[str]:
+    return [_c.job_id(job) for job in _c.elements(function, *args)]
+
+
 class Session:
     """A set of jobs on one backend. Any number of threads can share it.
 
@@ -94,8 +98,9 @@ class Session:
 
     def submit(self, program: Word, /, *args: Word | float, **options: Unpack[Options]) -> Job:
         """Submits a program with its arguments, which no shell reads. See Options for the keywords."""
+        began = self._tracker.now()
         job = _c.Owned("j", "jsession_run_job", self._handle, Template(program, args, options))
-        return self._tracker.follow([_c.job_id(job)])[0]
+        return self._tracker.follow([_c.job_id(job)], began)[0]
 
     def submit_array(
         self,
@@ -112,13 +117,13 @@ class Session:
             raise InvalidArgument(f"the indices must be a rising range from 1 or more, not {indices!r}")
         span = (indices.start, positive("the last index", indices[-1]), positive("the step", indices.step))
         most = _abi.UNSET_NUM if max_parallel is None else positive("max_parallel", max_parallel)
-        template = Template(program, args, options)
+        template, began = Template(program, args, options), self._tracker.now()
         array = _c.Owned("jarray", "jsession_run_bulk_jobs", self._handle, template, *span, most)
-        return JobArray(self._tracker, array, self._follow_listed("jarray_get_jobs", array))
+        return JobArray(self._tracker, array, self._tracker.follow(_ids("jarray_get_jobs", array), began))
 
     def jobs(self) -> list[Job]:
         """The session's jobs that are not reaped, whichever process submitted them."""
-        return self._follow_listed("jsession_get_jobs", self._handle, None)
+        return self._tracker.follow(_ids("jsession_get_jobs", self._handle, None))
 
     def job(self, job_id: str) -> Job:
         """One of the session's jobs."""
@@ -149,9 +154,6 @@ class Session:
                 with contextlib.suppress(InvalidArgument, InvalidSession):
                     infos.append(_records.job_info(job))
         return infos
-
-    def _follow_listed(self, function: str, *args: object) -> list[Job]:
-        return self._tracker.follow([_c.job_id(job) for job in _c.elements(function, *args)])
 
     @contextlib.contextmanager
     def _monitor(self) -> Iterator[_c.Owned]:

@@ -13,6 +13,7 @@ from __future__ import annotations
 import atexit
 import concurrent.futures
 import contextlib
+import itertools
 import logging
 import math
 import os
@@ -25,8 +26,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from . import _abi, _c
-from ._errors import Error, InvalidArgument, InvalidSession, InvalidState, NoThread, Timeout
-from ._job import Job
+from ._errors import Error, InternalError, InvalidArgument, InvalidSession, InvalidState, NoThread, Timeout
+from ._job import Job, JobArray
 from ._records import State, job_info
 
 # The seconds between attempts after an error. They double from the first to the last.
@@ -42,6 +43,10 @@ class Tracker:
         self._session, self.name = session, name
         self._jobs: weakref.WeakValueDictionary[str, Job] = weakref.WeakValueDictionary()
         self._unfinished: OrderedDict[str, Job] = OrderedDict()
+        # The latest array with each id.
+        self.arrays: weakref.WeakValueDictionary[str, JobArray] = weakref.WeakValueDictionary()
+        # Gives a higher number at each call.
+        self.now = itertools.count(1).__next__
         self._is_closed = False
         self._logged = ""
         self.start_afresh()
@@ -56,35 +61,58 @@ class Tracker:
         for job_id in list(self._unfinished):
             self.hint(job_id)
 
-    def follow(self, job_ids: Iterable[str]) -> list[Job]:
-        """The one Job for each id."""
-        jobs = []
+    def follow(self, job_ids: Iterable[str], submitted: int = 0) -> list[Job]:
+        """The one Job for each id.
+
+        For new jobs, `submitted` is `now()` from before the submission. An older Job with such an id is of a job
+        that another process has reaped. A younger one is of the new job, which another thread has listed already.
+        """
+        jobs, replaced = [], []
         with self._lock:
             if self._is_closed:
                 raise InvalidSession("the session has been closed")
             for job_id in job_ids:
                 job = self._jobs.get(job_id)
-                if job is None:
+                if job is not None and job._made < submitted:
+                    job._is_reaped = True
+                    replaced += [job] if self.claim(job) else []
+                if job is None or job._is_reaped:
                     job = Job(self, job_id)
                     self.take_on(job)
                     self._jobs[job_id] = job
                 jobs.append(job)
+        # This runs their callbacks, so it is outside the lock.
+        for job in replaced:
+            job.set_exception(job._reaped())
         # The jobs exist, so the caller must get them even if no thread can start. A wait tries again.
         with contextlib.suppress(NoThread):
             self.staff()
         return jobs
 
+    def drop(self, job: Job) -> None:
+        """For a job that has been reaped, and whose id is therefore free."""
+        with self._lock:
+            job._is_reaped = True
+            if self._jobs.get(job.id) is job:
+                del self._jobs[job.id]
+            is_ours = self.claim(job)
+        if is_ours:
+            job.set_exception(job._reaped())
+
     def take_on(self, job: Job) -> None:
         """Takes the duty to complete a job's future."""
         with self._lock:
-            self._unfinished[job.id] = job
-        # Its event may have come and gone.
-        self.hint(job.id)
+            if not job._is_reaped:
+                self._unfinished[job.id] = job
+                # Its event may have come and gone.
+                self.hint(job.id)
+                return
+        job.set_exception(job._reaped())
 
-    def claim(self, job_id: str) -> Job | None:
+    def claim(self, job: Job) -> bool:
         """Takes that duty away, unless somebody else has."""
         with self._lock:
-            return self._unfinished.pop(job_id, None)
+            return self._unfinished.get(job.id) is job and self._unfinished.pop(job.id, None) is job
 
     def hint(self, job_id: str) -> None:
         """Has the job looked at. It takes no lock."""
@@ -103,11 +131,11 @@ class Tracker:
         """Completes every future: with its result if there is one by now, else with InvalidSession."""
         with self._lock:
             self._is_closed = True
-            left = list(self._unfinished)
+            left = list(self._unfinished.values())
         _trackers.pop(id(self), None)
-        for job_id in left:
-            self._complete(job_id)
-            self._fail(job_id, InvalidSession(f"the session was closed before job {job_id} ended"))
+        for job in left:
+            self._complete(job.id)
+            self._fail(job, InvalidSession(f"the session was closed before job {job.id} ended"))
 
     def wait_started(self, job: Job, timeout: float | None) -> bool:
         """Whether the job has started within the timeout."""
@@ -163,7 +191,7 @@ class Tracker:
 
     def _is_final(self, job: Job, error: Error) -> bool:
         """Whether the error proves that the job can't be followed any more. If not, it is noted and logged."""
-        if isinstance(error, InvalidSession):
+        if isinstance(error, InvalidSession) or (isinstance(error, InternalError) and "is damaged" in str(error)):
             return True
         # It has other causes than a job that was reaped. This call asks only the store.
         if isinstance(error, InvalidArgument):
@@ -186,17 +214,17 @@ class Tracker:
         try:
             if (not waits or self._wait("terminated", job, 1)) and job.state().is_final:
                 info = job_info(job._handle)
-                if self.claim(job_id):
+                if self.claim(job):
                     job.set_result(info)
             job._trouble = None
         except Error as error:
             if not self._is_final(job, error):
                 return False
-            self._fail(job_id, error)
+            self._fail(job, error)
         return True
 
-    def _fail(self, job_id: str, error: Error) -> None:
-        if job := self.claim(job_id):
+    def _fail(self, job: Job, error: Error) -> None:
+        if self.claim(job):
             job.set_exception(error)
 
     def _oldest_or_retire(self) -> Job | None:

@@ -103,6 +103,19 @@ def test_a_destroyed_session_fails_the_future(libdrmaa, session):
     assert isinstance(job.exception(60), libdrmaa.InvalidSession)
 
 
+def test_a_damaged_store_fails_the_future(libdrmaa, session):
+    job = session.submit("true", hold=True)
+    inbox = database().with_suffix(".inbox")
+    whole = inbox.read_bytes()
+    # A reader may be at the start or at the end.
+    inbox.write_bytes(b"?" * len(whole) + b"?\n")
+    try:
+        error = job.exception(60)
+    finally:
+        inbox.write_bytes(whole)
+    assert isinstance(error, libdrmaa.InternalError) and "is damaged" in str(error)
+
+
 def test_a_job_that_another_process_reaped_fails_the_future(libdrmaa, session):
     with failing(libdrmaa, "TryLater"):
         job = session.submit("true")
