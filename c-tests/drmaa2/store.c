@@ -470,7 +470,38 @@ static void count_on_request(void) {
     for (drmaa2_jsession js = kept(); getchar() != EOF; fflush(stdout)) printf("%ld\n", size_of(list_jobs(js)));
 }
 
-MAIN(CASE(destroy), CASE(create), CASE(churn), CASE(abandon), CASE(cancel_and_leave),
+/* Returns while the session's own thread has the lock. */
+static void leave_in_a_transaction(void) {
+    struct stat found;
+    for (drmaa2_jsession js = kept();;) {
+        submit(js, quick());
+        for (int look = 0; look < 20000; look++)
+            if (lstat(getenv("LOCK_LINK"), &found) == 0) return;
+    }
+}
+
+static drmaa2_jsession late;
+
+static void use_late(void) {
+    tell("submitted", submit(late, held(quick())));
+    if (finish(submit(late, quick())) != DRMAA2_DONE || drmaa2_close_jsession(late)) _exit(1);
+}
+
+/* This handler runs after the library's. */
+static void work_at_exit(void) {
+    CHECK(atexit(use_late) == 0);
+    late = kept();
+}
+
+/* Waits for a monitored job while the controller is stopped. */
+static void monitor_in_a_stall(void) {
+    drmaa2_j j = job_at(drmaa2_msession_get_all_jobs(drmaa2_open_msession(NULL), NULL), 0);
+    CHECK(kill(atoi(getenv("CONTROLLER")), SIGSTOP) == 0);
+    alarm(LONG);
+    FAILS(TIMEOUT, drmaa2_j_wait_terminated(j, 1));
+}
+
+MAIN(CASE(leave_in_a_transaction), CASE(work_at_exit), CASE(monitor_in_a_stall), CASE(destroy), CASE(create), CASE(churn), CASE(abandon), CASE(cancel_and_leave),
      CASE(wait_for_the_lost), CASE(usage), CASE(share),
      CASE(join_in), CASE(end_on_a_full_disk), CASE(submit_many), CASE(drain), CASE(beside_drmaa1),
      CASE(submit_everything), CASE(check_everything), CASE(check_reservation), CASE(submit_large_templates),

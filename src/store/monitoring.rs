@@ -9,7 +9,7 @@ use super::jobs::{self, OpenJobs};
 use super::scheduler;
 use super::template::machines::RecentCluster;
 use crate::cluster::Cluster;
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::job::{Action, JobId, Status};
 use crate::reservation::Reservations;
 use crate::session::{Session, Stage};
@@ -53,23 +53,26 @@ impl Monitoring {
         self.session.backend().reservations()
     }
 
-    /// The jobs that the scheduler shows and `filter` selects, each with the name of its job session if
-    /// this process has that open.
+    /// The jobs that the scheduler shows and `filter` selects, each with the name of its job session and
+    /// its id there if this process has that open.
     pub fn find(&self, filter: &JobInfo) -> Result<Vec<(Job, Option<String>)>> {
         let listing = self.list()?;
         let jobs = listing.iter().map(|(id, status)| Job::new(id.clone(), status.clone()));
-        let selected = jobs.filter(|job| filter.is_empty() || filter.selects(&job.info()));
-        let mut jobs: Vec<_> = selected.map(|job| (job, None)).collect();
+        let mut jobs: Vec<_> = jobs.map(|job| (job, None)).collect();
         for open in OpenJobs::all() {
             if std::ptr::addr_eq(open.session.backend(), self.session.backend()) {
                 // A session that has just been destroyed has no jobs.
                 let _ = open.with_ledger(|ledger| {
-                    let members = jobs.iter_mut().filter(|(job, _)| ledger.book.has(&job.id));
-                    members.for_each(|(_, name)| *name = Some(open.name.clone()));
+                    for (job, name) in jobs.iter_mut().filter(|(_, name)| name.is_none()) {
+                        if let Some(id) = ledger.book.id_of(job) {
+                            (job.id, *name) = (id.clone(), Some(open.name.clone()));
+                        }
+                    }
                     Ok(())
                 });
             }
         }
+        jobs.retain(|(job, _)| filter.is_empty() || filter.selects(&job.info()));
         Ok(jobs)
     }
 
@@ -98,19 +101,24 @@ impl Monitoring {
     }
 
     pub fn wait(&self, id: &JobId, stage: Stage, timeout: Option<Duration>) -> Result<()> {
+        let ids = std::slice::from_ref(id);
+        self.session.wait_all(ids, stage, timeout)?;
+        // Neither call below asks the scheduler: the session has the job, and an end is final.
+        let status = self.session.last_known(ids)?.remove(0).ok_or_else(|| unknown(id))?;
         self.known(id)?;
-        self.session.wait_all(std::slice::from_ref(id), stage, timeout)?;
+        if status.has_ended() {
+            // This lets the session drop it in time.
+            self.session.status(id)?;
+        }
         // The listing must not show an earlier state than the wait has seen.
-        let status = self.session.status(id)?;
         if let Some((_, listing)) = &mut *self.listing.lock() {
-            Arc::make_mut(listing).insert(id.clone(), status);
+            Arc::make_mut(listing).remove(id);
         }
         Ok(())
     }
 
     fn known(&self, id: &JobId) -> Result<()> {
-        let unknown = || ErrorKind::InvalidJob.because(format!("the scheduler has no record of a job {id}"));
-        self.session.exists(id)?.then_some(()).ok_or_else(unknown)
+        self.session.exists(id)?.then_some(()).ok_or_else(|| unknown(id))
     }
 
     /// The job as a recent listing has it. Everybody's jobs are costly to list, so a few are better asked about alone.
@@ -134,4 +142,8 @@ impl Monitoring {
         *self.listing.lock() = Some((Instant::now(), listing.clone()));
         Ok(listing)
     }
+}
+
+fn unknown(id: &JobId) -> Error {
+    ErrorKind::InvalidJob.because(format!("the scheduler has no record of a job {id}"))
 }

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 pub mod executable;
+pub mod exit;
 pub mod file_lock;
 pub mod groups;
 pub mod host;

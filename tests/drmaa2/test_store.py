@@ -4,6 +4,7 @@ import contextlib
 import os
 import random
 import shutil
+import signal
 import sqlite3
 import subprocess
 import time
@@ -144,6 +145,18 @@ def test_a_session_opens_while_the_controller_is_down(store, new_slurm, monkeypa
     until(lambda: [job[:2] for job in jobs(store).values()] == [[FAILED, "3"], [FAILED, "4"]])
 
 
+def test_a_monitored_job_s_wait_times_out_while_the_controller_stalls(store, new_slurm, monkeypatch):
+    """A request would take longer than the program allows itself."""
+    cluster = new_slurm("MessageTimeout=600")
+    cluster.run("sbatch", "-H", "-o/dev/null", "--wrap=true")
+    monkeypatch.setenv("DRMAA_CONTACT", "slurm")
+    monkeypatch.setenv("CONTROLLER", str(cluster.pid("slurmctld")))
+    try:
+        assert store("monitor_in_a_stall") == []
+    finally:
+        os.kill(cluster.pid("slurmctld"), signal.SIGCONT)
+
+
 def test_format_version_1(store, state, category, slurm):
     shutil.copytree(FIXTURE, state)
     store("check_everything", "check_reservation")
@@ -153,9 +166,19 @@ def test_format_version_1(store, state, category, slurm):
         [DONE, "0", "", "true"],
         [FAILED, "-1", "lost", "in the inbox"],
     ]
-    # Storing those outcomes has brought it up to date.
-    assert database(state).read_bytes()[63] == 2
     store("check_everything")
+
+
+def test_slurm_jobs_leave_version_1_as_it_is(store, state, slurm, monkeypatch):
+    """A library that knows no later one may have the session open."""
+
+    def layout(file):
+        with contextlib.closing(sqlite3.connect(f"file:{file}?immutable=1", uri=True)) as sql:
+            return [sql.execute(f"PRAGMA {what}").fetchall() for what in ("user_version", "table_info(jobs)")]
+
+    monkeypatch.setenv("DRMAA_CONTACT", "slurm")
+    store("create", "abandon")
+    assert len(jobs(store)) == 2 and layout(database(state)) == layout(database(FIXTURE))
 
 
 def test_every_field_of_a_template_is_stored(store, state, category):

@@ -160,6 +160,22 @@ def test_only_its_own_host_clears_a_dead_process_s_local_lock(store, state, new_
     assert listed and not listed[0].startswith("error") and len(two.run("list")) == len(listed)
 
 
+def test_a_normal_exit_leaves_no_lock(store, state, monkeypatch):
+    monkeypatch.setenv("DRMAA_CONTACT", "local")
+    store("create")
+    link = database(state).with_suffix(".lock")
+    monkeypatch.setenv("LOCK_LINK", str(link))
+    for _ in range(5):
+        store("leave_in_a_transaction")
+        assert not link.is_symlink()
+
+
+def test_the_host_s_exit_handler_can_use_a_session(store, monkeypatch):
+    monkeypatch.setenv("DRMAA_CONTACT", "local")
+    store("create")
+    assert store("work_at_exit") == ["submitted 1"] and len(store("list")) == 2
+
+
 def test_any_host_clears_a_dead_process_s_global_lock(store, state):
     shutil.copytree(FIXTURE, state)
     link = database(state).with_suffix(".lock")

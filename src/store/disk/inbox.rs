@@ -36,7 +36,7 @@ pub struct Line {
     submit_host: Option<String>,
     cpus: Option<u32>,
     submitted: Option<i64>,
-    /// Not in version 1.
+    /// A library that doesn't know this field passes over it.
     identity: Option<Arc<Identity>>,
     pub template: JobTemplate,
 }

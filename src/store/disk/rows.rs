@@ -31,12 +31,20 @@ pub const TABLES: &str = "
         submitted INTEGER, dispatched INTEGER, started INTEGER, ended INTEGER,
         restarts INTEGER NOT NULL,
         cpu_seconds REAL, memory INTEGER, virtual_memory INTEGER,
-        terminating INTEGER NOT NULL,
-        identity TEXT                -- JSON; not in version 1
+        terminating INTEGER NOT NULL
     ) STRICT, WITHOUT ROWID;
     CREATE INDEX changes ON jobs (revision);
-    CREATE TABLE reaped (revision INTEGER, id TEXT, PRIMARY KEY (revision, id)) STRICT, WITHOUT ROWID;
-    PRAGMA user_version = 2;";
+    CREATE TABLE reaped (revision INTEGER, id TEXT, PRIMARY KEY (revision, id)) STRICT, WITHOUT ROWID;";
+
+/// Made when it is first needed. A library that doesn't know it can share the session, and leaves its rows
+/// behind, so they go by the submission too.
+const IDENTITIES: &str = "
+    CREATE TABLE IF NOT EXISTS identities (
+        id TEXT,
+        submission INTEGER,
+        identity TEXT NOT NULL,      -- JSON
+        PRIMARY KEY (id, submission)
+    ) STRICT, WITHOUT ROWID";
 
 /// The most bytes in a template's JSON. The largest job that can run takes 6 MiB, with every byte escaped.
 pub const MAX_TEMPLATE: u64 = 16 << 20;
@@ -51,13 +59,8 @@ const UNFINISHED: [(State, &str); 7] = [
     (State::Completing, "completing"),
 ];
 
-/// Brings the tables of version 1 up to date. It is left until a write, so that a session can be read where it
-/// can't be written.
-pub fn upgrade(sql: &Connection) -> Result<()> {
-    if sql.prepare_cached("PRAGMA user_version")?.query_row([], |row| row.get::<_, i32>(0))? == 1 {
-        sql.execute_batch("ALTER TABLE jobs ADD COLUMN identity TEXT; PRAGMA user_version = 2;")?;
-    }
-    Ok(())
+fn has_identities(sql: &Connection) -> Result<bool> {
+    sql.prepare_cached("SELECT 1 FROM sqlite_schema WHERE name = 'identities'")?.exists([])
 }
 
 pub fn put(sql: &Connection, job: &Job, submission: i64, revision: i64) -> Result<()> {
@@ -71,7 +74,7 @@ pub fn put(sql: &Connection, job: &Job, submission: i64, revision: i64) -> Resul
         Some(Ending::Signalled { signal, core_dumped: true }) => (Some("dumped_core"), Some(signal)),
     };
     let size = |bytes: Option<u64>| bytes.and_then(|bytes| i64::try_from(bytes).ok());
-    let statement = "INSERT OR REPLACE INTO jobs VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)";
+    let statement = "INSERT OR REPLACE INTO jobs VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)";
     sql.prepare_cached(statement)?.execute(params![
         job.id.to_string(),
         submission,
@@ -96,8 +99,16 @@ pub fn put(sql: &Connection, job: &Job, submission: i64, revision: i64) -> Resul
         size(status.usage.memory),
         size(status.usage.virtual_memory),
         job.terminating,
-        status.identity.as_ref().map(to_json).transpose()?,
     ])?;
+    if let Some(identity) = &status.identity {
+        sql.prepare_cached(IDENTITIES)?.execute([])?;
+        let mut statement = sql.prepare_cached("INSERT OR REPLACE INTO identities VALUES (?, ?, ?)")?;
+        statement.execute((job.id.to_string(), submission, to_json(identity)?))?;
+    }
+    // A library that knows only version 1 would take such an id for damage.
+    if job.id.reuse > 0 {
+        sql.pragma_update(None, "user_version", 2)?;
+    }
     Ok(())
 }
 
@@ -115,6 +126,9 @@ pub fn put_submission(
 pub fn reap(sql: &Connection, id: &JobId, submission: i64, revision: i64) -> Result<()> {
     let id = id.to_string();
     sql.prepare_cached("DELETE FROM jobs WHERE id = ?")?.execute([&id])?;
+    if has_identities(sql)? {
+        sql.prepare_cached("DELETE FROM identities WHERE id = ?")?.execute([&id])?;
+    }
     sql.prepare_cached("INSERT OR IGNORE INTO reaped VALUES (?, ?)")?.execute((revision, &id))?;
     sql.prepare_cached("DELETE FROM submissions WHERE number = ? AND array_id IS NULL")?
         .execute([submission])?;
@@ -149,7 +163,11 @@ pub fn template<T: DeserializeOwned>(sql: &Connection, submission: i64) -> Resul
 
 /// The jobs that changed after a revision, each with its submission.
 pub fn changed_after(sql: &Connection, revision: i64) -> Result<Vec<(Job, i64)>> {
-    let mut statement = sql.prepare_cached("SELECT * FROM jobs WHERE revision > ?")?;
+    let mut statement = sql.prepare_cached(if has_identities(sql)? {
+        "SELECT jobs.*, identity FROM jobs LEFT JOIN identities USING (id, submission) WHERE revision > ?"
+    } else {
+        "SELECT *, NULL FROM jobs WHERE revision > ?"
+    })?;
     statement.query_map([revision], |row| Ok((job(row)?, row.get(1)?)))?.collect()
 }
 
@@ -175,7 +193,7 @@ fn job(row: &Row) -> Result<Job> {
         ended: row.get(17)?,
         restarts: row.get(18)?,
         usage: Usage { cpu_seconds: row.get(19)?, memory: size(20)?, virtual_memory: size(21)? },
-        identity: match row.get_ref(23).map_or(Ok(None), |text| text.as_str_or_null())? {
+        identity: match row.get_ref(23)?.as_str_or_null()? {
             Some(text) => serde_json::from_str(text).map_err(unreadable)?,
             None => None,
         },
@@ -281,5 +299,19 @@ mod tests {
             put(&sql, &job, 10, revision).unwrap();
             assert_eq!(changed_after(&sql, revision - 1).unwrap(), [(job, 10)]);
         }
+    }
+
+    #[test]
+    fn an_identity_is_of_one_submission_and_goes_with_its_job() {
+        let sql = Connection::open_in_memory().unwrap();
+        sql.execute_batch(TABLES).unwrap();
+        let identity = Identity { tag: Some(1), uid: None, session: None, submitted: None };
+        let status = Status { identity: Some(Arc::new(identity)), ..Status::default() };
+        let later = Job::new(JobId::new(1), Arc::default());
+        put(&sql, &Job::new(JobId::new(1), Arc::new(status)), 1, 1).unwrap();
+        put(&sql, &later, 2, 2).unwrap();
+        assert_eq!(changed_after(&sql, 0).unwrap(), [(later, 2)]);
+        reap(&sql, &JobId::new(1), 2, 3).unwrap();
+        assert!(!sql.prepare("SELECT 1 FROM identities").unwrap().exists([]).unwrap());
     }
 }

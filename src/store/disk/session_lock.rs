@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use super::catalog::failed;
 use super::mount::Mount;
 use crate::error::{ErrorKind, Result};
-use crate::sys::{file_lock, host};
+use crate::sys::{exit, file_lock, host};
 
 /// The bytes that SQLite locks, so that any other program that opens the database is excluded too.
 const SQLITE_BYTES: Range<u64> = 0x4000_0000..0x4000_0200;
@@ -29,6 +29,8 @@ pub struct SessionLock {
     pub file: File,
     pub mount: Mount,
     link: Option<PathBuf>,
+    /// A normal exit must not leave the link behind.
+    _delay: exit::Delay,
 }
 
 impl SessionLock {
@@ -41,7 +43,8 @@ impl SessionLock {
             opened => (opened, true),
         };
         let file = file.map_err(|error| failed("open", database, &error))?;
-        let mut lock = Self { mount: mount.cloned().unwrap_or_else(|| Mount::of(&file)), file, link: None };
+        let mount = mount.cloned().unwrap_or_else(|| Mount::of(&file));
+        let mut lock = Self { file, mount, link: None, _delay: exit::Delay::begin() };
         let began = Instant::now();
         while !file_lock::try_lock_for_process(&lock.file, SQLITE_BYTES, can_write)
             .map_err(|error| failed("lock", database, &error))?

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::events;
 use crate::backend::Tracked;
+use crate::backend::slurm::is_same_job;
 use crate::config::MissingJobs;
 use crate::error::{ErrorKind, Result, quoted};
 use crate::job::{Cause, JobId, Outcome, State, Status, Usage};
@@ -58,6 +59,17 @@ impl Book {
         from_here
             .take_while(|other| (&other.cluster, other.number) == (&id.cluster, id.number))
             .any(|other| other.reuse == id.reuse)
+    }
+
+    /// The id here of a job that the scheduler lists, unless those with its number are other jobs.
+    pub fn id_of(&self, listed: &Job) -> Option<&JobId> {
+        let namesakes =
+            self.records.range(listed.id.clone()..=JobId { reuse: u32::MAX, ..listed.id.clone() });
+        let is_it = |stored: &&Job| match listed.status.identity {
+            Some(_) => is_same_job(&stored.status, &listed.status),
+            None => stored.id == listed.id,
+        };
+        namesakes.rev().map(|(_, record)| &record.job).find(is_it).map(|job| &job.id)
     }
 
     pub fn get(&self, id: &JobId) -> Result<&Job> {

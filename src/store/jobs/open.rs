@@ -15,6 +15,7 @@ use crate::store::disk::catalog::Catalog;
 use crate::store::disk::database::{self, Database};
 use crate::store::scheduler;
 use crate::store::template::machines::RecentCluster;
+use crate::sys::exit;
 use crate::sys::sync::Mutex;
 
 /// How many sessions stay open only because their jobs are still in use.
@@ -170,7 +171,11 @@ fn record(session: &Session, storage: &Storage) {
     };
     while let Ok(changes) = session.next_changes(None) {
         storage.ledger.lock().book.note_all(changes);
-        save(log::Level::Error);
+        // The end of the process could cut a transaction off, and leave its lock.
+        let delay = exit::Delay::begin();
+        if !delay.is_late() {
+            save(log::Level::Error);
+        }
     }
     save(log::Level::Info);
     storage.disconnect();

@@ -96,8 +96,10 @@ impl Storage {
     /// Stores and enters the jobs of one submission, which has an id of its own if it is an array.
     pub fn add(&self, template: &JobTemplate, array_id: Option<&str>, jobs: &[Job]) -> Result<()> {
         self.with_files(|inbox| {
+            // A reused id changes the format's version, which has to be in the same transaction.
+            let fits_a_line = |job: &Job| !job.status.has_left_queue() && job.id.reuse == 0;
             match jobs {
-                [job] if array_id.is_none() && !job.status.has_left_queue() && inbox.has_room() => {
+                [job] if array_id.is_none() && fits_a_line(job) && inbox.has_room() => {
                     self.database.write(|sql| {
                         self.catch_up(sql, inbox)?;
                         inbox.append(Line::new(inbox.revision().saturating_add(1), job, template))
@@ -218,7 +220,6 @@ impl Storage {
     ) -> Result<()> {
         let (revision, saved) = self.database.write(|sql| {
             self.catch_up(sql, inbox)?;
-            rows::upgrade(sql)?;
             let revision = inbox.revision().saturating_add(1);
             for line in inbox.lines() {
                 rows::put_submission(sql, line.revision, None, &line.template)?;
