@@ -11,7 +11,7 @@ use super::report::{self, Job};
 use super::signals::{Interrupt, die_of};
 use super::spool::{self, Spool};
 use super::table::tell;
-use super::waiter::{self, Waiter};
+use super::waiter::{self, Purpose, Waiter};
 use crate::error::{ErrorKind, Result};
 use crate::job::{Cause, JobId, JobSpec, Text};
 use crate::session::Session;
@@ -76,7 +76,7 @@ impl Attended {
         })?;
         // A thread, a shell and `squeue`, where a submission takes only `sbatch`.
         let for_a_poll = if spool::is_on_cluster(&self.session) { 3 } else { 0 };
-        let waiter = Waiter::start(&self.session, interrupt.clone())
+        let waiter = Waiter::start(&self.session, Purpose::Attend(interrupt.clone()))
             .and_then(|waiter| waiter::check_room(for_a_poll).map(|()| waiter))
             .map_err(|error| error.within("the job was not submitted"))?;
         if self.feeds_stdin {

@@ -8,9 +8,8 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use super::report::{self, Job};
-use super::signals::Interrupt;
 use super::table::printable;
-use super::waiter::Waiter;
+use super::waiter::{Purpose, Waiter};
 use crate::error::Result;
 use crate::job::{JobId, State, Status};
 use crate::session::Session;
@@ -36,8 +35,8 @@ impl Follower {
     const NEWS_INTERVAL: Duration = Duration::from_secs(1);
 
     /// Follows the session's members, which are `jobs`. If no thread can start, [`Self::next_end`] says so.
-    pub fn start(session: &Arc<Session>, jobs: &[JobId], shows_progress: bool) -> Self {
-        Self::with(Waiter::start(session, Interrupt::default()), session, jobs.into(), shows_progress)
+    pub fn start(session: &Arc<Session>, jobs: &[JobId], deadline: Option<Instant>) -> Self {
+        Self::with(Waiter::start(session, Purpose::Measure(deadline)), session, jobs.into(), true)
     }
 
     pub fn with(

@@ -132,7 +132,8 @@ pub fn wait(session: Session, args: &arguments::Wait) -> Result<ExitCode> {
 
     let ids: Vec<_> = jobs.iter().map(|(id, _)| id.clone()).collect();
     session.restore(jobs.iter().cloned())?;
-    let mut follower = Follower::start(&session, &ids, true);
+    let mut follower =
+        Follower::start(&session, &ids, args.timeout.and_then(|timeout| began.checked_add(timeout)));
     while !follower.is_done() && (follower.next_end()?.is_some() || has_time()) {}
     let mut jobs: BTreeMap<_, _> = follower.finish().into_iter().collect();
     let left: Vec<_> = ids.into_iter().filter(|id| !jobs.contains_key(id)).collect();

@@ -68,8 +68,14 @@ impl Spool {
     /// that this machine can't see yet.
     pub fn remove(&self) -> io::Result<()> {
         let _ = fs::remove_file(self.0.join(STDIN));
+        // The names come first, as a placeholder may go at any time.
+        let entries = fs::read_dir(&self.0).into_iter().flatten();
+        let held: Vec<_> = entries.map(|entry| entry.is_ok_and(|entry| is_placeholder(&entry))).collect();
+        let has_only_placeholders = !held.is_empty() && !held.contains(&false);
         match fs::remove_dir(&self.0) {
-            Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => Err(error),
+            Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty && !has_only_placeholders => {
+                Err(error)
+            }
             _ => Ok(()),
         }
     }
@@ -78,6 +84,12 @@ impl Spool {
     pub fn discard(&self) {
         let _ = fs::remove_dir_all(&self.0);
     }
+}
+
+/// NFS and FUSE keep a deleted file under such a name for as long as somebody has it open.
+fn is_placeholder(entry: &fs::DirEntry) -> bool {
+    let name = entry.file_name();
+    [".nfs", ".fuse_hidden"].iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
 }
 
 pub fn is_on_cluster(session: &Session) -> bool {

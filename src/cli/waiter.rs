@@ -1,17 +1,26 @@
 //! The command's one thread of its own. It waits for the jobs and cancels them at a signal, which the main
 //! thread can't do while it is stuck writing to a pager.
 
+use std::collections::BTreeSet;
+use std::slice;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::report::{self, Job};
 use super::signals::{GLANCE, Interrupt};
 use crate::error::{Error, ErrorKind, Result};
 use crate::job::{Action, JobId};
-use crate::session::Session;
+use crate::session::{Session, Stage};
 use crate::sys::signal;
+
+pub enum Purpose {
+    /// Cancel the jobs at a signal. What they used is not asked.
+    Attend(Interrupt),
+    /// Find out what each job used, by the deadline if there is one.
+    Measure(Option<Instant>),
+}
 
 pub struct Waiter {
     jobs: Sender<Arc<[JobId]>>,
@@ -20,13 +29,16 @@ pub struct Waiter {
 
 impl Waiter {
     /// It is apart from [`Self::follow`] so that it can fail before there is a job.
-    pub fn start(session: &Arc<Session>, interrupt: Interrupt) -> Result<Self> {
+    pub fn start(session: &Arc<Session>, purpose: Purpose) -> Result<Self> {
         let ((jobs, given), (sender, ends)) = (mpsc::channel::<Arc<[JobId]>>(), mpsc::channel());
         let session = session.clone();
         let work = move || {
-            if let Ok(jobs) = given.recv()
-                && let Err(error) = wait(&session, &jobs, &interrupt, &sender)
-            {
+            let Ok(jobs) = given.recv() else { return };
+            let waited = match purpose {
+                Purpose::Attend(interrupt) => attend(&session, &jobs, &interrupt, &sender),
+                Purpose::Measure(deadline) => measure(&session, jobs.len(), deadline, &sender),
+            };
+            if let Err(error) = waited {
                 let _ = sender.send(Err(error));
             }
         };
@@ -71,20 +83,52 @@ pub fn check_room(count: usize) -> Result<()> {
     Ok(())
 }
 
-/// The session takes waits that follow each other at once for one long wait, so they cause no more polls.
-fn wait(session: &Session, jobs: &[JobId], interrupt: &Interrupt, ends: &Sender<Result<Job>>) -> Result<()> {
-    let (mut left, mut is_cancelled) = (jobs.len(), false);
+fn measure(
+    session: &Session,
+    mut left: usize,
+    deadline: Option<Instant>,
+    ends: &Sender<Result<Job>>,
+) -> Result<()> {
     while left > 0 {
-        if interrupt.signal().is_some() && !std::mem::replace(&mut is_cancelled, true) {
-            cancel(session, jobs)
-                .map_err(|error| error.within(format!("job {} was not cancelled", report::ids(jobs))))?;
-        }
-        match session.wait_next(Some(GLANCE)) {
+        let timeout = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()).max(GLANCE));
+        match session.wait_next(timeout) {
             Err(error) if error.kind == ErrorKind::Timeout => {}
             ended => left = if ends.send(Ok(ended?)).is_ok() { left - 1 } else { 0 },
         }
     }
     Ok(())
+}
+
+/// It goes by the recorded changes, since reaping a job would wait for its usage.
+fn attend(
+    session: &Session,
+    jobs: &[JobId],
+    interrupt: &Interrupt,
+    ends: &Sender<Result<Job>>,
+) -> Result<()> {
+    session.record_changes()?;
+    let known = jobs.iter().cloned().zip(session.last_known(jobs)?);
+    let mut news: Vec<_> = known.filter_map(|(id, status)| Some((id, status?))).collect();
+    let (mut left, mut is_cancelled) = (BTreeSet::from_iter(jobs), false);
+    loop {
+        for (id, status) in news.into_iter().filter(|(id, status)| status.has_ended() && left.remove(id)) {
+            // It fails for a lost job if `missing_jobs` says so.
+            session.wait_all(slice::from_ref(&id), Stage::Ended, None)?;
+            if ends.send(Ok((id, status))).is_err() {
+                return Ok(());
+            }
+        }
+        let Some(first) = left.first() else { return Ok(()) };
+        if interrupt.signal().is_some() && !std::mem::replace(&mut is_cancelled, true) {
+            cancel(session, jobs)
+                .map_err(|error| error.within(format!("job {} was not cancelled", report::ids(jobs))))?;
+        }
+        // The session takes waits that follow each other at once for one long wait, so they cause no more polls.
+        match session.wait_all(slice::from_ref(first), Stage::Ended, Some(GLANCE)) {
+            Err(error) if error.kind != ErrorKind::Timeout => return Err(error),
+            _ => news = session.next_changes(Some(Duration::ZERO))?,
+        }
+    }
 }
 
 fn cancel(session: &Session, jobs: &[JobId]) -> Result<()> {

@@ -45,6 +45,16 @@ def test_a_task_s_cached_length_hides_no_output(slurm, monkeypatch):
     assert (process.returncode, spools()) == (0, [])
 
 
+def test_a_file_that_somebody_has_open_is_no_failure(local, monkeypatch):
+    monkeypatch.setenv("DRMAA_SPOOL_DIR", os.getcwd())
+    with cached() as there, subprocess.Popen([*there, "drmaa", "run", *GATED], stdout=subprocess.PIPE) as process:
+        assert process.stdout.readline() == b"started\n"
+        reader = [*there, "sh", "-c", "exec 3<$0; touch go; exec cat", *Path().glob(".drmaa-run-*/stdout.0")]
+        with subprocess.Popen(reader, stdin=subprocess.PIPE):
+            assert (process.communicate()[0], process.returncode) == (b"finished\n", 0)
+            assert list(Path().glob(".drmaa-run-*/.fuse_hidden*"))
+
+
 @pytest.mark.unprivileged
 @pytest.mark.parametrize("options", [(), ("--array", "1-2")])
 def test_output_that_can_t_be_read_is_kept(local, options):

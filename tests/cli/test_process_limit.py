@@ -33,10 +33,11 @@ def test_one_thread_is_enough(two_slots):
     assert (done.returncode, done.stdout, done.stderr, spools()) == (0, "data\n", "", [])
 
 
-def test_on_slurm_a_job_is_followed_or_never_submitted(slurm):
+@pytest.mark.parametrize("transport", ["commands", "native"])
+def test_on_slurm_a_job_is_followed_or_never_submitted(slurm, transport):
     job = ("--native", "--propagate=NONE", "sh", "-c", "echo ran | tee -a count")
-    words = ("--contact", "slurm:transport=commands", "run", *job)
-    runs = [limited(count, *words) for count in range(1, 9)]
+    words = ("--contact", f"slurm:transport={transport}", "run", *job)
+    runs = [limited(count, *words) for count in range(1, 11)]
     assert {(done.returncode, done.stdout) for done in runs} == {(125, ""), (0, "ran\n")}, runs
     assert (Path("count").read_text(), spools()) == ("".join(done.stdout for done in runs), [])
 
