@@ -175,7 +175,7 @@ def test_a_stored_session_knows_its_jobs_from_their_namesakes(new_slurm, python)
     assert python(OUTCOMES) == str({"1": 3, "1@2": 5, "2": 4, "3": None})
 
 
-def test_a_session_of_version_1_still_follows_its_jobs(slurm, python, connect, contact):
+def test_a_session_that_was_stored_without_identities_still_follows_its_jobs(slurm, python, connect, contact):
     tasks = python("print(*(task.id for task in session.submit_array(range(1, 3), 'sh', '-c', 'exit 6', hold=True)))")
     [file] = Path(os.environ["DRMAA_STATE_DIR"]).glob("job-sessions/kept/*.db")
     with contextlib.closing(sqlite3.connect(file)) as database:

@@ -105,7 +105,7 @@ pub fn seconds_apart(a: &Status, b: &Status) -> u64 {
     a.submitted.zip(b.submitted).map_or(u64::MAX, |(a, b)| a.abs_diff(b))
 }
 
-/// For a status without an identity, as version 1 of the stored sessions has them. Its time of submission is
+/// For a status that was stored without an identity. Its time of submission is
 /// Slurm's if it names the submitting host, and otherwise the client's.
 pub fn resembles(last: &Status, seen: &Status, is_federated: bool) -> bool {
     let (has_same_name, apart) = (!differ(&last.name, &seen.name), seconds_apart(last, seen));
