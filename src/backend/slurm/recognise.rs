@@ -9,7 +9,9 @@ use super::history::History;
 use super::identity::{self, Place, Verdict};
 use super::inquiry::Purpose;
 use super::listing::{Entry, Listing};
+use super::record::Record;
 use super::source::{SITE_LIFE, Script, is_federated};
+use super::squeue::Scope;
 use super::whole_array::WholeArray;
 use crate::backend::Tracked;
 use crate::job::{Identity, JobId, Status};
@@ -154,7 +156,17 @@ impl<'a> Recogniser<'a> {
     fn script(&mut self, entry: &Entry, tag: u64) -> Option<Script> {
         let read = || {
             self.requests += 1;
-            self.follower.source.script(self.cluster, entry.raw_number).ok()
+            let (source, number) = (&self.follower.source, entry.raw_number);
+            let script = source.script(self.cluster, number).ok()?;
+            if matches!(&script, Script::Text(text) if text.contains(&identity::tag_text(tag))) {
+                return Some(script);
+            }
+            // It is this record's script only if the record still has the number.
+            self.requests += 1;
+            let is_it = |record: &Record| {
+                record.raw_number == number && entry.status.identity.as_deref() == Some(&record.identity())
+            };
+            source.list(self.cluster, &Scope::Numbers(vec![number])).ok()?.iter().any(is_it).then_some(script)
         };
         self.scripts.entry((tag, entry.status.identity.clone())).or_insert_with(read).clone()
     }
