@@ -74,8 +74,9 @@ impl Attended {
             config.wait_thread = false;
             Ok(())
         })?;
-        // A thread, a shell and `squeue`, where a submission takes only `sbatch`.
-        let for_a_poll = if spool::is_on_cluster(&self.session) { 3 } else { 0 };
+        // A poll takes a thread, a shell and a command. The native transport starts three threads when it first
+        // needs them: one for requests, and two for callbacks.
+        let for_a_poll = if spool::is_on_cluster(&self.session) { 6 } else { 0 };
         let waiter = Waiter::start(&self.session, Purpose::Attend(interrupt.clone()))
             .and_then(|waiter| waiter::check_room(for_a_poll).map(|()| waiter))
             .map_err(|error| error.within("the job was not submitted"))?;

@@ -37,7 +37,7 @@ def test_one_thread_is_enough(two_slots):
 def test_on_slurm_a_job_is_followed_or_never_submitted(slurm, transport):
     job = ("--native", "--propagate=NONE", "sh", "-c", "echo ran | tee -a count")
     words = ("--contact", f"slurm:transport={transport}", "run", *job)
-    runs = [limited(count, *words) for count in range(1, 11)]
+    runs = [limited(count, *words) for count in range(1, 12)]
     assert {(done.returncode, done.stdout) for done in runs} == {(125, ""), (0, "ran\n")}, runs
     assert (Path("count").read_text(), spools()) == ("".join(done.stdout for done in runs), [])
 
