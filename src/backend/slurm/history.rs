@@ -78,7 +78,13 @@ fn predecessors(rows: &[Account]) -> Vec<Option<usize>> {
         let pause =
             |index: usize| Some((pause(&record.state, record.ended, rows[index].record.submitted)?, index));
         let next = match &*record.state {
-            "REVOKED" => alike.find(|index| *index > position),
+            // Its end is the moment at which the sibling started the job.
+            "REVOKED" => (alike.clone().find(|index| {
+                record.ended.is_some()
+                    && rows[*index].record.started == record.ended
+                    && rows[*index].record.state != "REVOKED"
+            }))
+            .or_else(|| alike.find(|index| *index > position)),
             _ => alike.filter_map(pause).min().map(|(_, index)| index),
         };
         next.map(|next| predecessors[next].get_or_insert(position));

@@ -297,7 +297,7 @@ impl Cluster {
             let (number, own) = (job.number, (job.request.session, job.submitted + self.random.i64(-2..=1)));
             let (session, time) = if self.random.bool() { (0, self.clock()) } else { own };
             let copy = (session, self.stamp(number, time));
-            self.jobs[index].on_sibling = Some(copy);
+            (self.jobs[index].on_sibling, self.jobs[index].started) = (Some(copy), Some(self.clock()));
             self.account(index, 0);
             self.count("jobs that a sibling took");
         }
@@ -375,7 +375,7 @@ impl Cluster {
             restarts: job.restarts,
             submitted: Some(submitted),
             started: job.started,
-            ended: job.ended,
+            ended: if cluster == self.home(index) { job.ended } else { job.started },
             nodes: if job.started.is_some() { "n1" } else { "" }.into(),
             partition: job.submission.to_string(),
             owner: job.request.uid.to_string(),
