@@ -205,7 +205,11 @@ impl History {
         submissions.find(|submission| match (ours.tag, submission.tag) {
             (Some(ours), Some(theirs)) => ours == theirs,
             _ => submission.rows_of(id).filter_map(|row| row.identity.as_ref()).any(|row| {
-                ours.submitted.is_some() && (row.uid, row.submitted) == (ours.uid, ours.submitted)
+                // The row of a short job has the uid 0 until its start is reported, which may be after its end. No two
+                // rows have the same number and time.
+                ours.submitted.is_some()
+                    && row.submitted == ours.submitted
+                    && (row.uid == ours.uid || row.uid == Some(0))
             }),
         })
     }
@@ -301,6 +305,17 @@ mod tests {
         assert!(is_ours(&[("NODE_FAIL", 1000, 1100), ("PENDING", 9000, 0)]));
         assert!(!is_ours(&[("NODE_FAIL", 1000, 1100), ("PREEMPTED", 8000, 8990)]));
         assert!(!is_ours(&[("COMPLETED", 1000, 8990)]));
+    }
+
+    #[test]
+    fn a_row_that_has_no_owner_yet_is_found() {
+        let record =
+            Record { number: 1, raw_number: 1, uid: Some(0), submitted: Some(1000), ..Record::default() };
+        assert!(
+            History::new(vec![Account { record, usage: None, submit_line: String::new() }])
+                .of(&job(), None)
+                .is_some()
+        );
     }
 
     #[test]
