@@ -96,6 +96,8 @@ def test_a_task_that_never_ran_does_not_take_an_older_ones_outcome(new_slurm, co
     assert sbatch(cluster, "--array=1-3", "--wrap=true") == "1"
     recorded(cluster, 3)
     until(lambda: not cluster.queue("-t", "all"), 100)
+    # Slurm removes a purged job's files in the background, and skips its number until they are gone.
+    until(lambda: not list((cluster.folder / "state").glob("hash.*/job.*")), 100)
     while (job := sbatch(cluster, "-H", "--wrap=true")) != "7":
         cluster.run("scancel", job)
     session = connect(contact)
