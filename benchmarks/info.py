@@ -23,7 +23,7 @@ from harness.cluster import Cluster
 
 SIZES = (1_000, 10_000)
 PARTITIONS = 10
-RECORDED = ROOT / "tests/cluster/recordings/26.05"
+RECORDED = ROOT / "tests/data/snapshots/26.05"
 COMMANDS = (
     "info",
     "info --format json",

@@ -158,7 +158,7 @@ def backend(request):
 def pytest_generate_tests(metafunc):
     if "backend" in metafunc.fixturenames:
         needs_processes = metafunc.definition.get_closest_marker("processes")
-        is_behaviour = metafunc.definition.path.is_relative_to(ROOT / "tests/behaviour")
+        is_behaviour = metafunc.definition.path.is_relative_to(ROOT / "tests/suites/behaviour")
         chosen = [
             pytest.param(each, id=name, marks=[getattr(pytest.mark, marker) for marker in each.markers()])
             for name, each in (BACKENDS | SITE_BACKENDS if is_behaviour else BACKENDS).items()

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
+DATA = ROOT / "tests/data"
 # The folder that holds libdrmaa.so and drmaa.
 BUILD = Path(os.environ.get("DRMAA_TEST_BUILD", ROOT / "target/release")).resolve()
 

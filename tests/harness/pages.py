@@ -1,0 +1,13 @@
+"""The examples in the docs, so that a test runs the very text that a reader sees."""
+
+import re
+from pathlib import Path
+
+from . import ROOT
+
+
+def example(page, test_file):
+    """The block of a page that is marked as tested in that file."""
+    marker = f"<!-- tested in {Path(test_file).resolve().relative_to(ROOT)} -->"
+    [block] = re.findall(rf"{marker}\n```\w+\n(.*?)^```$", (ROOT / "docs" / page).read_text(), re.M | re.S)
+    return block

@@ -1,0 +1,76 @@
+"""doctor, and the help"""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from harness.command import command, drmaa
+
+SUBCOMMANDS = ["run", "status", "wait", "cancel", "hold", "release", "suspend", "resume", "info", "tile", "doctor"]
+
+
+def doctor():
+    done = drmaa("doctor", "--json")
+    findings = json.loads(done.stdout)
+    assert done.returncode == bool(findings["problems"])
+    return findings | {"facts": {fact["topic"]: fact["text"] for fact in findings["facts"]}}
+
+
+def test_it_says_what_is_in_use_and_why(slurm, built, monkeypatch):
+    Path("site.conf").write_text("job_categories: {long: '-t 600'}")
+    monkeypatch.setenv("SLURM_DRMAA_CONF", "site.conf")
+    monkeypatch.setenv("DRMAA_LIBRARY_PATH", str(built / "libdrmaa.so.1"))
+    found = doctor()
+    facts = found["facts"]
+    assert (found["problems"], found["warnings"]) == ([], [])
+    assert facts["backend"].startswith("slurm (") and "SLURM_CONF" in facts["backend"]
+    assert slurm.run("sinfo", "--version").split()[1] in facts["scheduler"]
+    assert "native" in facts["transport"]
+    assert (facts["configuration"], facts["categories"]) == ("site.conf (named by SLURM_DRMAA_CONF)", "long")
+    assert drmaa("doctor").stdout.endswith("No problems found.\n")
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "level", "text", "advice"),
+    [
+        ("DRMAA_CONTACT", "pbs", "problems", '"pbs" is not one of', "DRMAA_CONTACT"),
+        ("DRMAA_CONTACT", "slurm", "problems", "/dev/null", "SLURM_CONF"),
+        ("SLURM_DRMAA_CONF", "broken.conf", "problems", "broken.conf:1:", "Correct that file"),
+        ("DRMAA_LIBRARY_PATH", "/no/libdrmaa.so", "problems", "can't read /no/libdrmaa.so", "DRMAA_LIBRARY_PATH"),
+        ("DRMAA_LIBRARY_PATH", "/bin/sh", "warnings", "is not this library", "DRMAA_LIBRARY_PATH"),
+        ("DRMAA_EXECUTABLE", "/no/drmaa", "problems", "not a program", "Unset"),
+        ("DRMAA_STATE_DIR", "/dev/null/state", "warnings", "can't keep state", "DRMAA_STATE_DIR"),
+    ],
+)
+def test_each_finding_comes_with_advice(local, monkeypatch, variable, value, level, text, advice):
+    Path("broken.conf").write_text("pool_delay: {")
+    monkeypatch.setenv(variable, value)
+    first = doctor()[level][0]
+    assert text in first["text"] and advice in first["advice"], first
+
+
+def test_ignored_sbatch_variables_are_pointed_out(slurm, monkeypatch):
+    monkeypatch.setenv("SBATCH_PARTITION", "short")
+    assert "SBATCH_PARTITION" in doctor()["warnings"][0]["text"]
+
+
+def test_help_has_examples_and_the_manual_has_the_help():
+    manual = command("man", "--warnings", "-l", "-", input=drmaa("manual").stdout)
+    assert manual.stderr == ""
+    for subcommand in SUBCOMMANDS:
+        text = drmaa(subcommand, "--help").stdout
+        assert f"drmaa {subcommand}" in text.split("Examples:")[1]
+        assert drmaa("help", subcommand).stdout.split() == text.split()
+        assert all(option in manual.stdout for option in re.findall(r"^ +(?:-\w, )?(--[a-z-]+)", text, re.M))
+
+
+def test_bash_completes_subcommands_and_options():
+    def complete(*words):
+        script = 'source <(drmaa completions bash); COMP_WORDS=("$@") COMP_CWORD=$(($# - 1))'
+        script += '; _drmaa drmaa "${@: -1}" "${@: -2:1}"; echo "${COMPREPLY[@]}"'
+        return command("bash", "-c", script, "bash", "drmaa", *words).stdout.split()
+
+    assert complete("re") == ["release", "resume"]
+    assert complete("run", "--de") == ["--detach"]

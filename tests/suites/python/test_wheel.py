@@ -1,0 +1,54 @@
+"""pip install, into a fresh virtual environment outside the checkout."""
+
+import os
+import sys
+import zipfile
+from pathlib import Path
+
+from harness import BUILD, ROOT, run
+from harness.packages import QUICK_PROFILE, TOOLS, git_url
+
+OURS = """
+import libdrmaa
+with libdrmaa.Session() as session:
+    print(session.submit("sh", "-c", "exit 3").result().exit_status)
+"""
+THEIRS = """
+import drmaa
+with drmaa.Session() as session:
+    template = session.createJobTemplate()
+    template.remoteCommand, template.args = "sh", ["-c", "exit 4"]
+    print(session.wait(session.runJob(template), session.TIMEOUT_WAIT_FOREVER).exitStatus)
+"""
+
+
+def check_installing(requirement, tools):
+    run(sys.executable, "-m", "venv", "--without-pip", "venv")
+    pip = (sys.executable, "-m", "pip", "--python", "venv/bin/python")
+    run(*pip, "install", "--no-cache-dir", requirement, "drmaa==0.7.9", env=tools)
+    clean = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "DRMAA_LIBRARY_PATH")}
+    library = run("venv/bin/python", "-m", "libdrmaa", "path", env=clean).strip()
+    assert library.startswith(str(Path("venv").resolve()))
+    for contact in ("local", "slurm"):
+        env = clean | {"DRMAA_CONTACT": contact}
+        assert run("venv/bin/python", "-c", THEIRS, env=env | {"DRMAA_LIBRARY_PATH": library}) == "4\n"
+        assert run("venv/bin/python", "-c", OURS, env=env) == "3\n"
+    assert run("venv/bin/drmaa", "--contact", "local", "run", "echo", "hello", env=clean) == "hello\n"
+    assert run("venv/bin/drmaa-run", "cat", input="fed", env=clean | {"DRMAA_CONTACT": "local"}) == "fed"
+
+
+def test_the_wheel(slurm):
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", ROOT, env=TOOLS | {"DRMAA_WHEEL_FROM": str(BUILD)})
+    [wheel] = Path().glob("libdrmaa-*-py3-none-manylinux_*.whl")
+    assert "libdrmaa/py.typed" in zipfile.ZipFile(wheel).namelist()
+    check_installing(wheel.resolve(), TOOLS)
+    # So it is tied to no Slurm release.
+    assert "slurm" not in run("readelf", "-d", *Path("venv").glob("lib/*/site-packages/libdrmaa/lib/*"))
+
+
+def test_a_git_url(slurm, workdir):
+    # pip builds below TMPDIR, and cargo reads the settings of the folders above its own.
+    (workdir / ".cargo").mkdir()
+    (workdir / ".cargo/config.toml").write_text(QUICK_PROFILE)
+    with git_url() as (url, tools):
+        check_installing(f"git+{url}", tools | {"TMPDIR": str(workdir)})
