@@ -60,3 +60,24 @@ class Pool:
 @pytest.fixture
 def pool(built):
     return Pool(built)
+
+
+@pytest.fixture
+def step(workdir, monkeypatch):
+    """Sets how far the clock is off, such as `+1h`, for the programs that the test starts."""
+    offset = workdir / "offset"
+
+    def set_offset(text):
+        offset.with_suffix(".new").write_text(text)
+        offset.with_suffix(".new").rename(offset)
+
+    set_offset("+0")
+    [library] = Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1")
+    set_offset.variables = {
+        "LD_PRELOAD": str(library),
+        "FAKETIME_TIMESTAMP_FILE": str(offset),
+        **dict.fromkeys(["FAKETIME_NO_CACHE", "FAKETIME_DONT_FAKE_MONOTONIC", "NO_FAKE_STAT"], "1"),
+    }
+    for name, value in set_offset.variables.items():
+        monkeypatch.setenv(name, value)
+    return set_offset
