@@ -16,7 +16,7 @@ from typing import TypeVar
 
 sys.dont_write_bytecode = True
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
-from harness import BUILD, drmaa1, until  # noqa: E402
+from harness import BUILD, ROOT, drmaa1, until  # noqa: E402
 from harness.backends import dispatcher, stop_pools  # noqa: E402
 from harness.cluster import Cluster  # noqa: E402
 
@@ -52,6 +52,24 @@ def short_jobs(library: Path, contact: str | None, count: int) -> float:
     """Seconds from the first submission to the last wait, with no dispatcher or pilot running beforehand."""
     with fresh_session(library, contact) as (session, _):
         return run_all(session, count)
+
+
+def python_jobs(count: int) -> float:
+    """The same through the Python package, from opening an unnamed session until it has given every result."""
+    sys.path.insert(0, str(ROOT / "python"))
+    os.environ["DRMAA_LIBRARY_PATH"] = str(LIBRARY)
+    import libdrmaa
+
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        os.environ.update(HOME=folder, DRMAA_STATE_DIR=folder)
+        try:
+            start = time.perf_counter()
+            with libdrmaa.Session(contact=LOCAL) as session:
+                jobs = [session.submit("/bin/true", stdout=os.devnull) for _ in range(count)]
+                assert all(job.result().ok for job in jobs)
+                return time.perf_counter() - start
+        finally:
+            stop_pools(folder)
 
 
 def peak_megabytes(pid: int | None) -> float:
@@ -100,6 +118,10 @@ def local(count: int, runs: int) -> None:
     row("Peak memory then", f"dispatcher: {server:.0f} MB", f"Python client: {client:.0f} MB", "", "under 200 MB")
 
 
+def python(count: int, runs: int) -> None:
+    against_xargs(f"Python's `submit` on `{LOCAL}`", lambda: apart(python_jobs, count), count, runs, "at most 1.5x")
+
+
 def pilots(count: int, runs: int, peer: Path | None) -> None:
     with contextlib.closing(Cluster(quick=False)) as cluster:
         os.environ["SLURM_CONF"] = str(cluster.conf)
@@ -124,16 +146,18 @@ def pilots(count: int, runs: int, peer: Path | None) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["local", "pilot"])
+    parser.add_argument("--only", choices=["local", "python", "pilot"])
     parser.add_argument("--jobs", type=int, default=5000)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--peer", type=Path, help="slurm-drmaa's libdrmaa.so, for the figure on plain Slurm")
     args = parser.parse_args()
     row("Measurement", "libdrmaa", "Compared with", "Ratio", "Target")
     row(*["---"] * 5)
-    if args.only != "pilot":
+    if args.only in (None, "local"):
         local(args.jobs, args.runs)
-    if args.only != "local":
+    if args.only in (None, "python"):
+        python(args.jobs, args.runs)
+    if args.only in (None, "pilot"):
         pilots(args.jobs, args.runs, args.peer and args.peer.resolve())
 
 
