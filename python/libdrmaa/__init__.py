@@ -14,7 +14,6 @@ from ._errors import (
     InvalidArgument,
     InvalidSession,
     InvalidState,
-    JobFailed,
     OutOfResource,
     Timeout,
     TryLater,
@@ -24,7 +23,7 @@ from ._errors import (
 from ._files import library_path
 from ._job import Job, JobArray, as_completed
 from ._options import HOME, INDEX, STDOUT, Options
-from ._records import JobInfo, Machine, State
+from ._records import JobFailed, JobInfo, Machine, State
 from ._session import Session, destroy_session, session_names
 
 __all__ = [

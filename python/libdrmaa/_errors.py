@@ -1,12 +1,6 @@
-"""An exception for each kind of error."""
-
-from __future__ import annotations
+"""An exception for each of the library's error codes."""
 
 import concurrent.futures
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from ._records import JobInfo
 
 
 class Error(Exception):
@@ -59,17 +53,6 @@ class UnsupportedAttribute(Error):
 
 class UnsupportedOperation(Error):
     """The backend lacks the feature."""
-
-
-class JobFailed(Error):
-    """Raised by `JobInfo.check`."""
-
-    def __init__(self, info: JobInfo) -> None:
-        super().__init__(info)
-        self.info = info
-
-    def __str__(self) -> str:
-        return str(self.info)
 
 
 # By drmaa2_error. Other codes are a plain Error.

@@ -7,15 +7,13 @@ import concurrent.futures
 import contextlib
 import threading
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, cast, overload
+from typing import Any, cast, overload
 
-from . import _abi, _c
-from ._errors import InvalidArgument, InvalidState, NoThread, Timeout
+from . import _c
+from ._errors import InvalidState, NoThread, Timeout
 from ._options import Duration, seconds
 from ._records import JobInfo, State, job_info
-
-if TYPE_CHECKING:
-    from ._tracker import Tracker
+from ._tracker import TrackedJob, Tracker
 
 
 def _limit(timeout: Duration | None) -> float | None:
@@ -26,7 +24,7 @@ class _Controls:
     """The actions. On an array each is for the tasks that it suits, and raises InvalidState if it suits none."""
 
     _kind: str
-    _tracker: Tracker
+    _tracker: Tracker[Any]
 
     @property
     @abc.abstractmethod
@@ -71,27 +69,10 @@ class _Controls:
             job.set_running_or_notify_cancel()
 
 
-class Job(_Controls, concurrent.futures.Future[JobInfo]):
+class Job(TrackedJob, _Controls):
     """A submitted job. Its result is a JobInfo, whether it succeeded or not. It can be awaited."""
 
     _kind = "j"
-    _is_reaped = False
-    # Why the last look at it failed, if it did.
-    _trouble: str | None = None
-
-    def __init__(self, tracker: Tracker, job_id: str) -> None:
-        super().__init__()
-        self._tracker, self._stored, self._made = tracker, _c.StoredJob(tracker.name, job_id), tracker.now()
-        self.id = job_id
-
-    @property
-    def _handle(self) -> _c.StoredJob:
-        if self._is_reaped:
-            raise self._reaped()
-        return self._stored
-
-    def _reaped(self) -> InvalidArgument:
-        return InvalidArgument(f"job {self.id} has been reaped")
 
     def __repr__(self) -> str:
         return f"<libdrmaa.Job {self.id}>"
@@ -108,21 +89,10 @@ class Job(_Controls, concurrent.futures.Future[JobInfo]):
         task = self.id.partition(".")[0].partition("_")[2]
         return int(task) if task else None
 
-    def _has_result(self) -> bool:
-        return self.done() and not self.cancelled() and self.exception() is None
-
     def _timed_out(self, stage: str) -> Timeout:
         if trouble := self._trouble:
             return Timeout(f"job {self.id} is not known to have {stage}: {trouble}")
         return Timeout(f"job {self.id} has not {stage}")
-
-    def state(self) -> State:
-        if self._has_result():
-            return self.result().state
-        state = _c.function("j_get_state")(self._handle, None)
-        if state == _abi.UNSET_JSTATE:
-            raise _c.last_error()
-        return State(state)
 
     def info(self) -> JobInfo:
         """The job as it is now."""
@@ -169,7 +139,7 @@ class JobArray(_Controls, Sequence[Job]):
 
     _kind = "jarray"
 
-    def __init__(self, tracker: Tracker, handle: _c.Owned, tasks: Sequence[Job]) -> None:
+    def __init__(self, tracker: Tracker[Job], handle: _c.Owned, tasks: Sequence[Job]) -> None:
         self._tracker, self._owned, self._tasks = tracker, handle, tuple(tasks)
         self.id = _c.take_string(_c.pointer("jarray_get_id", handle))
         tracker.arrays[self.id] = self

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 
 from . import _abi, _c
-from ._errors import JobFailed
+from ._errors import Error
 
 
 class State(enum.Enum):
@@ -71,6 +71,17 @@ class JobInfo:
         else:
             why = self.reason or self.cause
         return f"job {self.id} {self.state.name.lower()}" + (f": {why}" if why else "")
+
+
+class JobFailed(Error):
+    """Raised by `JobInfo.check`."""
+
+    def __init__(self, info: JobInfo) -> None:
+        super().__init__(info)
+        self.info = info
+
+    def __str__(self) -> str:
+        return str(self.info)
 
 
 @dataclass(frozen=True)

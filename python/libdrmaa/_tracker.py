@@ -23,12 +23,11 @@ import time
 import weakref
 from collections import OrderedDict
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from . import _abi, _c
 from ._errors import Error, InternalError, InvalidArgument, InvalidSession, InvalidState, NoThread, Timeout
-from ._job import Job, JobArray
-from ._records import State, job_info
+from ._records import JobInfo, State, job_info
 
 # The seconds between attempts after an error. They double from the first to the last.
 _FIRST_PAUSE, _LAST_PAUSE = 0.1, 5.0
@@ -36,15 +35,51 @@ _FIRST_PAUSE, _LAST_PAUSE = 0.1, 5.0
 _GRACE = 1.0
 
 
-class Tracker:
+class TrackedJob(concurrent.futures.Future[JobInfo]):
+    """The part of a Job that its tracker uses."""
+
+    _is_reaped = False
+    # Why the last look at it failed, if it did.
+    _trouble: str | None = None
+
+    def __init__(self, tracker: Tracker[Any], job_id: str) -> None:
+        super().__init__()
+        self._tracker, self._stored, self._made = tracker, _c.StoredJob(tracker.name, job_id), tracker.now()
+        self.id = job_id
+
+    @property
+    def _handle(self) -> _c.StoredJob:
+        if self._is_reaped:
+            raise self._reaped()
+        return self._stored
+
+    def _reaped(self) -> InvalidArgument:
+        return InvalidArgument(f"job {self.id} has been reaped")
+
+    def _has_result(self) -> bool:
+        return self.done() and not self.cancelled() and self.exception() is None
+
+    def state(self) -> State:
+        if self._has_result():
+            return self.result().state
+        state = _c.function("j_get_state")(self._handle, None)
+        if state == _abi.UNSET_JSTATE:
+            raise _c.last_error()
+        return State(state)
+
+
+J = TypeVar("J", bound=TrackedJob)
+
+
+class Tracker(Generic[J]):
     """Follows the jobs of one open session."""
 
-    def __init__(self, session: _c.Owned, name: str) -> None:
-        self._session, self.name = session, name
-        self._jobs: weakref.WeakValueDictionary[str, Job] = weakref.WeakValueDictionary()
-        self._unfinished: OrderedDict[str, Job] = OrderedDict()
+    def __init__(self, session: _c.Owned, name: str, job_class: type[J]) -> None:
+        self._session, self.name, self._job_class = session, name, job_class
+        self._jobs: weakref.WeakValueDictionary[str, J] = weakref.WeakValueDictionary()
+        self._unfinished: OrderedDict[str, J] = OrderedDict()
         # The latest array with each id.
-        self.arrays: weakref.WeakValueDictionary[str, JobArray] = weakref.WeakValueDictionary()
+        self.arrays: weakref.WeakValueDictionary[str, object] = weakref.WeakValueDictionary()
         # Gives a higher number at each call.
         self.now = itertools.count(1).__next__
         self._is_closed = False
@@ -61,7 +96,7 @@ class Tracker:
         for job_id in list(self._unfinished):
             self.hint(job_id)
 
-    def follow(self, job_ids: Iterable[str], submitted: int = 0) -> list[Job]:
+    def follow(self, job_ids: Iterable[str], submitted: int = 0) -> list[J]:
         """The one Job for each id.
 
         For new jobs, `submitted` is `now()` from before the submission. An older Job with such an id is of a job
@@ -77,7 +112,7 @@ class Tracker:
                     job._is_reaped = True
                     replaced += [job] if self.claim(job) else []
                 if job is None or job._is_reaped:
-                    job = Job(self, job_id)
+                    job = self._job_class(self, job_id)
                     self.take_on(job)
                     self._jobs[job_id] = job
                 jobs.append(job)
@@ -89,7 +124,7 @@ class Tracker:
             self.staff()
         return jobs
 
-    def drop(self, job: Job) -> None:
+    def drop(self, job: J) -> None:
         """For a job that has been reaped, and whose id is therefore free."""
         with self._lock:
             job._is_reaped = True
@@ -99,7 +134,7 @@ class Tracker:
         if is_ours:
             job.set_exception(job._reaped())
 
-    def take_on(self, job: Job) -> None:
+    def take_on(self, job: J) -> None:
         """Takes the duty to complete a job's future."""
         with self._lock:
             if not job._is_reaped:
@@ -109,7 +144,7 @@ class Tracker:
                 return
         job.set_exception(job._reaped())
 
-    def claim(self, job: Job) -> bool:
+    def claim(self, job: J) -> bool:
         """Takes that duty away, unless somebody else has."""
         with self._lock:
             return self._unfinished.get(job.id) is job and self._unfinished.pop(job.id, None) is job
@@ -137,7 +172,7 @@ class Tracker:
             self._complete(job.id)
             self._fail(job, InvalidSession(f"the session was closed before job {job.id} ended"))
 
-    def wait_started(self, job: Job, timeout: float | None) -> bool:
+    def wait_started(self, job: J, timeout: float | None) -> bool:
         """Whether the job has started within the timeout."""
         is_given_up = threading.Event()
         if timeout is None:
@@ -160,7 +195,7 @@ class Tracker:
         finally:
             is_given_up.set()
 
-    def _keep_asking(self, job: Job, deadline: float, is_given_up: threading.Event) -> bool:
+    def _keep_asking(self, job: J, deadline: float, is_given_up: threading.Event) -> bool:
         pause = _FIRST_PAUSE
         while not job._has_result():
             try:
@@ -177,7 +212,7 @@ class Tracker:
                 return False
         return True
 
-    def _wait(self, stage: str, job: Job, timeout: int) -> bool:
+    def _wait(self, stage: str, job: J, timeout: int) -> bool:
         """Whether the job has reached the stage."""
         jobs = _c.Owned("list", "list_create", _abi.JOBLIST, None)
         _c.call("list_add", jobs, job._handle)
@@ -189,7 +224,7 @@ class Tracker:
             pass  # The job is lost, and so has got as far as it will.
         return True
 
-    def _is_final(self, job: Job, error: Error) -> bool:
+    def _is_final(self, job: J, error: Error) -> bool:
         """Whether the error proves that the job can't be followed any more. If not, it is noted and logged."""
         if isinstance(error, InvalidSession) or (isinstance(error, InternalError) and "is damaged" in str(error)):
             return True
@@ -223,11 +258,11 @@ class Tracker:
             self._fail(job, error)
         return True
 
-    def _fail(self, job: Job, error: Error) -> None:
+    def _fail(self, job: J, error: Error) -> None:
         if self.claim(job):
             job.set_exception(error)
 
-    def _oldest_or_retire(self) -> Job | None:
+    def _oldest_or_retire(self) -> J | None:
         """For the two threads. One that gets None must end."""
         with self._lock:
             job = next(iter(self._unfinished.values()), None)
@@ -278,7 +313,7 @@ def _start(thread: threading.Thread) -> None:
 
 
 # By id. The event thread takes no lock, so it reads a copy.
-_trackers: dict[int, Tracker] = {}
+_trackers: dict[int, Tracker[Any]] = {}
 
 
 def _on_event(slot: Any) -> None:
@@ -295,7 +330,7 @@ _CALLBACK = _abi.Callback(_on_event)
 _is_listening = False
 
 
-def _enrol(tracker: Tracker) -> None:
+def _enrol(tracker: Tracker[Any]) -> None:
     global _is_listening
     if not _is_listening:
         # It fails if the library's thread can't start, and then the next session tries again.
