@@ -39,13 +39,13 @@ def last_error() -> Error:
 
 
 def call(name: str, *args: object) -> None:
-    """Calls a function that gives an error code."""
+    """Calls a function that returns an error code."""
     if function(name)(*args):
         raise last_error()
 
 
 def pointer(name: str, *args: object) -> int:
-    """Calls a function that gives NULL on failure."""
+    """Calls a function that returns NULL on failure."""
     address: int | None = function(name)(*args)
     if not address:
         raise last_error()
@@ -76,26 +76,26 @@ def take_string(address: int | None) -> str:
 
 
 def items(address: int | None) -> list[int]:
-    """A list's elements, which stay the list's."""
+    """The addresses of a list's elements. The list still owns them."""
     get = function("list_get")
     return [get(address, index) for index in range(function("list_size")(address) if address else 0)]
 
 
 def strings(name: str, *args: object) -> list[str]:
-    """Calls a function that gives a list of strings."""
+    """Calls a function that returns a list of strings."""
     texts = Owned("list", name, *args)
     return [os.fsdecode(ctypes.string_at(text)) for text in items(texts.address)]
 
 
 class Owned:
-    """What a function allocated. It is freed with its last reference, so never under a call that uses it."""
+    """An object that the library allocated. It is freed with its last reference, so never during a call on it."""
 
     address = 0
 
-    def __init__(self, kind: str, maker: str, *args: object) -> None:
+    def __init__(self, kind: str, constructor: str, *args: object) -> None:
         self._free = function(f"{kind}_free")
         self._slot = ctypes.pointer(ctypes.c_void_p())
-        self._slot[0] = self.address = pointer(maker, *args)
+        self._slot[0] = self.address = pointer(constructor, *args)
         self._as_parameter_ = self._slot.contents
 
     def __del__(self) -> None:
@@ -122,6 +122,6 @@ class StoredJob:
 
 
 def elements(name: str, *args: object) -> list[Element]:
-    """Calls a function that gives a list."""
+    """Calls a function that returns a list."""
     owner = Owned("list", name, *args)
     return [Element(owner, address) for address in items(owner.address)]

@@ -8,7 +8,7 @@ class Error(Exception):
 
 
 class Denied(Error):
-    """The scheduler refused, and would again."""
+    """The scheduler refused, and a retry won't help."""
 
 
 class CommunicationError(Error):
@@ -16,11 +16,11 @@ class CommunicationError(Error):
 
 
 class TryLater(Error):
-    """The scheduler refused for now."""
+    """The scheduler refused, but a retry may work."""
 
 
 class Timeout(Error, concurrent.futures.TimeoutError):
-    """A wait ran out. The job carries on."""
+    """A wait timed out. The job is not affected."""
 
 
 class InternalError(Error):
@@ -44,7 +44,7 @@ class OutOfResource(Error):
 
 
 class NoThread(OutOfResource, RuntimeError):
-    """A thread can't start, which `threading` calls a RuntimeError."""
+    """A thread can't start. It is also a RuntimeError, which is what `threading` raises."""
 
 
 class UnsupportedAttribute(Error):

@@ -25,7 +25,7 @@ def library_path() -> Path:
 
 
 def run_command() -> None:
-    """Becomes the `drmaa` command, under the name that this script was started by."""
+    """Executes the `drmaa` command. It keeps argv[0], which selects the tool."""
     # Python ignores these, and jobs would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)

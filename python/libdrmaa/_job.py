@@ -16,12 +16,12 @@ from ._records import JobInfo, State, job_info
 from ._tracker import TrackedJob, Tracker
 
 
-def _limit(timeout: Duration | None) -> float | None:
+def _timeout_seconds(timeout: Duration | None) -> float | None:
     return None if timeout is None or seconds(timeout) >= threading.TIMEOUT_MAX else seconds(timeout)
 
 
 class _Controls:
-    """The actions. On an array each is for the tasks that it suits, and raises InvalidState if it suits none."""
+    """Control actions. On an array they skip tasks in the wrong state, and raise InvalidState if that is all."""
 
     _kind: str
     _tracker: Tracker[Any]
@@ -29,7 +29,7 @@ class _Controls:
     @property
     @abc.abstractmethod
     def _handle(self) -> _c.Owned | _c.StoredJob:
-        """The library goes by the id alone. So this raises once that may be another job's."""
+        """Raises after a reap, because the library finds jobs by id and the id may have been reused."""
 
     def _act(self, action: str) -> None:
         _c.call(f"{self._kind}_{action}", self._handle)
@@ -50,17 +50,17 @@ class _Controls:
         """Ends it. Its result then has the cause `cancelled`."""
         self._act("terminate")
 
-    def _give_up(self, jobs: Iterable[Job]) -> None:
+    def _cancel(self, jobs: Iterable[Job]) -> None:
         """Terminates it, and cancels the futures of those of its jobs that have no result yet."""
-        # Claimed first, so that their ends can't complete the futures.
+        # Claim them first, so that the tracker doesn't set their results when they end.
         claimed = [job for job in jobs if self._tracker.claim(job)]
         try:
             self.terminate()
         except BaseException as error:
             for job in claimed:
-                self._tracker.take_on(job)
+                self._tracker.watch(job)
             with contextlib.suppress(NoThread):
-                self._tracker.staff()
+                self._tracker.ensure_threads()
             if isinstance(error, InvalidState):
                 return
             raise
@@ -80,7 +80,7 @@ class Job(TrackedJob, _Controls):
     def __await__(self) -> Generator[Any, None, JobInfo]:
         import asyncio  # It is slow to import, and loaded already if anything awaits.
 
-        self._tracker.staff()
+        self._tracker.ensure_threads()
         return asyncio.wrap_future(self).__await__()
 
     @property
@@ -90,8 +90,8 @@ class Job(TrackedJob, _Controls):
         return int(task) if task else None
 
     def _timed_out(self, stage: str) -> Timeout:
-        if trouble := self._trouble:
-            return Timeout(f"job {self.id} is not known to have {stage}: {trouble}")
+        if error := self._last_error:
+            return Timeout(f"job {self.id} is not known to have {stage}: {error}")
         return Timeout(f"job {self.id} has not {stage}")
 
     def info(self) -> JobInfo:
@@ -107,23 +107,23 @@ class Job(TrackedJob, _Controls):
         return super().result()
 
     def exception(self, timeout: Duration | None = None) -> BaseException | None:
-        """Waits like `result`, and gives what that would raise. A job that failed has a result, so this is None."""
+        """Waits like `result`, and returns what that would raise. A job that failed has a result, so this is None."""
         if not self.done():
-            self._tracker.staff()
+            self._tracker.ensure_threads()
         try:
-            return super().exception(_limit(timeout))
+            return super().exception(_timeout_seconds(timeout))
         except concurrent.futures.TimeoutError:
             raise self._timed_out("ended") from None
 
     def wait_started(self, timeout: Duration | None = None) -> None:
         """Waits until the job has started, or has ended without starting."""
-        if not self._has_result() and not self._tracker.wait_started(self, _limit(timeout)):
+        if not self._has_result() and not self._tracker.wait_started(self, _timeout_seconds(timeout)):
             raise self._timed_out("started")
 
     def cancel(self) -> bool:
-        """Terminates the job and, as with any future, gives up its result. False if it has ended already."""
+        """Terminates the job and cancels its future, so there is no result. False if it has ended already."""
         if not self.done():
-            self._give_up([self])
+            self._cancel([self])
         return self.cancelled()
 
     def reap(self) -> None:
@@ -171,10 +171,10 @@ class JobArray(_Controls, Sequence[Job]):
                 return list(await asyncio.shield(asyncio.gather(*map(asyncio.wrap_future, self._tasks))))
             except asyncio.CancelledError:
                 # One request to the scheduler, instead of one for each task.
-                self._give_up(self._tasks)
+                self._cancel(self._tasks)
                 raise
 
-        self._tracker.staff()
+        self._tracker.ensure_threads()
         return gather().__await__()
 
     def results(self, timeout: Duration | None = None) -> list[JobInfo]:
@@ -185,14 +185,14 @@ class JobArray(_Controls, Sequence[Job]):
 
 
 def as_completed(jobs: Iterable[Job], timeout: Duration | None = None) -> Iterator[Job]:
-    """Gives each job as it ends. The jobs may be from several sessions, and the timeout is for them all."""
+    """Yields each job as it ends. The jobs may be from several sessions, and the timeout is for them all."""
     jobs = list(jobs)
     for job in jobs:
         if not isinstance(job, Job):
             raise TypeError(f"as_completed takes jobs, not {job!r}")
     for tracker in {job._tracker for job in jobs}:
-        tracker.staff()
+        tracker.ensure_threads()
     try:
-        yield from cast("Iterator[Job]", concurrent.futures.as_completed(jobs, _limit(timeout)))
+        yield from cast("Iterator[Job]", concurrent.futures.as_completed(jobs, _timeout_seconds(timeout)))
     except concurrent.futures.TimeoutError:
         raise Timeout(f"{sum(not job.done() for job in jobs)} of {len(jobs)} jobs have not ended") from None

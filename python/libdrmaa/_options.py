@@ -48,7 +48,7 @@ class Options(TypedDict, total=False):
     time_limit: Duration | None
     """A timedelta, or seconds."""
     start_after: datetime | timedelta | None
-    """A moment, or how long from now."""
+    """A datetime, or a delay from now."""
     deadline: datetime | timedelta | None
     queue: str | None
     account: str | None
@@ -64,14 +64,14 @@ class Options(TypedDict, total=False):
     """Files to copy before it starts, from source to destination."""
     stage_out: Mapping[Word, Word] | None
     native: str | Sequence[Word | float] | None
-    """sbatch options, which beat the others: shell-style text, or a word in each item."""
+    """sbatch options, which override the other keywords: shell-style text, or a word in each item."""
     across: Sequence[str] | None
     """Alternative sets of sbatch options to spread the tasks over."""
     seed: int | None
     """Makes the spreading repeatable."""
 
 
-# The options that are one field of the template, as they are.
+# The options that map directly to one field of the template.
 _TEXTS = {
     "name": "jobName",
     "cwd": "workingDirectory",
@@ -84,7 +84,7 @@ _TEXTS = {
     "category": "jobCategory",
 }
 _FLAGS = {"hold": "submitAsHold", "rerunnable": "rerunnable"}
-_MOMENTS = {"start_after": "startTime", "deadline": "deadlineTime"}
+_TIMES = {"start_after": "startTime", "deadline": "deadlineTime"}
 _LISTS = {"hosts": "candidateMachines", "email": "email"}
 _DICTS = {"env": "jobEnvironment", "stage_in": "stageInFiles", "stage_out": "stageOutFiles"}
 
@@ -98,8 +98,8 @@ def seconds(duration: Duration) -> float:
 
 
 def positive(name: str, number: int) -> int:
-    """Also keeps ctypes from wrapping a large number round, and -1 from meaning unset."""
-    with _naming(name):
+    """Checks the range, since ctypes wraps large numbers silently and the library reads -1 as unset."""
+    with _label_errors(name):
         return _positive(number)
 
 
@@ -110,8 +110,8 @@ def _positive(number: int) -> int:
 
 
 @contextlib.contextmanager
-def _naming(name: str) -> Iterator[None]:
-    """Makes the error for a bad value say whose value it is."""
+def _label_errors(name: str) -> Iterator[None]:
+    """Prefixes the error for a bad value with the option's name."""
     try:
         yield
     except TypeError as error:
@@ -124,7 +124,7 @@ def _text(word: Word | float) -> str:
     return os.fsdecode(_c.encode(str(word) if isinstance(word, (int, float, numbers.Number)) else word))
 
 
-def _several(words: Iterable[Word]) -> list[Word]:
+def _as_list(words: Iterable[Word]) -> list[Word]:
     return [words] if isinstance(words, (str, bytes)) else list(words)
 
 
@@ -145,13 +145,13 @@ def _memory(memory: int | str) -> str:
 
 
 class Template:
-    """A job template whose strings, lists and dicts stay Python's to free."""
+    """A job template whose strings, lists and dicts are owned by Python, not by the library."""
 
     def __init__(self, program: Word, args: Sequence[Word | float], options: Options) -> None:
         given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
         if unknown := options.keys() - Options.__annotations__.keys():
             raise TypeError(f"unknown option {min(unknown)!r}; there are {', '.join(Options.__annotations__)}")
-        self._kept: list[object] = []
+        self._keep_alive: list[object] = []
         # The library's own template supplies the unset values and holds the extra attributes.
         self._blank = _c.Owned("jtemplate", "jtemplate_create")
         for attribute, text in self._extras(given).items():
@@ -159,9 +159,9 @@ class Template:
         self._fields = _abi.JTemplate.from_buffer_copy(_abi.JTemplate.from_address(self._blank.address))
         self._as_parameter_ = ctypes.pointer(self._fields)
 
-        with _naming("the program"):
+        with _label_errors("the program"):
             self._fields.remoteCommand = _c.encode(program)
-        with _naming("an argument"):
+        with _label_errors("an argument"):
             self._fields.args = self._list(args)
         # With only a file for stdout, errors would be thrown away.
         if given.get("stderr", STDOUT) == STDOUT:
@@ -169,7 +169,7 @@ class Template:
             self._fields.joinFiles = True
         self._fields.emailOnTerminated = bool(given.get("email"))
         for name, value in given.items():
-            with _naming(name):
+            with _label_errors(name):
                 self._set(name, value)
 
     def _set(self, name: str, value: Any) -> None:
@@ -178,10 +178,10 @@ class Template:
             setattr(self._fields, _TEXTS[name], _c.encode(value))
         elif name in _FLAGS:
             setattr(self._fields, _FLAGS[name], bool(value))
-        elif name in _MOMENTS:
-            setattr(self._fields, _MOMENTS[name], _timestamp(value))
+        elif name in _TIMES:
+            setattr(self._fields, _TIMES[name], _timestamp(value))
         elif name in _LISTS:
-            setattr(self._fields, _LISTS[name], self._list(_several(value)))
+            setattr(self._fields, _LISTS[name], self._list(_as_list(value)))
         elif name in _DICTS:
             setattr(self._fields, _DICTS[name], self._dict(value))
         elif name == "tasks":
@@ -195,13 +195,13 @@ class Template:
         if "cpus" in given:
             words.append(f"--cpus-per-task={positive('cpus', given['cpus'])}")
         if "memory" in given:
-            with _naming("memory"):
+            with _label_errors("memory"):
                 words.append(f"--mem={_memory(given['memory'])}")
-        with _naming("native"):
+        with _label_errors("native"):
             native = given.get("native", "")
             native = _text(native) if isinstance(native, (str, bytes)) else shlex.join(map(_text, native))
-        with _naming("across"):
-            placements = "\n".join(map(_text, _several(given.get("across", ()))))
+        with _label_errors("across"):
+            placements = "\n".join(map(_text, _as_list(given.get("across", ()))))
         return {
             b"native": f"{shlex.join(words)} {native}",
             b"placements": placements,
@@ -210,12 +210,12 @@ class Template:
 
     def _keep(self, word: Word | float) -> bytes:
         encoded = os.fsencode(_text(word))
-        self._kept.append(encoded)
+        self._keep_alive.append(encoded)
         return encoded
 
     def _list(self, words: Iterable[Word | float]) -> int:
         owned = _c.Owned("list", "list_create", _abi.STRINGLIST, None)
-        self._kept.append(owned)
+        self._keep_alive.append(owned)
         for word in words:
             _c.call("list_add", owned, self._keep(word))
         return owned.address
@@ -224,7 +224,7 @@ class Template:
         if not isinstance(pairs, Mapping):
             raise TypeError(f"expected a mapping, not {type(pairs).__name__}")
         owned = _c.Owned("dict", "dict_create", None)
-        self._kept.append(owned)
+        self._keep_alive.append(owned)
         for key, value in pairs.items():
             _c.call("dict_set", owned, self._keep(key), self._keep(value))
         return owned.address

@@ -1,4 +1,4 @@
-"""What the scheduler says of jobs and machines, as plain data."""
+"""The scheduler's reports on jobs and machines, as plain data."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class JobInfo:
     cause: str | None
     """finished, cancelled, timed_out, out_of_memory, node_failure, preempted, launch_failure or lost."""
     reason: str | None
-    """Why it waits or how it ended, for people."""
+    """Why it waits or how it ended, as human-readable text."""
     name: str | None
     owner: str | None
     queue: str | None
@@ -108,7 +108,7 @@ def _count(value: int) -> int | None:
     return value if value >= 0 else None
 
 
-def _moment(seconds: int) -> datetime | None:
+def _datetime(seconds: int) -> datetime | None:
     return datetime.fromtimestamp(seconds, timezone.utc) if seconds > 0 else None
 
 
@@ -136,9 +136,9 @@ def job_info(job: _c.StoredJob | _c.Element) -> JobInfo:
         queue=_c.decode(info.queueName),
         hosts=tuple(_abi.SlotInfo.from_address(slot).machineName.decode() for slot in _c.items(info.allocatedMachines)),
         slots=_count(info.slots),
-        submitted=_moment(info.submissionTime),
-        started=_moment(info.dispatchTime),
-        ended=_moment(info.finishTime),
+        submitted=_datetime(info.submissionTime),
+        started=_datetime(info.dispatchTime),
+        ended=_datetime(info.finishTime),
         wall_time=_duration(info.wallclockTime),
         cpu_time=_duration(info.cpuTime),
         peak_memory=int(peak_memory) if peak_memory else None,

@@ -25,7 +25,7 @@ def session_names() -> list[str]:
 
 
 def destroy_session(name: str) -> None:
-    """Deletes what is stored of a session. Its jobs carry on."""
+    """Deletes a stored session. Its jobs keep running."""
     _c.call("destroy_jsession", _c.encode(name))
 
 
@@ -76,7 +76,7 @@ class Session:
         self.close()
 
     def close(self) -> None:
-        """Jobs carry on. For those that have not ended, `result` raises InvalidSession."""
+        """Jobs keep running. For those that have not ended, `result` raises InvalidSession."""
         if self._is_closed:
             return
         self._tracker.close()
@@ -85,20 +85,20 @@ class Session:
         atexit.unregister(self.close)
 
     def _release(self) -> None:
-        # Somebody may have destroyed it.
+        # The session may have been destroyed already.
         with contextlib.suppress(InvalidSession, InvalidArgument):
             try:
                 _c.call("close_jsession", self._handle)
             except OutOfResource:
                 if not self._is_temporary:
                     raise
-            # A forked child leaves it to its parent.
+            # A forked child must not delete its parent's session.
             if self._is_temporary and self._owner == os.getpid():
                 destroy_session(self.name)
 
     def submit(self, program: Word, /, *args: Word | float, **options: Unpack[Options]) -> Job:
         """Submits a program with its arguments, which no shell reads. See Options for the keywords."""
-        began = self._tracker.now()
+        began = self._tracker.tick()
         job = _c.Owned("j", "jsession_run_job", self._handle, Template(program, args, options))
         return self._tracker.follow([_c.job_id(job)], began)[0]
 
@@ -116,9 +116,9 @@ class Session:
         if not isinstance(indices, range) or not indices or indices.start < 1 or indices.step < 1:
             raise InvalidArgument(f"the indices must be a rising range from 1 or more, not {indices!r}")
         span = (indices.start, positive("the last index", indices[-1]), positive("the step", indices.step))
-        most = _abi.UNSET_NUM if max_parallel is None else positive("max_parallel", max_parallel)
-        template, began = Template(program, args, options), self._tracker.now()
-        array = _c.Owned("jarray", "jsession_run_bulk_jobs", self._handle, template, *span, most)
+        limit = _abi.UNSET_NUM if max_parallel is None else positive("max_parallel", max_parallel)
+        template, began = Template(program, args, options), self._tracker.tick()
+        array = _c.Owned("jarray", "jsession_run_bulk_jobs", self._handle, template, *span, limit)
         return JobArray(self._tracker, array, self._tracker.follow(_ids("jarray_get_jobs", array), began))
 
     def jobs(self) -> list[Job]:

@@ -1,11 +1,11 @@
-"""Completing the jobs' futures. Callers block on those, not in C, so Ctrl-C reaches them at once.
+"""Completes the jobs' futures. Callers block on the futures, not in C, so Ctrl-C interrupts them at once.
 
-The library's event thread puts each ended job's id in a queue. While a session has unfinished jobs it has two
-threads: one takes ids from that queue and completes the futures, and one waits in the library, which polls the
-scheduler sooner for a caller that waits.
+The library's event thread puts each ended job's id in a queue. A session with unfinished jobs has two threads. The
+event loop takes ids from that queue and completes the futures. The wait loop blocks in the library, because the
+library polls the scheduler sooner while a caller waits.
 
-A future that fails looks ended. So only an error that proves that the job can't be followed any more fails it, and
-after any other the job is looked at again.
+Callers take a failed future for an ended job. So a future fails only on a permanent error, one that proves that the
+job can't be tracked any more. After any other error the job is checked again.
 """
 
 from __future__ import annotations
@@ -29,9 +29,9 @@ from . import _abi, _c
 from ._errors import Error, InternalError, InvalidArgument, InvalidSession, InvalidState, NoThread, Timeout
 from ._records import JobInfo, State, job_info
 
-# The seconds between attempts after an error. They double from the first to the last.
-_FIRST_PAUSE, _LAST_PAUSE = 0.1, 5.0
-# How far past its timeout a wait lets the library finish an answer.
+# Seconds between retries after an error. The delay doubles each time.
+_MIN_DELAY, _MAX_DELAY = 0.1, 5.0
+# Seconds past its timeout that a wait allows a library call to finish.
 _GRACE = 1.0
 
 
@@ -39,21 +39,21 @@ class TrackedJob(concurrent.futures.Future[JobInfo]):
     """The part of a Job that its tracker uses."""
 
     _is_reaped = False
-    # Why the last look at it failed, if it did.
-    _trouble: str | None = None
+    # Why the last status check failed, if it did.
+    _last_error: str | None = None
 
     def __init__(self, tracker: Tracker[Any], job_id: str) -> None:
         super().__init__()
-        self._tracker, self._stored, self._made = tracker, _c.StoredJob(tracker.name, job_id), tracker.now()
+        self._tracker, self._stored, self._created = tracker, _c.StoredJob(tracker.name, job_id), tracker.tick()
         self.id = job_id
 
     @property
     def _handle(self) -> _c.StoredJob:
         if self._is_reaped:
-            raise self._reaped()
+            raise self._reaped_error()
         return self._stored
 
-    def _reaped(self) -> InvalidArgument:
+    def _reaped_error(self) -> InvalidArgument:
         return InvalidArgument(f"job {self.id} has been reaped")
 
     def _has_result(self) -> bool:
@@ -80,27 +80,27 @@ class Tracker(Generic[J]):
         self._unfinished: OrderedDict[str, J] = OrderedDict()
         # The latest array with each id.
         self.arrays: weakref.WeakValueDictionary[str, object] = weakref.WeakValueDictionary()
-        # Gives a higher number at each call.
-        self.now = itertools.count(1).__next__
+        # A logical clock: each call returns a higher number.
+        self.tick = itertools.count(1).__next__
         self._is_closed = False
-        self._logged = ""
-        self.start_afresh()
-        _enrol(self)
+        self._last_logged = ""
+        self.reset_threads()
+        _register(self)
 
-    def start_afresh(self) -> None:
-        """Also for after a fork, when the threads, whatever they held and the events on their way are gone."""
+    def reset_threads(self) -> None:
+        """Also called in a forked child, which has lost the threads, their locks and any undelivered events."""
         # Re-entrant, for a signal handler that closes the session or cancels jobs.
         self._lock = threading.RLock()
         self._threads: dict[str, threading.Thread] = {}
-        self._may_have_ended: queue.SimpleQueue[str] = queue.SimpleQueue()
+        self._to_check: queue.SimpleQueue[str] = queue.SimpleQueue()
         for job_id in list(self._unfinished):
-            self.hint(job_id)
+            self.schedule_check(job_id)
 
     def follow(self, job_ids: Iterable[str], submitted: int = 0) -> list[J]:
-        """The one Job for each id.
+        """Returns the Job for each id, creating those that don't exist yet.
 
-        For new jobs, `submitted` is `now()` from before the submission. An older Job with such an id is of a job
-        that another process has reaped. A younger one is of the new job, which another thread has listed already.
+        For new jobs, `submitted` is a `tick()` from before the submission. A Job created before it belongs to an
+        earlier job that another process reaped. One created after it is the new job, listed by another thread.
         """
         jobs, replaced = [], []
         with self._lock:
@@ -108,56 +108,56 @@ class Tracker(Generic[J]):
                 raise InvalidSession("the session has been closed")
             for job_id in job_ids:
                 job = self._jobs.get(job_id)
-                if job is not None and job._made < submitted:
+                if job is not None and job._created < submitted:
                     job._is_reaped = True
                     replaced += [job] if self.claim(job) else []
                 if job is None or job._is_reaped:
                     job = self._job_class(self, job_id)
-                    self.take_on(job)
+                    self.watch(job)
                     self._jobs[job_id] = job
                 jobs.append(job)
         # This runs their callbacks, so it is outside the lock.
         for job in replaced:
-            job.set_exception(job._reaped())
+            job.set_exception(job._reaped_error())
         # The jobs exist, so the caller must get them even if no thread can start. A wait tries again.
         with contextlib.suppress(NoThread):
-            self.staff()
+            self.ensure_threads()
         return jobs
 
     def drop(self, job: J) -> None:
-        """For a job that has been reaped, and whose id is therefore free."""
+        """Forgets a reaped job, so that its id can be used again."""
         with self._lock:
             job._is_reaped = True
             if self._jobs.get(job.id) is job:
                 del self._jobs[job.id]
-            is_ours = self.claim(job)
-        if is_ours:
-            job.set_exception(job._reaped())
+            is_claimed = self.claim(job)
+        if is_claimed:
+            job.set_exception(job._reaped_error())
 
-    def take_on(self, job: J) -> None:
-        """Takes the duty to complete a job's future."""
+    def watch(self, job: J) -> None:
+        """Adds a job to those whose futures the tracker completes."""
         with self._lock:
             if not job._is_reaped:
                 self._unfinished[job.id] = job
-                # Its event may have come and gone.
-                self.hint(job.id)
+                # Its end event may have arrived already.
+                self.schedule_check(job.id)
                 return
-        job.set_exception(job._reaped())
+        job.set_exception(job._reaped_error())
 
     def claim(self, job: J) -> bool:
-        """Takes that duty away, unless somebody else has."""
+        """Stops watching a job. Only the one caller that gets True may complete its future."""
         with self._lock:
             return self._unfinished.get(job.id) is job and self._unfinished.pop(job.id, None) is job
 
-    def hint(self, job_id: str) -> None:
-        """Has the job looked at. It takes no lock."""
+    def schedule_check(self, job_id: str) -> None:
+        """Queues a status check of the job. It takes no lock."""
         if job_id in self._unfinished:
-            self._may_have_ended.put(job_id)
+            self._to_check.put(job_id)
 
-    def staff(self) -> None:
+    def ensure_threads(self) -> None:
         """Starts the threads that are missing, if there is work for them."""
         with self._lock:
-            for name, work in (("libdrmaa-settle", self._settle), ("libdrmaa-wait", self._keep_waiting)):
+            for name, work in (("libdrmaa-events", self._event_loop), ("libdrmaa-wait", self._wait_loop)):
                 if self._unfinished and not (name in self._threads and self._threads[name].is_alive()):
                     thread = self._threads[name] = threading.Thread(target=work, name=name, daemon=True)
                     _start(thread)
@@ -169,21 +169,21 @@ class Tracker(Generic[J]):
             left = list(self._unfinished.values())
         _trackers.pop(id(self), None)
         for job in left:
-            self._complete(job.id)
+            self._check(job.id)
             self._fail(job, InvalidSession(f"the session was closed before job {job.id} ended"))
 
     def wait_started(self, job: J, timeout: float | None) -> bool:
         """Whether the job has started within the timeout."""
-        is_given_up = threading.Event()
+        stop = threading.Event()
         if timeout is None:
-            return self._keep_asking(job, math.inf, is_given_up)
-        # A locked or stalled store holds up a call for longer than its timeout, so another thread makes it.
+            return self._poll_started(job, math.inf, stop)
+        # A locked or stalled store can block a call past its timeout, so the call runs on another thread.
         answer: concurrent.futures.Future[bool] = concurrent.futures.Future()
         deadline = time.monotonic() + timeout
 
         def ask() -> None:
             try:
-                answer.set_result(self._keep_asking(job, deadline, is_given_up))
+                answer.set_result(self._poll_started(job, deadline, stop))
             except BaseException as error:
                 answer.set_exception(error)
 
@@ -193,22 +193,22 @@ class Tracker(Generic[J]):
         except concurrent.futures.TimeoutError:
             return False
         finally:
-            is_given_up.set()
+            stop.set()
 
-    def _keep_asking(self, job: J, deadline: float, is_given_up: threading.Event) -> bool:
-        pause = _FIRST_PAUSE
+    def _poll_started(self, job: J, deadline: float, stop: threading.Event) -> bool:
+        delay = _MIN_DELAY
         while not job._has_result():
             try:
                 # Python handles Ctrl-C only between calls, and the shortest wait in C is a second.
                 if self._wait("started", job, int(deadline - time.monotonic() >= 1)):
                     return True
-                job._trouble, pause = None, _FIRST_PAUSE / 2
+                job._last_error, delay = None, _MIN_DELAY / 2
             except Error as error:
-                if self._is_final(job, error):
+                if self._is_permanent(job, error):
                     raise
-                pause = _longer(pause)
+                delay = _back_off(delay)
             left = deadline - time.monotonic()
-            if left <= 0 or is_given_up.wait(min(left, pause)):
+            if left <= 0 or stop.wait(min(left, delay)):
                 return False
         return True
 
@@ -221,28 +221,28 @@ class Tracker(Generic[J]):
         except Timeout:
             return False
         except InvalidState:
-            pass  # The job is lost, and so has got as far as it will.
+            pass  # The job is lost, so its state will never change again.
         return True
 
-    def _is_final(self, job: J, error: Error) -> bool:
-        """Whether the error proves that the job can't be followed any more. If not, it is noted and logged."""
+    def _is_permanent(self, job: J, error: Error) -> bool:
+        """Whether the error proves that the job can't be followed any more. If not, records and logs it."""
         if isinstance(error, InvalidSession) or (isinstance(error, InternalError) and "is damaged" in str(error)):
             return True
-        # It has other causes than a job that was reaped. This call asks only the store.
+        # This error does not always mean that the job was reaped. j_get_id tells, since it asks only the store.
         if isinstance(error, InvalidArgument):
             try:
                 _c.take_string(_c.pointer("j_get_id", job._handle))
             except Error as second:
                 if isinstance(second, (InvalidArgument, InvalidSession)):
                     return True
-        job._trouble = str(error)
-        if self._logged != type(error).__name__:
-            self._logged = type(error).__name__
+        job._last_error = str(error)
+        if self._last_logged != type(error).__name__:
+            self._last_logged = type(error).__name__
             logging.getLogger("libdrmaa").warning("can't follow job %s for now, and will try again: %s", job.id, error)
         return False
 
-    def _complete(self, job_id: str, waits: bool = False) -> bool:
-        """Completes the job's future if it has ended or can't be followed any more. False asks for another try."""
+    def _check(self, job_id: str, waits: bool = False) -> bool:
+        """Completes the job's future if it has ended or can't be followed any more. False means retry later."""
         job = self._unfinished.get(job_id)
         if job is None:
             return True
@@ -251,9 +251,9 @@ class Tracker(Generic[J]):
                 info = job_info(job._handle)
                 if self.claim(job):
                     job.set_result(info)
-            job._trouble = None
+            job._last_error = None
         except Error as error:
-            if not self._is_final(job, error):
+            if not self._is_permanent(job, error):
                 return False
             self._fail(job, error)
         return True
@@ -262,47 +262,47 @@ class Tracker(Generic[J]):
         if self.claim(job):
             job.set_exception(error)
 
-    def _oldest_or_retire(self) -> J | None:
-        """For the two threads. One that gets None must end."""
+    def _oldest_or_exit(self) -> J | None:
+        """The oldest unfinished job. With none, it unregisters the calling thread, which must then exit."""
         with self._lock:
             job = next(iter(self._unfinished.values()), None)
             if job is None:
                 self._threads.pop(threading.current_thread().name, None)
             return job
 
-    def _settle(self) -> None:
-        # Jobs that met an error wait here, so that they hold up no others.
-        postponed: set[str] = set()
-        due, pause = math.inf, _FIRST_PAUSE
-        while self._oldest_or_retire():
+    def _event_loop(self) -> None:
+        # Jobs whose check failed are retried later, so that they don't delay the others.
+        to_retry: set[str] = set()
+        due, delay = math.inf, _MIN_DELAY
+        while self._oldest_or_exit():
             if time.monotonic() >= due:
-                while postponed:
-                    self.hint(postponed.pop())
-                due, pause = math.inf, _longer(pause)
+                while to_retry:
+                    self.schedule_check(to_retry.pop())
+                due, delay = math.inf, _back_off(delay)
             try:
-                job_id = self._may_have_ended.get(timeout=min(max(due - time.monotonic(), 0), 1))
+                job_id = self._to_check.get(timeout=min(max(due - time.monotonic(), 0), 1))
             except queue.Empty:
-                pause = pause if postponed else _FIRST_PAUSE
+                delay = delay if to_retry else _MIN_DELAY
                 continue
-            if not self._complete(job_id):
-                postponed.add(job_id)
-                due = min(due, time.monotonic() + pause)
+            if not self._check(job_id):
+                to_retry.add(job_id)
+                due = min(due, time.monotonic() + delay)
 
-    def _keep_waiting(self) -> None:
-        pause = _FIRST_PAUSE
-        while job := self._oldest_or_retire():
+    def _wait_loop(self) -> None:
+        delay = _MIN_DELAY
+        while job := self._oldest_or_exit():
             # This also covers an event that the library dropped.
-            if self._complete(job.id, waits=True):
-                pause = _FIRST_PAUSE
+            if self._check(job.id, waits=True):
+                delay = _MIN_DELAY
                 continue
             with self._lock, contextlib.suppress(KeyError):
                 self._unfinished.move_to_end(job.id)
-            time.sleep(pause)
-            pause = _longer(pause)
+            time.sleep(delay)
+            delay = _back_off(delay)
 
 
-def _longer(pause: float) -> float:
-    return min(2 * pause, _LAST_PAUSE)
+def _back_off(delay: float) -> float:
+    return min(2 * delay, _MAX_DELAY)
 
 
 def _start(thread: threading.Thread) -> None:
@@ -312,7 +312,7 @@ def _start(thread: threading.Thread) -> None:
         raise NoThread(f"can't wait for the jobs, which carry on: {error}") from None
 
 
-# By id. The event thread takes no lock, so it reads a copy.
+# Keyed by id(). The event thread takes no lock, so it reads a copy.
 _trackers: dict[int, Tracker[Any]] = {}
 
 
@@ -322,7 +322,7 @@ def _on_event(slot: Any) -> None:
         name = _c.decode(event.sessionName)
         for tracker in _trackers.copy().values():
             if tracker.name == name:
-                tracker.hint(event.jobId.decode())
+                tracker.schedule_check(event.jobId.decode())
     _c.function("notification_free")(slot)
 
 
@@ -330,7 +330,7 @@ _CALLBACK = _abi.Callback(_on_event)
 _is_listening = False
 
 
-def _enrol(tracker: Tracker[Any]) -> None:
+def _register(tracker: Tracker[Any]) -> None:
     global _is_listening
     if not _is_listening:
         # It fails if the library's thread can't start, and then the next session tries again.
@@ -343,7 +343,7 @@ def _enrol(tracker: Tracker[Any]) -> None:
 
 def _after_fork() -> None:
     for tracker in _trackers.values():
-        tracker.start_afresh()
+        tracker.reset_threads()
 
 
 os.register_at_fork(after_in_child=_after_fork)
