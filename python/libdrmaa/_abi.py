@@ -159,3 +159,6 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     **{f"{kind}_{action}": (c_int, _P) for kind in ("j", "jarray") for action in _ACTIONS},
     **{f"{kind}_free": (None, _P) for kind in _FREED},
 }
+# These only touch the memory that they are given. j_free and list_free are not among them: they can close a session.
+NON_BLOCKING = {"list_create", "list_add", "list_get", "list_size", "dict_create", "dict_set", "get_instance_value"}
+NON_BLOCKING |= {"string_free", "dict_free", "jinfo_free", "notification_free"}

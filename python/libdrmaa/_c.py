@@ -1,6 +1,6 @@
 """Calling the library: errors become exceptions, and what it allocates is freed.
 
-ctypes releases the GIL for each call.
+Calls release the GIL, except those that never block: for them, a switch of threads would cost more than the call.
 """
 
 from __future__ import annotations
@@ -19,8 +19,8 @@ from ._files import library_path
 def _functions() -> dict[str, Any]:
     path = library_path()
     try:
-        library = ctypes.CDLL(str(path))
-        functions = {name: library[f"drmaa2_{name}"] for name in _abi.FUNCTIONS}
+        cdll, pydll = ctypes.CDLL(str(path)), ctypes.PyDLL(str(path))
+        functions = {name: (pydll if name in _abi.NON_BLOCKING else cdll)[f"drmaa2_{name}"] for name in _abi.FUNCTIONS}
     except (OSError, AttributeError) as error:
         raise Error(f"{path} can't be used as libdrmaa: {error}") from None
     for name, (result, *parameters) in _abi.FUNCTIONS.items():
@@ -28,6 +28,7 @@ def _functions() -> dict[str, Any]:
     return functions
 
 
+@functools.cache
 def function(name: str) -> Any:
     """A function whose result the caller checks."""
     return _functions()[name]
@@ -94,9 +95,9 @@ class Owned:
 
     def __init__(self, kind: str, constructor: str, *args: object) -> None:
         self._free = function(f"{kind}_free")
-        self._slot = ctypes.pointer(ctypes.c_void_p())
-        self._slot[0] = self.address = pointer(constructor, *args)
-        self._as_parameter_ = self._slot.contents
+        self._as_parameter_ = ctypes.c_void_p()
+        self._slot = ctypes.byref(self._as_parameter_)
+        self._as_parameter_.value = self.address = pointer(constructor, *args)
 
     def __del__(self) -> None:
         if self.address:
@@ -118,7 +119,7 @@ class StoredJob:
     """A job's handle in Python's own memory. The library finds the job by its id and its session's name."""
 
     def __init__(self, session: str, job_id: str) -> None:
-        self._as_parameter_ = ctypes.pointer(_abi.J(encode(job_id), encode(session)))
+        self._as_parameter_ = ctypes.byref(_abi.J(encode(job_id), encode(session)))
 
 
 def elements(name: str, *args: object) -> list[Element]:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
+import functools
 import math
 import numbers
 import operator
 import os
 import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any, Final, TypedDict, Union
 
@@ -99,7 +99,7 @@ def seconds(duration: Duration) -> float:
 
 def positive(name: str, number: int) -> int:
     """Checks the range, since ctypes wraps large numbers silently and the library reads -1 as unset."""
-    with _label_errors(name):
+    with _ErrorLabel(name):
         return _positive(number)
 
 
@@ -109,19 +109,23 @@ def _positive(number: int) -> int:
     return operator.index(number)
 
 
-@contextlib.contextmanager
-def _label_errors(name: str) -> Iterator[None]:
-    """Prefixes the error for a bad value with the option's name."""
-    try:
-        yield
-    except TypeError as error:
-        raise TypeError(f"{name}: {error}") from None
-    except (ValueError, OverflowError) as error:
-        raise InvalidArgument(f"{name}: {error}") from None
+class _ErrorLabel(str):
+    """A context that prefixes the error for a bad value with the option's name."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, (TypeError, ValueError, OverflowError)):
+            raise (TypeError if isinstance(error, TypeError) else InvalidArgument)(f"{self}: {error}") from None
+
+
+def _encode(word: Word | float) -> bytes:
+    return _c.encode(str(word) if isinstance(word, (int, float, numbers.Number)) else word)
 
 
 def _text(word: Word | float) -> str:
-    return os.fsdecode(_c.encode(str(word) if isinstance(word, (int, float, numbers.Number)) else word))
+    return os.fsdecode(_encode(word))
 
 
 def _as_list(words: Iterable[Word]) -> list[Word]:
@@ -144,6 +148,28 @@ def _memory(memory: int | str) -> str:
     return f"{math.ceil(memory / (1 << 20))}M"
 
 
+def _native(given: dict[str, Any]) -> str:
+    words = [] if given.get("append") else ["--open-mode=truncate"]
+    if "cpus" in given:
+        words.append(f"--cpus-per-task={positive('cpus', given['cpus'])}")
+    if "memory" in given:
+        with _ErrorLabel("memory"):
+            words.append(shlex.quote(f"--mem={_memory(given['memory'])}"))
+    with _ErrorLabel("native"):
+        native = given.get("native", "")
+        native = _text(native) if isinstance(native, (str, bytes)) else shlex.join(map(_text, native))
+    return f"{' '.join(words)} {native}"
+
+
+@functools.lru_cache(maxsize=16)
+def _base_template(**extras: str) -> _c.Owned:
+    """The library's template, with the unset values and the extra attributes. Jobs share it, so it is read-only."""
+    template = _c.Owned("jtemplate", "jtemplate_create")
+    for name, text in extras.items():
+        _c.call("set_instance_value", template, f"libdrmaa_jt_{name}".encode(), _c.encode(text))
+    return template
+
+
 class Template:
     """A job template whose strings, lists and dicts are owned by Python, not by the library."""
 
@@ -152,24 +178,24 @@ class Template:
         if unknown := options.keys() - Options.__annotations__.keys():
             raise TypeError(f"unknown option {min(unknown)!r}; there are {', '.join(Options.__annotations__)}")
         self._keep_alive: list[object] = []
-        # The library's own template supplies the unset values and holds the extra attributes.
-        self._blank = _c.Owned("jtemplate", "jtemplate_create")
-        for attribute, text in self._extras(given).items():
-            _c.call("set_instance_value", self._blank, b"libdrmaa_jt_" + attribute, _c.encode(text))
-        self._fields = _abi.JTemplate.from_buffer_copy(_abi.JTemplate.from_address(self._blank.address))
-        self._as_parameter_ = ctypes.pointer(self._fields)
+        native = _native(given)
+        with _ErrorLabel("across"):
+            placements = "\n".join(map(_text, _as_list(given.get("across", ()))))
+        self._base = _base_template(native=native, placements=placements, placement_seed=str(given.get("seed", "")))
+        self._fields = _abi.JTemplate.from_buffer_copy(_abi.JTemplate.from_address(self._base.address))
+        self._as_parameter_ = ctypes.byref(self._fields)
 
-        with _label_errors("the program"):
+        with _ErrorLabel("the program"):
             self._fields.remoteCommand = _c.encode(program)
-        with _label_errors("an argument"):
-            self._fields.args = self._list(args)
+        with _ErrorLabel("an argument"):
+            self._fields.args = self._list(args) if args else None
         # With only a file for stdout, errors would be thrown away.
         if given.get("stderr", STDOUT) == STDOUT:
             given.pop("stderr", None)
             self._fields.joinFiles = True
         self._fields.emailOnTerminated = bool(given.get("email"))
         for name, value in given.items():
-            with _label_errors(name):
+            with _ErrorLabel(name):
                 self._set(name, value)
 
     def _set(self, name: str, value: Any) -> None:
@@ -189,27 +215,8 @@ class Template:
         elif name == "time_limit":
             self._fields.resourceLimits = self._dict({"DRMAA2_WALLCLOCK_TIME": _positive(math.ceil(seconds(value)))})
 
-    @staticmethod
-    def _extras(given: dict[str, Any]) -> dict[bytes, str]:
-        words = [] if given.get("append") else ["--open-mode=truncate"]
-        if "cpus" in given:
-            words.append(f"--cpus-per-task={positive('cpus', given['cpus'])}")
-        if "memory" in given:
-            with _label_errors("memory"):
-                words.append(f"--mem={_memory(given['memory'])}")
-        with _label_errors("native"):
-            native = given.get("native", "")
-            native = _text(native) if isinstance(native, (str, bytes)) else shlex.join(map(_text, native))
-        with _label_errors("across"):
-            placements = "\n".join(map(_text, _as_list(given.get("across", ()))))
-        return {
-            b"native": f"{shlex.join(words)} {native}",
-            b"placements": placements,
-            b"placement_seed": str(given.get("seed", "")),
-        }
-
     def _keep(self, word: Word | float) -> bytes:
-        encoded = os.fsencode(_text(word))
+        encoded = _encode(word)
         self._keep_alive.append(encoded)
         return encoded
 

@@ -33,6 +33,8 @@ from ._records import JobInfo, State, job_info
 _MIN_DELAY, _MAX_DELAY = 0.1, 5.0
 # Seconds past its timeout that a wait allows a library call to finish.
 _GRACE = 1.0
+# Seconds for which an idle thread stays, so that a stream of short jobs doesn't start threads for each one.
+_LINGER = 0.01
 
 
 class TrackedJob(concurrent.futures.Future[JobInfo]):
@@ -82,6 +84,8 @@ class Tracker(Generic[J]):
         self.arrays: weakref.WeakValueDictionary[str, object] = weakref.WeakValueDictionary()
         # A logical clock: each call returns a higher number.
         self.tick = itertools.count(1).__next__
+        # The ticks of the latest event for a job that was not watched, and of the latest check in the event loop.
+        self._last_missed_event = self._last_check = 0
         self._is_closed = False
         self._last_logged = ""
         self.reset_threads()
@@ -107,13 +111,13 @@ class Tracker(Generic[J]):
             if self._is_closed:
                 raise InvalidSession("the session has been closed")
             for job_id in job_ids:
-                job = self._jobs.get(job_id)
+                job = previous = self._jobs.get(job_id)
                 if job is not None and job._created < submitted:
                     job._is_reaped = True
                     replaced += [job] if self.claim(job) else []
                 if job is None or job._is_reaped:
                     job = self._job_class(self, job_id)
-                    self.watch(job)
+                    self.watch(job, submitted if previous is None else 0)
                     self._jobs[job_id] = job
                 jobs.append(job)
         # This runs their callbacks, so it is outside the lock.
@@ -134,13 +138,14 @@ class Tracker(Generic[J]):
         if is_claimed:
             job.set_exception(job._reaped_error())
 
-    def watch(self, job: J) -> None:
+    def watch(self, job: J, submitted: int = 0) -> None:
         """Adds a job to those whose futures the tracker completes."""
         with self._lock:
             if not job._is_reaped:
                 self._unfinished[job.id] = job
-                # Its end event may have arrived already.
-                self.schedule_check(job.id)
+                # Its end event may have arrived already. For a new job, that would be since its submission.
+                if self._last_missed_event >= submitted:
+                    self.schedule_check(job.id)
                 return
         job.set_exception(job._reaped_error())
 
@@ -153,6 +158,12 @@ class Tracker(Generic[J]):
         """Queues a status check of the job. It takes no lock."""
         if job_id in self._unfinished:
             self._to_check.put(job_id)
+
+    def on_job_end(self, job_id: str) -> None:
+        # In this order, a concurrent `watch` either sees the new tick or has added the job in time for the check.
+        if job_id not in self._unfinished:
+            self._last_missed_event = self.tick()
+        self.schedule_check(job_id)
 
     def ensure_threads(self) -> None:
         """Starts the threads that are missing, if there is work for them."""
@@ -274,25 +285,33 @@ class Tracker(Generic[J]):
         # Jobs whose check failed are retried later, so that they don't delay the others.
         to_retry: set[str] = set()
         due, delay = math.inf, _MIN_DELAY
-        while self._oldest_or_exit():
+        while True:
             if time.monotonic() >= due:
                 while to_retry:
                     self.schedule_check(to_retry.pop())
                 due, delay = math.inf, _back_off(delay)
             try:
-                job_id = self._to_check.get(timeout=min(max(due - time.monotonic(), 0), 1))
+                timeout = min(max(due - time.monotonic(), 0), 1) if self._unfinished else _LINGER
+                job_id = self._to_check.get(timeout=timeout)
             except queue.Empty:
+                if not self._oldest_or_exit():
+                    return
                 delay = delay if to_retry else _MIN_DELAY
                 continue
+            self._last_check = self.tick()
             if not self._check(job_id):
                 to_retry.add(job_id)
                 due = min(due, time.monotonic() + delay)
 
     def _wait_loop(self) -> None:
-        delay = _MIN_DELAY
+        delay, last_seen = _MIN_DELAY, 0
         while job := self._oldest_or_exit():
             # This also covers an event that the library dropped.
             if self._check(job.id, waits=True):
+                # While the event loop is completing jobs, checking each one here too would double the work.
+                if self._last_check != last_seen or not self._unfinished:
+                    last_seen = self._last_check
+                    time.sleep(_LINGER)
                 delay = _MIN_DELAY
                 continue
             with self._lock, contextlib.suppress(KeyError):
@@ -314,15 +333,16 @@ def _start(thread: threading.Thread) -> None:
 
 # Keyed by id(). The event thread takes no lock, so it reads a copy.
 _trackers: dict[int, Tracker[Any]] = {}
+_FINAL_STATES = {state.value for state in State if state.is_final}
 
 
 def _on_event(slot: Any) -> None:
     event = _abi.Notification.from_address(slot[0])
-    if event.jobState != _abi.UNSET_JSTATE and State(event.jobState).is_final:
+    if event.jobState in _FINAL_STATES:
         name = _c.decode(event.sessionName)
         for tracker in _trackers.copy().values():
             if tracker.name == name:
-                tracker.schedule_check(event.jobId.decode())
+                tracker.on_job_end(event.jobId.decode())
     _c.function("notification_free")(slot)
 
 
