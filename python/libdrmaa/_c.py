@@ -1,6 +1,6 @@
 """Calling the library: errors become exceptions, and what it allocates is freed.
 
-ctypes releases the GIL for each call.
+Calls release the GIL, except those that never block: for them, a switch of threads would cost more than the call.
 """
 
 from __future__ import annotations
@@ -19,8 +19,8 @@ from ._files import library_path
 def _functions() -> dict[str, Any]:
     path = library_path()
     try:
-        library = ctypes.CDLL(str(path))
-        functions = {name: library[f"drmaa2_{name}"] for name in _abi.FUNCTIONS}
+        cdll, pydll = ctypes.CDLL(str(path)), ctypes.PyDLL(str(path))
+        functions = {name: (pydll if name in _abi.NON_BLOCKING else cdll)[f"drmaa2_{name}"] for name in _abi.FUNCTIONS}
     except (OSError, AttributeError) as error:
         raise Error(f"{path} can't be used as libdrmaa: {error}") from None
     for name, (result, *parameters) in _abi.FUNCTIONS.items():
@@ -28,6 +28,7 @@ def _functions() -> dict[str, Any]:
     return functions
 
 
+@functools.cache
 def function(name: str) -> Any:
     """A function whose result the caller checks."""
     return _functions()[name]
@@ -39,13 +40,13 @@ def last_error() -> Error:
 
 
 def call(name: str, *args: object) -> None:
-    """Calls a function that gives an error code."""
+    """Calls a function that returns an error code."""
     if function(name)(*args):
         raise last_error()
 
 
 def pointer(name: str, *args: object) -> int:
-    """Calls a function that gives NULL on failure."""
+    """Calls a function that returns NULL on failure."""
     address: int | None = function(name)(*args)
     if not address:
         raise last_error()
@@ -76,27 +77,27 @@ def take_string(address: int | None) -> str:
 
 
 def items(address: int | None) -> list[int]:
-    """A list's elements, which stay the list's."""
+    """The addresses of a list's elements. The list still owns them."""
     get = function("list_get")
     return [get(address, index) for index in range(function("list_size")(address) if address else 0)]
 
 
 def strings(name: str, *args: object) -> list[str]:
-    """Calls a function that gives a list of strings."""
+    """Calls a function that returns a list of strings."""
     texts = Owned("list", name, *args)
     return [os.fsdecode(ctypes.string_at(text)) for text in items(texts.address)]
 
 
 class Owned:
-    """What a function allocated. It is freed with its last reference, so never under a call that uses it."""
+    """An object that the library allocated. It is freed with its last reference, so never during a call on it."""
 
     address = 0
 
-    def __init__(self, kind: str, maker: str, *args: object) -> None:
+    def __init__(self, kind: str, constructor: str, *args: object) -> None:
         self._free = function(f"{kind}_free")
-        self._slot = ctypes.pointer(ctypes.c_void_p())
-        self._slot[0] = self.address = pointer(maker, *args)
-        self._as_parameter_ = self._slot.contents
+        self._as_parameter_ = ctypes.c_void_p()
+        self._slot = ctypes.byref(self._as_parameter_)
+        self._as_parameter_.value = self.address = pointer(constructor, *args)
 
     def __del__(self) -> None:
         if self.address:
@@ -118,10 +119,10 @@ class StoredJob:
     """A job's handle in Python's own memory. The library finds the job by its id and its session's name."""
 
     def __init__(self, session: str, job_id: str) -> None:
-        self._as_parameter_ = ctypes.pointer(_abi.J(encode(job_id), encode(session)))
+        self._as_parameter_ = ctypes.byref(_abi.J(encode(job_id), encode(session)))
 
 
 def elements(name: str, *args: object) -> list[Element]:
-    """Calls a function that gives a list."""
+    """Calls a function that returns a list."""
     owner = Owned("list", name, *args)
     return [Element(owner, address) for address in items(owner.address)]

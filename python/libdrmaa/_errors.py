@@ -1,12 +1,6 @@
-"""An exception for each kind of error."""
-
-from __future__ import annotations
+"""An exception for each of the library's error codes."""
 
 import concurrent.futures
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from ._records import JobInfo
 
 
 class Error(Exception):
@@ -14,7 +8,7 @@ class Error(Exception):
 
 
 class Denied(Error):
-    """The scheduler refused, and would again."""
+    """The scheduler refused, and a retry won't help."""
 
 
 class CommunicationError(Error):
@@ -22,11 +16,11 @@ class CommunicationError(Error):
 
 
 class TryLater(Error):
-    """The scheduler refused for now."""
+    """The scheduler refused, but a retry may work."""
 
 
 class Timeout(Error, concurrent.futures.TimeoutError):
-    """A wait ran out. The job carries on."""
+    """A wait timed out. The job is not affected."""
 
 
 class InternalError(Error):
@@ -50,7 +44,7 @@ class OutOfResource(Error):
 
 
 class NoThread(OutOfResource, RuntimeError):
-    """A thread can't start, which `threading` calls a RuntimeError."""
+    """A thread can't start. It is also a RuntimeError, which is what `threading` raises."""
 
 
 class UnsupportedAttribute(Error):
@@ -59,17 +53,6 @@ class UnsupportedAttribute(Error):
 
 class UnsupportedOperation(Error):
     """The backend lacks the feature."""
-
-
-class JobFailed(Error):
-    """Raised by `JobInfo.check`."""
-
-    def __init__(self, info: JobInfo) -> None:
-        super().__init__(info)
-        self.info = info
-
-    def __str__(self) -> str:
-        return str(self.info)
 
 
 # By drmaa2_error. Other codes are a plain Error.

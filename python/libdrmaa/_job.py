@@ -7,31 +7,29 @@ import concurrent.futures
 import contextlib
 import threading
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, cast, overload
+from typing import Any, cast, overload
 
-from . import _abi, _c
-from ._errors import InvalidArgument, InvalidState, NoThread, Timeout
+from . import _c
+from ._errors import InvalidState, NoThread, Timeout
 from ._options import Duration, seconds
 from ._records import JobInfo, State, job_info
-
-if TYPE_CHECKING:
-    from ._tracker import Tracker
+from ._tracker import TrackedJob, Tracker
 
 
-def _limit(timeout: Duration | None) -> float | None:
+def _timeout_seconds(timeout: Duration | None) -> float | None:
     return None if timeout is None or seconds(timeout) >= threading.TIMEOUT_MAX else seconds(timeout)
 
 
 class _Controls:
-    """The actions. On an array each is for the tasks that it suits, and raises InvalidState if it suits none."""
+    """Control actions. On an array they skip tasks in the wrong state, and raise InvalidState if that is all."""
 
     _kind: str
-    _tracker: Tracker
+    _tracker: Tracker[Any]
 
     @property
     @abc.abstractmethod
     def _handle(self) -> _c.Owned | _c.StoredJob:
-        """The library goes by the id alone. So this raises once that may be another job's."""
+        """Raises after a reap, because the library finds jobs by id and the id may have been reused."""
 
     def _act(self, action: str) -> None:
         _c.call(f"{self._kind}_{action}", self._handle)
@@ -52,17 +50,17 @@ class _Controls:
         """Ends it. Its result then has the cause `cancelled`."""
         self._act("terminate")
 
-    def _give_up(self, jobs: Iterable[Job]) -> None:
+    def _cancel(self, jobs: Iterable[Job]) -> None:
         """Terminates it, and cancels the futures of those of its jobs that have no result yet."""
-        # Claimed first, so that their ends can't complete the futures.
+        # Claim them first, so that the tracker doesn't set their results when they end.
         claimed = [job for job in jobs if self._tracker.claim(job)]
         try:
             self.terminate()
         except BaseException as error:
             for job in claimed:
-                self._tracker.take_on(job)
+                self._tracker.watch(job)
             with contextlib.suppress(NoThread):
-                self._tracker.staff()
+                self._tracker.ensure_threads()
             if isinstance(error, InvalidState):
                 return
             raise
@@ -71,27 +69,10 @@ class _Controls:
             job.set_running_or_notify_cancel()
 
 
-class Job(_Controls, concurrent.futures.Future[JobInfo]):
+class Job(TrackedJob, _Controls):
     """A submitted job. Its result is a JobInfo, whether it succeeded or not. It can be awaited."""
 
     _kind = "j"
-    _is_reaped = False
-    # Why the last look at it failed, if it did.
-    _trouble: str | None = None
-
-    def __init__(self, tracker: Tracker, job_id: str) -> None:
-        super().__init__()
-        self._tracker, self._stored, self._made = tracker, _c.StoredJob(tracker.name, job_id), tracker.now()
-        self.id = job_id
-
-    @property
-    def _handle(self) -> _c.StoredJob:
-        if self._is_reaped:
-            raise self._reaped()
-        return self._stored
-
-    def _reaped(self) -> InvalidArgument:
-        return InvalidArgument(f"job {self.id} has been reaped")
 
     def __repr__(self) -> str:
         return f"<libdrmaa.Job {self.id}>"
@@ -99,7 +80,7 @@ class Job(_Controls, concurrent.futures.Future[JobInfo]):
     def __await__(self) -> Generator[Any, None, JobInfo]:
         import asyncio  # It is slow to import, and loaded already if anything awaits.
 
-        self._tracker.staff()
+        self._tracker.ensure_threads()
         return asyncio.wrap_future(self).__await__()
 
     @property
@@ -108,21 +89,10 @@ class Job(_Controls, concurrent.futures.Future[JobInfo]):
         task = self.id.partition(".")[0].partition("_")[2]
         return int(task) if task else None
 
-    def _has_result(self) -> bool:
-        return self.done() and not self.cancelled() and self.exception() is None
-
     def _timed_out(self, stage: str) -> Timeout:
-        if trouble := self._trouble:
-            return Timeout(f"job {self.id} is not known to have {stage}: {trouble}")
+        if error := self._last_error:
+            return Timeout(f"job {self.id} is not known to have {stage}: {error}")
         return Timeout(f"job {self.id} has not {stage}")
-
-    def state(self) -> State:
-        if self._has_result():
-            return self.result().state
-        state = _c.function("j_get_state")(self._handle, None)
-        if state == _abi.UNSET_JSTATE:
-            raise _c.last_error()
-        return State(state)
 
     def info(self) -> JobInfo:
         """The job as it is now."""
@@ -137,23 +107,23 @@ class Job(_Controls, concurrent.futures.Future[JobInfo]):
         return super().result()
 
     def exception(self, timeout: Duration | None = None) -> BaseException | None:
-        """Waits like `result`, and gives what that would raise. A job that failed has a result, so this is None."""
+        """Waits like `result`, and returns what that would raise. A job that failed has a result, so this is None."""
         if not self.done():
-            self._tracker.staff()
+            self._tracker.ensure_threads()
         try:
-            return super().exception(_limit(timeout))
+            return super().exception(_timeout_seconds(timeout))
         except concurrent.futures.TimeoutError:
             raise self._timed_out("ended") from None
 
     def wait_started(self, timeout: Duration | None = None) -> None:
         """Waits until the job has started, or has ended without starting."""
-        if not self._has_result() and not self._tracker.wait_started(self, _limit(timeout)):
+        if not self._has_result() and not self._tracker.wait_started(self, _timeout_seconds(timeout)):
             raise self._timed_out("started")
 
     def cancel(self) -> bool:
-        """Terminates the job and, as with any future, gives up its result. False if it has ended already."""
+        """Terminates the job and cancels its future, so there is no result. False if it has ended already."""
         if not self.done():
-            self._give_up([self])
+            self._cancel([self])
         return self.cancelled()
 
     def reap(self) -> None:
@@ -169,7 +139,7 @@ class JobArray(_Controls, Sequence[Job]):
 
     _kind = "jarray"
 
-    def __init__(self, tracker: Tracker, handle: _c.Owned, tasks: Sequence[Job]) -> None:
+    def __init__(self, tracker: Tracker[Job], handle: _c.Owned, tasks: Sequence[Job]) -> None:
         self._tracker, self._owned, self._tasks = tracker, handle, tuple(tasks)
         self.id = _c.take_string(_c.pointer("jarray_get_id", handle))
         tracker.arrays[self.id] = self
@@ -201,10 +171,10 @@ class JobArray(_Controls, Sequence[Job]):
                 return list(await asyncio.shield(asyncio.gather(*map(asyncio.wrap_future, self._tasks))))
             except asyncio.CancelledError:
                 # One request to the scheduler, instead of one for each task.
-                self._give_up(self._tasks)
+                self._cancel(self._tasks)
                 raise
 
-        self._tracker.staff()
+        self._tracker.ensure_threads()
         return gather().__await__()
 
     def results(self, timeout: Duration | None = None) -> list[JobInfo]:
@@ -215,14 +185,14 @@ class JobArray(_Controls, Sequence[Job]):
 
 
 def as_completed(jobs: Iterable[Job], timeout: Duration | None = None) -> Iterator[Job]:
-    """Gives each job as it ends. The jobs may be from several sessions, and the timeout is for them all."""
+    """Yields each job as it ends. The jobs may be from several sessions, and the timeout is for them all."""
     jobs = list(jobs)
     for job in jobs:
         if not isinstance(job, Job):
             raise TypeError(f"as_completed takes jobs, not {job!r}")
     for tracker in {job._tracker for job in jobs}:
-        tracker.staff()
+        tracker.ensure_threads()
     try:
-        yield from cast("Iterator[Job]", concurrent.futures.as_completed(jobs, _limit(timeout)))
+        yield from cast("Iterator[Job]", concurrent.futures.as_completed(jobs, _timeout_seconds(timeout)))
     except concurrent.futures.TimeoutError:
         raise Timeout(f"{sum(not job.done() for job in jobs)} of {len(jobs)} jobs have not ended") from None
