@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use crate::error::{Error, ErrorKind, Result, quoted};
+use drmaa_core::error::{Error, ErrorKind, Result, quoted};
 
 /// Runs an export's body, turning a panic into an error.
 pub fn guarded<T, E: From<Error>>(body: impl FnOnce() -> Result<T, E>) -> Result<T, E> {

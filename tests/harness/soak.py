@@ -42,7 +42,7 @@ ENDS: list[tuple[int | str, str]] = [
 SLOW, HANG = 50, 400
 # One outage follows another here, so it can take minutes to learn what came of a submission. And a session
 # grows until it holds `keep_ended_jobs`, which by default is more than this runs.
-DRMAA_CONF = f"submit_patience: {HANG}, keep_ended_jobs: 100"
+DRMAA_CONF = f"submit_timeout: {HANG}, keep_ended_jobs: 100"
 
 
 class Faults:

@@ -1,14 +1,14 @@
-//! The parsers, on what three releases of Slurm printed about the same jobs. record.py made the files.
+//! The parsers, on what three releases of Slurm printed about the same jobs. tests/harness/record_jobs.py made the files.
 
-use drmaa::backend::slurm::listing::Listing;
-use drmaa::backend::slurm::{accounting, squeue};
 use drmaa::job::{Actor, State};
+use drmaa_slurm::listing::Listing;
+use drmaa_slurm::transport::{sacct, squeue};
 
 const RELEASES: [&str; 3] = ["22.05", "24.11", "26.05"];
 
 fn recording(program: &str, release: &str) -> String {
     std::fs::read_to_string(format!(
-        "{}/tests/recordings/{program}-{release}.txt",
+        "{}/tests/data/recordings/{program}-{release}.txt",
         env!("CARGO_MANIFEST_DIR")
     ))
     .unwrap()
@@ -58,7 +58,7 @@ fn squeue() {
 #[test]
 fn sacct() {
     for release in RELEASES {
-        let accounts = accounting::parse(&recording("sacct", release), "~|~").unwrap();
+        let accounts = sacct::parse(&recording("sacct", release), "~|~").unwrap();
         let is_measured = |number| {
             accounts.iter().any(|account| account.record.number == number && account.usage.is_some())
         };

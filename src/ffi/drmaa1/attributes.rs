@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
+use drmaa_core::error::{Error, ErrorKind, Result, quoted};
+use drmaa_core::job::{JobSpec, Piece, Text};
+
 use super::times;
-use crate::error::{Error, ErrorKind, Result, quoted};
 use crate::ffi::boundary::utf8;
-use crate::job::{JobSpec, Piece, Text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shape {

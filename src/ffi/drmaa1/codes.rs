@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_char, c_int};
 
-use crate::error::{Error, ErrorKind};
+use drmaa_core::error::{Error, ErrorKind};
 
 pub const DRMAA_ERRNO_SUCCESS: c_int = 0;
 pub const DRMAA_ERRNO_INTERNAL_ERROR: c_int = 1;

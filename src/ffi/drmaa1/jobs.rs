@@ -3,15 +3,17 @@
 use std::ffi::{c_char, c_int, c_long};
 use std::time::Duration;
 
+use drmaa_core::error::{ErrorKind, Result};
+use drmaa_core::job::{Action, Actor, Array, JobId, JobSpec, State};
+use drmaa_core::session::Stage;
+use drmaa_registry::Session;
+
 use super::codes::*;
 use super::lists::{drmaa_attr_values_t, drmaa_job_ids_t, new_list};
 use super::session::active;
 use super::template::{attributes_of, drmaa_job_template_t};
 use super::{answer, give, outcome, place, vector};
-use crate::error::{ErrorKind, Result};
 use crate::ffi::boundary::{bytes, copy_out};
-use crate::job::{Action, Actor, Array, JobId, JobSpec, State};
-use crate::session::{Session, Stage};
 
 pub const DRMAA_TIMEOUT_WAIT_FOREVER: c_long = -1;
 pub const DRMAA_TIMEOUT_NO_WAIT: c_long = 0;

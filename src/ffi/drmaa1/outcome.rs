@@ -2,9 +2,10 @@
 
 use std::ffi::{c_char, c_int};
 
+use drmaa_core::job::{Ending, Status};
+use drmaa_core::sys::signal;
+
 use super::{answer, give, place};
-use crate::job::{Ending, Status};
-use crate::sys::signal;
 
 // Grid Engine's layout, which its Java binding decodes by itself.
 const EXITED: c_int = 1;

@@ -4,13 +4,13 @@ use std::ffi::{OsStr, c_char, c_int, c_uint};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
+use drmaa_core::error::{ErrorKind, Result};
+use drmaa_core::sys::sync::Mutex;
+use drmaa_registry::{Contact, Session};
+
 use super::codes::{DRMAA_ERRNO_DEFAULT_CONTACT_STRING_ERROR, Failure};
 use super::{answer, give, place};
-use crate::backend::Contact;
-use crate::error::{ErrorKind, Result};
 use crate::ffi::boundary::{bytes, is_null};
-use crate::session::Session;
-use crate::sys::sync::Mutex;
 
 /// Each call works on a reference of its own, so the session outlives `drmaa_exit` until the last returns.
 static SESSION: Mutex<Option<Arc<Session>>> = Mutex::new(None);
@@ -28,7 +28,7 @@ fn open(contact: &str) -> Result<(), Failure> {
     if active().is_ok() {
         return Err(already_active().into());
     }
-    crate::logging::init();
+    drmaa_core::logging::init();
     let session = Session::open(Some(contact)).map_err(|error| match error.kind {
         ErrorKind::InvalidContact if contact.is_empty() => {
             Failure { code: DRMAA_ERRNO_DEFAULT_CONTACT_STRING_ERROR, message: error.message }

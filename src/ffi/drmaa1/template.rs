@@ -2,13 +2,14 @@
 
 use std::ffi::{c_char, c_int};
 
+use drmaa_core::sys::sync::Mutex;
+
 use super::attributes::{self, Attributes, Shape};
 use super::codes::Failure;
 use super::lists::{drmaa_attr_names_t, drmaa_attr_values_t, new_list};
 use super::session::active;
 use super::{answer, give, place, vector};
 use crate::ffi::boundary::{bytes, is_null};
-use crate::sys::sync::Mutex;
 
 pub struct drmaa_job_template_t(Mutex<Attributes>);
 

@@ -1,10 +1,9 @@
 //! The ways in which DRMAA 1.0 clients write moments and durations.
 
+use drmaa_core::job::options::values::number;
 use jiff::civil::{Date, DateTime, Time};
 use jiff::tz::{Offset, TimeZone};
 use jiff::{Timestamp, ZonedDateTime};
-
-use crate::backend::options::values::number;
 
 /// Seconds from `[[h:]m:]s`, in which any field may pass 59.
 pub fn duration(text: &str, two_fields_are_hours: bool) -> Option<u64> {

@@ -2,15 +2,16 @@
 
 use std::mem::ManuallyDrop;
 
+use drmaa_core::error::Result;
+use drmaa_core::job::{Action, JobId};
+use drmaa2::JobSession;
+
 use super::constants::drmaa2_error;
 use super::error::{code, value};
 use super::handles::{drmaa2_j, drmaa2_jarray};
 use super::list::drmaa2_j_list;
 use super::memory::drmaa2_string;
 use super::templates::drmaa2_jtemplate;
-use crate::error::Result;
-use crate::job::{Action, JobId};
-use crate::store::JobSession;
 
 fn tasks(ja: &drmaa2_jarray) -> Result<(JobSession, Vec<JobId>)> {
     let (session, id) = ja.find()?;

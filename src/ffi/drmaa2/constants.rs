@@ -7,10 +7,9 @@ use std::ffi::{c_char, c_int, c_longlong};
 use std::mem::MaybeUninit;
 use std::time::Duration;
 
+use drmaa_core::error::{ErrorKind, Result};
+use drmaa2::Moment;
 use libc::time_t;
-
-use crate::error::{ErrorKind, Result};
-use crate::store::Moment;
 
 /// A truth value.
 #[repr(C)]

@@ -5,14 +5,15 @@ use std::ffi::c_char;
 use std::mem::ManuallyDrop;
 use std::ptr::null_mut;
 
+use drmaa_core::error::{Error, ErrorKind, Result, quoted};
+use drmaa_core::sys::sync::Mutex;
+use drmaa2::Bytes;
+
 use super::constants::{drmaa2_bool, drmaa2_error, truth};
 use super::error::{code, value, value_or};
 use super::list::{drmaa2_list, drmaa2_string_list};
 use super::memory::{Pointer, drmaa2_string, pointer, release, release_entry};
-use crate::error::{Error, ErrorKind, Result, quoted};
 use crate::ffi::boundary::bytes;
-use crate::store::Bytes;
-use crate::sys::sync::Mutex;
 
 /// Frees an entry. `key` is NULL when only the value is being replaced.
 pub type drmaa2_dict_entryfree = Option<unsafe extern "C" fn(key: *mut *mut c_char, val: *mut *mut c_char)>;

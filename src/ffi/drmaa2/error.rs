@@ -2,9 +2,10 @@
 
 use std::cell::RefCell;
 
+use drmaa_core::error::{Error, ErrorKind};
+
 use super::constants::drmaa2_error::{self, *};
 use super::memory::drmaa2_string;
-use crate::error::{Error, ErrorKind};
 use crate::ffi::boundary::guarded;
 
 pub struct Fault {

@@ -3,15 +3,16 @@
 use std::ffi::{c_char, c_void};
 use std::mem::offset_of;
 
+use drmaa_core::error::{ErrorKind, Result, quoted};
+use drmaa2::{Attribute, Extras, Owner};
+
 use super::constants::drmaa2_error;
 use super::error::{code, value};
 use super::infos::{drmaa2_jinfo_s, drmaa2_rinfo_s};
 use super::list::{drmaa2_list, drmaa2_string_list};
 use super::memory::{drmaa2_string, optional, required};
 use super::templates::{drmaa2_jtemplate_s, drmaa2_rtemplate_s};
-use crate::error::{ErrorKind, Result, quoted};
 use crate::ffi::boundary::is_null;
-use crate::store::{Attribute, Extras, Owner};
 
 /// Belongs to the library. In a struct that you allocate yourself, it must start as NULL.
 #[repr(transparent)]
@@ -48,11 +49,17 @@ impl Drop for drmaa2_private {
 unsafe fn attribute(name: *const c_char) -> Result<Attribute> {
     // SAFETY: the caller's promise.
     let name = unsafe { required(name, "the attribute's name") }?;
-    Attribute::named(name.trim())
+    attributes()
+        .find(|attribute| attribute.name == name.trim())
         .ok_or_else(|| ErrorKind::InvalidArgument.because(format!("there is no attribute {}", quoted(name))))
 }
 
 /// An instance doesn't tell its type, so the attribute has to.
+fn attributes() -> impl Iterator<Item = Attribute> {
+    let vendors = if cfg!(feature = "gridengine") { Attribute::GRID_ENGINE } else { &[] };
+    Attribute::ALL.iter().chain(vendors).copied()
+}
+
 fn field(instance: *const c_void, attribute: Attribute) -> Result<*mut drmaa2_private> {
     let offset = match attribute.owner {
         Owner::JobTemplate => offset_of!(drmaa2_jtemplate_s, implementationSpecific),
@@ -65,7 +72,7 @@ fn field(instance: *const c_void, attribute: Attribute) -> Result<*mut drmaa2_pr
 }
 
 pub fn names(owner: Option<Owner>) -> drmaa2_string_list {
-    let attributes = Attribute::ALL.iter().filter(|attribute| Some(attribute.owner) == owner);
+    let attributes = attributes().filter(|attribute| Some(attribute.owner) == owner);
     value(|| Ok(drmaa2_list::of_strings(attributes.map(|attribute| attribute.name))))
 }
 

@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::sync::Arc;
 
+use drmaa_core::error::{ErrorKind, Result};
+use drmaa_core::job::JobId;
+use drmaa_core::sys::sync::Mutex;
+use drmaa2::{Job, JobSession, Monitoring, ReservationSession};
+
 use super::list::drmaa2_j_list;
 use super::memory::{Pointer, drmaa2_string, pointer, release};
-use crate::error::{ErrorKind, Result};
-use crate::job::JobId;
-use crate::store::{Job, JobSession, Monitoring, ReservationSession};
-use crate::sys::sync::Mutex;
 
 /// A job. `id` and `session_name` identify it; the latter is NULL for one that was only monitored.
 #[repr(C)]

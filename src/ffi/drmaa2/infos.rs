@@ -3,6 +3,11 @@
 use std::ffi::{c_int, c_longlong};
 use std::mem::MaybeUninit;
 
+use drmaa_core::cluster::Machine;
+use drmaa_core::error::Result;
+use drmaa_core::reservation::Reservation;
+use drmaa_core::sys::host;
+use drmaa2::{self, Attribute, Extras, JobInfo, JobState, Moment};
 use libc::time_t;
 
 use super::constants::{
@@ -13,11 +18,6 @@ use super::error::value;
 use super::extras::drmaa2_private;
 use super::list::{drmaa2_list, drmaa2_slotinfo_list, drmaa2_string_list};
 use super::memory::{drmaa2_string, pointer, release};
-use crate::cluster::Machine;
-use crate::error::Result;
-use crate::reservation::Reservation;
-use crate::store::{self, Attribute, Extras, JobInfo, JobState, Moment};
-use crate::sys::host;
 
 /// A job at one moment, or a filter on jobs.
 #[repr(C)]
@@ -268,9 +268,9 @@ impl From<&Machine> for drmaa2_machineinfo {
             load: machine.load.unwrap_or(UNSET as f32),
             physMemory: kilobytes(machine.memory_mb),
             virtMemory: kilobytes(machine.memory_mb.saturating_add(machine.swap_mb.unwrap_or(0))),
-            machineOS: member(store::os_number(machine)),
+            machineOS: member(drmaa2::os_number(machine)),
             machineOSVersion: machine.os_release.as_deref().map(Into::into).unwrap_or_default(),
-            machineArch: member(store::architecture_number(machine)),
+            machineArch: member(drmaa2::architecture_number(machine)),
             implementationSpecific: drmaa2_private::default(),
         })
     }

@@ -3,6 +3,10 @@
 use std::ffi::{c_char, c_longlong};
 use std::mem::ManuallyDrop;
 
+use drmaa_core::error::{ErrorKind, Result, quoted};
+use drmaa_core::job::{Array, JobId};
+use drmaa_core::session::Stage;
+use drmaa2::JobSession;
 use libc::time_t;
 
 use super::constants::{count_in, drmaa2_error, patience};
@@ -12,10 +16,6 @@ use super::infos::drmaa2_jinfo;
 use super::list::{drmaa2_j_list, drmaa2_list, drmaa2_string_list};
 use super::memory::{drmaa2_string, optional, required};
 use super::templates::drmaa2_jtemplate;
-use crate::error::{ErrorKind, Result, quoted};
-use crate::job::{Array, JobId};
-use crate::session::Stage;
-use crate::store::JobSession;
 
 /// Creates and opens a stored session. A NULL name generates one, and a NULL contact is the default.
 /// INVALID_ARGUMENT: the name is taken, or the contact is bad.
@@ -25,7 +25,7 @@ pub unsafe extern "C" fn drmaa2_create_jsession(
     contact: *const c_char,
 ) -> drmaa2_jsession {
     value(|| {
-        crate::logging::init();
+        drmaa_core::logging::init();
         // SAFETY: the caller passes NULL or C strings.
         let (name, contact) =
             unsafe { (optional(session_name, "the name")?, optional(contact, "the contact")?) };
@@ -38,7 +38,7 @@ pub unsafe extern "C" fn drmaa2_create_jsession(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn drmaa2_open_jsession(session_name: *const c_char) -> drmaa2_jsession {
     value(|| {
-        crate::logging::init();
+        drmaa_core::logging::init();
         // SAFETY: the caller passes NULL or a C string.
         Ok(drmaa2_jsession::of(JobSession::open(unsafe { required(session_name, "the name") }?)?)?)
     })

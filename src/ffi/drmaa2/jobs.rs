@@ -3,6 +3,10 @@
 use std::ffi::c_int;
 use std::mem::{ManuallyDrop, MaybeUninit};
 
+use drmaa_core::error::{ErrorKind, Result};
+use drmaa_core::job::Action;
+use drmaa_core::session::Stage;
+use drmaa2::{Job, JobTemplate};
 use libc::time_t;
 
 use super::constants::{drmaa2_error, drmaa2_jstate, member, patience};
@@ -11,10 +15,6 @@ use super::handles::{Home, drmaa2_j};
 use super::infos::drmaa2_jinfo;
 use super::memory::drmaa2_string;
 use super::templates::drmaa2_jtemplate;
-use crate::error::{ErrorKind, Result};
-use crate::job::Action;
-use crate::session::Stage;
-use crate::store::{Job, JobTemplate};
 
 fn current(j: &drmaa2_j) -> Result<Job> {
     match j.home()? {

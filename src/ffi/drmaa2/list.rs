@@ -4,15 +4,16 @@ use std::collections::VecDeque;
 use std::ffi::{c_int, c_long, c_void};
 use std::mem::{ManuallyDrop, MaybeUninit};
 
+use drmaa_core::error::{Error, ErrorKind, Result};
+use drmaa_core::sys::sync::Mutex;
+
 use super::constants::drmaa2_listtype::{self, *};
 use super::constants::{chosen, drmaa2_error};
 use super::error::{code, value, value_or};
 use super::handles::{drmaa2_j, drmaa2_r};
 use super::infos::{drmaa2_machineinfo, drmaa2_queueinfo, drmaa2_slotinfo};
 use super::memory::{Pointer, drmaa2_string, pointer, release, release_entry};
-use crate::error::{Error, ErrorKind, Result};
 use crate::ffi::boundary::is_null;
-use crate::sys::sync::Mutex;
 
 /// Frees an entry. It is given the address of the stored pointer.
 pub type drmaa2_list_entryfree = Option<unsafe extern "C" fn(value: *mut *mut c_void)>;

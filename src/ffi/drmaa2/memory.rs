@@ -2,10 +2,11 @@
 
 use std::ffi::{c_char, c_void};
 
+use drmaa_core::error::Result;
+use drmaa2::Bytes;
+
 use super::error::value;
-use crate::error::Result;
 use crate::ffi::boundary::{self, utf8};
-use crate::store::Bytes;
 
 /// One of the pointer types: NULL by default, and freeing its target when dropped.
 pub trait Pointer: Default {
@@ -61,7 +62,7 @@ macro_rules! pointer {
             }
 
             /// Fails for NULL.
-            pub fn get(&self) -> crate::error::Result<&$target> {
+            pub fn get(&self) -> drmaa_core::error::Result<&$target> {
                 self.target().ok_or_else(|| crate::ffi::boundary::is_null($what))
             }
         }

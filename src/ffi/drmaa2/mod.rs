@@ -1,4 +1,4 @@
-//! DRMAA 2 for C (OGF GFD.230), as a translation onto [`crate::store`].
+//! DRMAA 2 for C (OGF GFD.230), as a translation onto [`drmaa2`].
 //!
 //! Each C pointer type is a transparent struct that frees what it points to when dropped, and that only C or
 //! its own constructor can make. A returned value so passes to the caller, an argument that stays the

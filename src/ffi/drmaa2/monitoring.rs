@@ -4,6 +4,11 @@ use std::collections::BTreeSet;
 use std::ffi::c_char;
 use std::mem::ManuallyDrop;
 
+use drmaa_core::error::Result;
+use drmaa_core::reservation::Reservation;
+use drmaa_registry::Contact;
+use drmaa2::Monitoring;
+
 use super::constants::drmaa2_error;
 use super::error::{code, value};
 use super::extras::drmaa2_private;
@@ -15,16 +20,12 @@ use super::list::{
     drmaa2_j_list, drmaa2_machineinfo_list, drmaa2_queueinfo_list, drmaa2_r_list, drmaa2_string_list,
 };
 use super::memory::{drmaa2_string, optional};
-use crate::backend::Contact;
-use crate::error::Result;
-use crate::reservation::Reservation;
-use crate::store::Monitoring;
 
 /// Opens a view of the scheduler. `session_name` is the contact if it is one, and otherwise just a label.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn drmaa2_open_msession(session_name: *const c_char) -> drmaa2_msession {
     value(|| {
-        crate::logging::init();
+        drmaa_core::logging::init();
         // SAFETY: the caller passes NULL or a C string.
         let name = unsafe { optional(session_name, "the name") }?;
         let monitoring = Monitoring::open(name.filter(|name| name.parse::<Contact>().is_ok()))?;

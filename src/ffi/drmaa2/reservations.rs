@@ -3,6 +3,8 @@
 use std::ffi::c_char;
 use std::mem::ManuallyDrop;
 
+use drmaa2::{ReservationSession, ReservationTemplate};
+
 use super::constants::drmaa2_error;
 use super::error::{code, value};
 use super::handles::{drmaa2_r, drmaa2_rsession, last_monitoring};
@@ -10,7 +12,6 @@ use super::infos::drmaa2_rinfo;
 use super::list::{drmaa2_list, drmaa2_r_list, drmaa2_string_list};
 use super::memory::{drmaa2_string, optional, required};
 use super::templates::drmaa2_rtemplate;
-use crate::store::{ReservationSession, ReservationTemplate};
 
 /// Like drmaa2_create_jsession. UNSUPPORTED_OPERATION: the backend has no reservations.
 #[unsafe(no_mangle)]
@@ -19,7 +20,7 @@ pub unsafe extern "C" fn drmaa2_create_rsession(
     contact: *const c_char,
 ) -> drmaa2_rsession {
     value(|| {
-        crate::logging::init();
+        drmaa_core::logging::init();
         // SAFETY: the caller passes NULL or C strings.
         let (name, contact) =
             unsafe { (optional(session_name, "the name")?, optional(contact, "the contact")?) };
@@ -31,7 +32,7 @@ pub unsafe extern "C" fn drmaa2_create_rsession(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn drmaa2_open_rsession(session_name: *const c_char) -> drmaa2_rsession {
     value(|| {
-        crate::logging::init();
+        drmaa_core::logging::init();
         // SAFETY: the caller passes NULL or a C string.
         Ok(drmaa2_rsession::of(ReservationSession::open(unsafe { required(session_name, "the name") }?)?))
     })

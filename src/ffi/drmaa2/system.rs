@@ -4,15 +4,16 @@ use std::ffi::c_int;
 use std::mem::{ManuallyDrop, MaybeUninit};
 use std::sync::Arc;
 
+use drmaa_core::error::ErrorKind;
+use drmaa_registry::Session;
+use drmaa2::Capability;
+use drmaa2::events::{self, Event, Listener};
+
 use super::constants::{drmaa2_bool, drmaa2_capability, drmaa2_error, drmaa2_event, member, number, truth};
 use super::error::{code, value};
 use super::extras::drmaa2_private;
 use super::infos::{drmaa2_notification, drmaa2_notification_s, drmaa2_version};
 use super::memory::drmaa2_string;
-use crate::error::ErrorKind;
-use crate::session::Session;
-use crate::store::Capability;
-use crate::store::events::{self, Event, Listener};
 
 /// uge-drmaa2 passes an address that is no function, and would crash at the first event.
 const HAS_CALLBACKS: bool = !cfg!(feature = "gridengine");

@@ -3,6 +3,8 @@
 use std::ffi::c_longlong;
 use std::mem::MaybeUninit;
 
+use drmaa_core::error::Result;
+use drmaa2::{Bytes, JobTemplate, Needs, ReservationTemplate};
 use libc::time_t;
 
 use super::constants::{
@@ -14,9 +16,7 @@ use super::error::value;
 use super::extras::drmaa2_private;
 use super::list::{drmaa2_list, drmaa2_string_list};
 use super::memory::{drmaa2_string, pointer, release};
-use crate::error::Result;
 use crate::ffi::boundary::utf8;
-use crate::store::{Bytes, JobTemplate, Needs, ReservationTemplate};
 
 /// How Grid Engine's clients write an unset priority.
 const VENDOR_UNSET_PRIORITY: i64 = -99_999;

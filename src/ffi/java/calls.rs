@@ -5,13 +5,14 @@ use std::ffi::{CStr, CString, c_char, c_int};
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
+use drmaa_core::sys::sync::Mutex;
+
 use crate::ffi::drmaa1::codes::{DRMAA_ERRNO_SUCCESS, Failure};
 use crate::ffi::drmaa1::jobs::*;
 use crate::ffi::drmaa1::lists::*;
 use crate::ffi::drmaa1::outcome::{drmaa_wifsignaled, drmaa_wtermsig};
 use crate::ffi::drmaa1::session::*;
 use crate::ffi::drmaa1::template::*;
-use crate::sys::sync::Mutex;
 
 type Result<T> = std::result::Result<T, Failure>;
 

@@ -6,9 +6,10 @@ mod jni;
 use std::ffi::{CString, c_int};
 use std::sync::Arc;
 
+use drmaa_core::error::Error;
+
 use super::boundary::guarded;
 use super::drmaa1::codes::*;
-use crate::error::Error;
 use calls::Template;
 use jni::{Env, Object, Thrown, Value};
 

@@ -68,7 +68,7 @@ def test_an_array_s_id_gives_new_objects(libdrmaa, cluster, session):
 
 
 def test_an_unfinished_future_does_not_take_its_successor_s_result(libdrmaa, cluster, session):
-    with unittest.mock.patch.object(libdrmaa._tracker.Tracker, "staff"):
+    with unittest.mock.patch.object(libdrmaa._tracker.Tracker, "ensure_threads"):
         old = session.submit("true")
         reap_elsewhere()
         lose_state(cluster)

@@ -51,7 +51,7 @@ def test_a_submission_that_timed_out_is_found(new_slurm, connect, contact, capfd
 
 def test_jobs_that_appear_after_their_submissions_failed_are_cancelled(new_slurm, connect, contact):
     cluster = new_slurm(IMPATIENT)
-    session = connect(contact, conf="submit_patience: 0")
+    session = connect(contact, conf="submit_timeout: 0")
     with cluster.stalled():
         assert {refusal(session.run, "/bin/true", **HELD).code for _ in range(2)} == {Code.COMMUNICATION}
         until(lambda: list(thread_names().values()).count("drmaa-stray") == 1)
@@ -161,7 +161,7 @@ def test_a_submission_whose_job_has_come_and_gone_is_found(
     cluster = new_slurm(f"{IMPATIENT}\nMinJobAge=2", accounting=True)
     monkeypatch.setenv("DRMAA_LOG_LEVEL", "WARNING")
     fake_command("squeue", LATE_SQUEUE)
-    session = connect(contact, conf="submit_patience: 100")
+    session = connect(contact, conf="submit_timeout: 100")
     template = session.template("/bin/sh", "-c", "echo $SLURM_JOB_NAME >>runs; exit $drmaa_incr_ph$", job_name="mine")
     with ThreadPoolExecutor(1) as thread:
         with cluster.stalled():
@@ -186,7 +186,7 @@ def test_a_submission_that_accounting_has_not_seen_is_repeated_unless_it_may_be_
 ):
     new_slurm("MinJobAge=2", accounting=True)
     fake_command("sbatch", 'mkdir tried 2>/dev/null && kill -KILL $$; exec "$REAL" "$@"')
-    session = connect("slurm:transport=commands", conf="submit_patience: 100")
+    session = connect("slurm:transport=commands", conf="submit_timeout: 100")
     assert session.run("/bin/true", **HELD) == "1"
     os.rmdir("tried")
 

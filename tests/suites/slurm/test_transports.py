@@ -225,7 +225,7 @@ def test_many_jobs_are_terminated_in_one_request_where_slurm_can(new_slurm, conn
 
 
 def test_the_cue_can_be_turned_off(slurm, connect, log):
-    having_waited(connect(conf="job_end_cue: 0")).run("/bin/true", **HELD)
+    having_waited(connect(conf="job_end_callback: 0")).run("/bin/true", **HELD)
     assert list(listening_sockets(helper_pid(log()))) == []
 
 

@@ -1,0 +1,190 @@
+//! `drmaa doctor`: what is in use and why, what is wrong, and what to do about it.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Instant;
+
+use drmaa_core::backend::Warning;
+use drmaa_core::config::{Config, MissingJobs};
+use drmaa_core::error::{Error, ErrorKind, Result};
+use drmaa_core::sys::{executable, host, state_dir};
+use drmaa_registry::{Contact, Session};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::table::{self, Table, Tone, printable};
+use crate::{FAILED, report};
+
+#[derive(Default, Serialize)]
+struct Findings {
+    facts: Vec<Fact>,
+    /// Things that work, but perhaps not as the user thinks.
+    warnings: Vec<Warning>,
+    problems: Vec<Warning>,
+}
+
+#[derive(Serialize)]
+struct Fact {
+    topic: String,
+    text: String,
+}
+
+pub fn run(contact: Option<&str>, as_json: bool) -> ExitCode {
+    // Unknown keys in the configuration are only logged.
+    log::set_max_level(log::max_level().max(log::LevelFilter::Warn));
+    let mut findings = Findings::default();
+    findings.installation();
+    let config = findings.configuration();
+    if let Err(error) = findings.backend(contact, config) {
+        findings.problems.push(Warning::new(&error, advice(&error)));
+    }
+    findings.state();
+    if as_json {
+        report::print_json(&json!(findings));
+    } else {
+        findings.print();
+    }
+    if findings.problems.is_empty() { 0 } else { FAILED }.into()
+}
+
+impl Findings {
+    fn note(&mut self, topic: &str, text: impl ToString) {
+        self.facts.push(Fact { topic: topic.into(), text: text.to_string() });
+    }
+
+    fn installation(&mut self) {
+        self.note("version", concat!("libdrmaa ", env!("CARGO_PKG_VERSION")));
+        match executable::drmaa() {
+            Ok(path) => self.note("command", path.display()),
+            Err(why) => {
+                self.problems.push(Warning::new(why, "Unset DRMAA_EXECUTABLE, or point it at this command."))
+            }
+        }
+        let Some(library) = host::variable("DRMAA_LIBRARY_PATH").map(PathBuf::from) else {
+            return self
+                .note("library", "DRMAA_LIBRARY_PATH is not set; drmaa-python takes the system's libdrmaa");
+        };
+        self.note("library", format!("{} (DRMAA_LIBRARY_PATH)", library.display()));
+        let advice = "Set DRMAA_LIBRARY_PATH to this installation's libdrmaa.so.1.";
+        match is_this_library(&library) {
+            Ok(true) => {}
+            // A bare name is the dynamic linker's to find.
+            Err(_) if library.parent() == Some(Path::new("")) => {}
+            Ok(false) => self.warnings.push(Warning::new(
+                format!("{} is not this library, so Python clients use something else", library.display()),
+                advice,
+            )),
+            Err(error) => {
+                self.problems.push(Warning::new(format!("can't read {}: {error}", library.display()), advice))
+            }
+        }
+    }
+
+    /// The configuration, or the defaults where it is broken, so that the other checks still run.
+    fn configuration(&mut self) -> Config {
+        let config = match Config::load() {
+            Ok(config) => config,
+            Err(error) => {
+                self.note("configuration", "broken; the checks below use the defaults");
+                self.problems.push(Warning::new(&error, advice(&error)));
+                return Config::default();
+            }
+        };
+        if config.files.is_empty() {
+            self.note(
+                "configuration",
+                "none (/etc/slurm_drmaa.conf, ~/.slurm_drmaa.conf, $SLURM_DRMAA_CONF)",
+            );
+        }
+        let named = host::variable("SLURM_DRMAA_CONF").map(PathBuf::from);
+        for file in &config.files {
+            let why = match file {
+                _ if Some(file) == named.as_ref() => "named by SLURM_DRMAA_CONF",
+                _ if file.starts_with("/etc") => "the site's",
+                _ => "yours",
+            };
+            self.note("configuration", format!("{} ({why})", file.display()));
+        }
+        if !config.categories.is_empty() {
+            self.note("categories", config.categories.keys().cloned().collect::<Vec<_>>().join(", "));
+        }
+        if config.missing_jobs == MissingJobs::Ignore {
+            self.warnings.push(Warning::new(
+                "missing_jobs is ignore, so a job that vanishes after it started counts as a success",
+                "Remove the key from the configuration, unless that is what you want.",
+            ));
+        }
+        config
+    }
+
+    fn backend(&mut self, contact: Option<&str>, config: Config) -> Result<()> {
+        let choice = Contact::choose(contact, &config)?;
+        self.note("backend", format!("{} ({})", choice.contact, choice.why));
+        self.warnings.extend((choice.contact.kind().warnings)());
+        let session = Session::open_with(Some(&choice.contact.to_string()), config)?;
+        let began = Instant::now();
+        let jobs = session.backend().jobs(false);
+        let took = began.elapsed().as_millis();
+        let about = session.backend().about();
+        self.note(
+            "scheduler",
+            [Some(about.system), about.version].into_iter().flatten().collect::<Vec<_>>().join(" "),
+        );
+        about.facts.iter().for_each(|(topic, text)| self.note(topic, text));
+        self.warnings.extend(about.warnings);
+        let unfinished = jobs?.iter().filter(|(_, status)| !status.has_ended()).count();
+        self.note("query", format!("answered in {took} ms; unfinished jobs of yours: {unfinished}"));
+        Ok(())
+    }
+
+    fn state(&mut self) {
+        match state_dir::private("") {
+            Ok(folder) => self.note("state directory", folder.components().as_path().display()),
+            Err(error) => self.warnings.push(Warning::new(
+                error,
+                "Set DRMAA_STATE_DIR to a folder of yours. Only DRMAA 1.0 on Slurm works without one.",
+            )),
+        }
+    }
+
+    fn print(&self) {
+        let mut facts = Table::default();
+        self.facts.iter().for_each(|fact| facts.row([Tone::Heading.cell(&fact.topic), (&fact.text).into()]));
+        table::print(facts);
+        for (label, findings) in
+            [(Tone::Warning.paint("Warning"), &self.warnings), (Tone::Bad.paint("Problem"), &self.problems)]
+        {
+            for Warning { text, advice, .. } in findings {
+                table::print(format!("\n{label}: {}\n  {advice}\n", printable(text)));
+            }
+        }
+        if self.problems.is_empty() {
+            table::print(format!("\n{}\n", Tone::Good.paint("No problems found.")));
+        }
+    }
+}
+
+/// Looks for a variable's name that only this library reads. Loading a stranger's would run its code.
+fn is_this_library(path: &Path) -> std::io::Result<bool> {
+    const MARK: &[u8] = b"DRMAA_EXECUTABLE";
+    Ok(path.metadata()?.is_file() && std::fs::read(path)?.windows(MARK.len()).any(|bytes| bytes == MARK))
+}
+
+fn advice(error: &Error) -> &'static str {
+    match error.kind {
+        ErrorKind::Configuration => "Correct that file, or move it away to get the defaults.",
+        ErrorKind::InvalidContact => {
+            "Correct --contact, DRMAA_CONTACT or the configuration's contact, or remove it to get the default."
+        }
+        ErrorKind::Communication | ErrorKind::Timeout | ErrorKind::TryLater => {
+            "For Slurm, check with scontrol ping that the controller is up and that SLURM_CONF is right. \
+             To run jobs on this machine instead, set DRMAA_CONTACT=local."
+        }
+        ErrorKind::Permission => "Check that munged runs here, and that your account may use the cluster.",
+        ErrorKind::OutOfResource => "Free some space, or set DRMAA_STATE_DIR to a folder that has some.",
+        _ => {
+            "For Slurm, check that sinfo works in this shell (PATH, SLURM_CONF). \
+             To run jobs on this machine instead, set DRMAA_CONTACT=local."
+        }
+    }
+}

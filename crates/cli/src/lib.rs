@@ -1,0 +1,105 @@
+//! The `drmaa` command.
+#![allow(clippy::print_stdout)]
+
+pub mod arguments;
+mod doctor;
+mod drmaa_utils;
+mod foreground;
+pub mod glue;
+pub mod info;
+mod jobs;
+mod manual;
+mod progress;
+pub mod ranges;
+mod report;
+mod run;
+mod signals;
+mod spool;
+pub mod table;
+mod tail;
+pub mod tile;
+pub mod tiling;
+mod waiter;
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::ExitCode;
+
+use clap::Parser;
+use drmaa_core::config::{Config, MissingJobs};
+use drmaa_core::error::{Error, ErrorKind, Result};
+use drmaa_core::job::Action;
+use drmaa_registry::Session;
+use serde_json::json;
+
+use arguments::{Arguments, Command};
+
+/// The exit status when a job failed, is unknown or refused an action, and no status of its own says so.
+pub const FAILED: u8 = 1;
+/// The exit status when `wait --timeout` runs out, as from `timeout`.
+pub const TIMED_OUT: u8 = 124;
+/// The exit status when the command itself fails, as opposed to a job.
+pub const TROUBLE: u8 = 125;
+/// The exit status for a job that never ran, or was lost.
+pub const ABORTED: u8 = 126;
+
+/// Runs the command. The first argument is the name that it was started under.
+pub fn main(args: Vec<OsString>) -> ExitCode {
+    match args.first().and_then(|path| Path::new(path).file_name()?.to_str()) {
+        Some("drmaa-run") => return drmaa_utils::run(&args[1..]),
+        Some("drmaa-run-bulk") => return drmaa_utils::run_bulk(&args[1..]),
+        Some("drmaa-job-ps") => return drmaa_utils::job_ps(&args[1..]),
+        Some("mpitile") => return tile::main("mpitile", &args[1..]),
+        Some("info-dynamic-slurm") => return info::provider::main(&args[1..]),
+        // Ahead of the parser, which would take a leading `--` for its own.
+        _ if args.get(1).is_some_and(|word| word == "tile") => return tile::main("drmaa tile", &args[2..]),
+        _ => {}
+    }
+    let Arguments { contact, command } = Arguments::try_parse_from(&args).unwrap_or_else(|error| {
+        if error.use_stderr() && arguments::mentions_json(&args) {
+            let text = error.to_string();
+            let cause = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
+            print_failure(&ErrorKind::InvalidArgument.because(cause));
+        }
+        error.exit()
+    });
+    dispatch(contact.as_deref(), &command).unwrap_or_else(|error| {
+        if command.wants_json() {
+            print_failure(&error);
+        }
+        table::tell(error);
+        TROUBLE.into()
+    })
+}
+
+fn print_failure(error: &Error) {
+    report::print_json(&json!({ "error": report::error_json(error) }));
+}
+
+fn dispatch(contact: Option<&str>, command: &Command) -> Result<ExitCode> {
+    let control = |action, args| jobs::control(&open(contact)?, action, args);
+    match command {
+        Command::Run(args) => run::run(open(contact)?, args),
+        Command::Status(args) => jobs::status(&open(contact)?, args),
+        Command::Wait(args) => jobs::wait(open(contact)?, args),
+        Command::Cancel(args) => control(Action::Terminate, args),
+        Command::Hold(args) => control(Action::Hold, args),
+        Command::Release(args) => control(Action::Release, args),
+        Command::Suspend(args) => control(Action::Suspend, args),
+        Command::Resume(args) => control(Action::Resume, args),
+        Command::Info(args) => info::run(&open(contact)?, args),
+        Command::Tile { words } => Ok(tile::main("drmaa tile", words)),
+        Command::Doctor { json } => Ok(doctor::run(contact, *json)),
+        Command::Completions { shell } => Ok(manual::completions(*shell)),
+        Command::Manual => Ok(manual::page()),
+    }
+}
+
+fn open(contact: Option<&str>) -> Result<Session> {
+    let mut config = Config::load()?;
+    // These two differ from `fail` only by an error from the wait. The command reports the job as lost instead.
+    if matches!(config.missing_jobs, MissingJobs::Reveal | MissingJobs::IgnoreQueued) {
+        config.missing_jobs = MissingJobs::Fail;
+    }
+    Session::open_with(contact, config)
+}

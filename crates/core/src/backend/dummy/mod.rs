@@ -1,0 +1,205 @@
+//! A scheduler in memory that runs nothing, for testing DRMAA programs.
+
+mod behaviour;
+mod scheduler;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::{
+    About, Backend, BackendKind, Capabilities, ContactSettings, Cue, IdScope, Query, Report, Submitted,
+    Warning,
+};
+use crate::cluster::Cluster;
+use crate::config::Config;
+use crate::error::{Error, ErrorKind, Result};
+use crate::job::options::{Options, moment, values};
+use crate::job::{Action, Actor, Cause, JobId, JobSpec, Outcome, State, Status};
+use crate::sys::sync::{self, Condvar, Guard, Mutex};
+use crate::sys::{host, signal};
+use behaviour::Behaviour;
+use scheduler::Scheduler;
+
+/// The job's own variable that scripts it.
+const VARIABLE: &str = "DRMAA_DUMMY";
+const QUEUE: &str = "dummy";
+
+pub struct Dummy {
+    default: Behaviour,
+    by_name: BTreeMap<String, Behaviour>,
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    world: Mutex<World>,
+    alarm: Condvar,
+    cue: Cue,
+}
+
+#[derive(Default)]
+struct World {
+    scheduler: Scheduler,
+    unreachable_until: Option<Instant>,
+    /// The fork generation in which the clock thread runs.
+    clock: Option<u32>,
+    /// A call played events before the clock thread could.
+    owes_cue: bool,
+    closed: bool,
+}
+
+impl Dummy {
+    /// It takes mail settings and accounts, since it stands in for the other backends in tests.
+    pub const KIND: BackendKind = BackendKind {
+        name: "dummy",
+        capabilities: Capabilities {
+            has_mail: true,
+            has_accounts: true,
+            id_scope: IdScope::Process,
+            ..Capabilities::BASIC
+        },
+        warnings: || {
+            let text = "the dummy backend runs nothing, and forgets its jobs when the program ends";
+            vec![Warning::new(text, "Use the contact local or slurm for real jobs.")]
+        },
+    };
+
+    pub fn open(contact: &ContactSettings, config: &Config, cue: Cue) -> Result<Self> {
+        let mut default = Behaviour::default();
+        for (key, value) in contact.settings() {
+            default.set(key, value).ok_or_else(|| contact.refuse(key, value, behaviour::KEYS))?;
+        }
+        let mut by_name = BTreeMap::new();
+        for (name, pair) in &config.dummy_jobs {
+            by_name
+                .insert(name.clone(), default.with(pair.text()?).map_err(|error| pair.place.error(error))?);
+        }
+        Ok(Self {
+            default,
+            by_name,
+            shared: Arc::new(Shared { world: Mutex::default(), alarm: Condvar::new(), cue }),
+        })
+    }
+
+    /// The world as of now, unless an outage is on.
+    fn reach(&self) -> Result<Guard<'_, World>> {
+        let (mut world, now) = (self.shared.world.lock(), Instant::now());
+        if world.clock.replace(sync::generation()) != Some(sync::generation()) {
+            let shared = self.shared.clone();
+            // Without the thread, changes are still found, at the next poll.
+            let _ = signal::spawn_thread("drmaa-dummy", move || shared.keep_time());
+        }
+        if world.unreachable_until.is_some_and(|until| now < until) {
+            return Err(ErrorKind::Communication.because("the dummy scheduler is in a scripted outage"));
+        }
+        world.owes_cue |= world.scheduler.advance(now);
+        self.shared.alarm.notify_all();
+        Ok(world)
+    }
+
+    fn behaviour(&self, spec: &JobSpec, options: &Options) -> Result<Behaviour> {
+        let mut behaviour =
+            *options.text("job-name").and_then(|name| self.by_name.get(name)).unwrap_or(&self.default);
+        if let Some((_, script)) = spec.env.iter().rfind(|(name, _)| name == VARIABLE) {
+            behaviour = behaviour.with(&script.to_string_lossy()).map_err(|error| error.within(VARIABLE))?;
+        }
+        // sbatch takes more forms than we read, and a test must not fail on one of those.
+        let moment = |option| options.text(option).and_then(moment::read);
+        let from_now =
+            |moment: i64| Duration::from_secs(moment.saturating_sub(host::now()).clamp(0, 1 << 32) as u64);
+        behaviour.queue = behaviour.queue.max(moment("begin").map_or(Duration::ZERO, from_now));
+        let limit = options.read("time", values::time_limit)?.flatten().map(Duration::from_secs);
+        let to_deadline =
+            moment("deadline").map(|deadline| from_now(deadline).saturating_sub(behaviour.queue));
+        if let Some(limit) = limit.into_iter().chain(to_deadline).min().filter(|limit| *limit < behaviour.run)
+        {
+            (behaviour.run, behaviour.outcome) =
+                (limit, Some(Outcome::signalled(libc::SIGTERM, Cause::TimedOut)));
+        }
+        Ok(behaviour)
+    }
+}
+
+impl Shared {
+    /// Cues the session whenever a job's time has come, and at the end of an outage.
+    fn keep_time(&self) {
+        let mut world = self.world.lock();
+        while !world.closed {
+            let now = Instant::now();
+            if world.scheduler.advance(now)
+                | std::mem::take(&mut world.owes_cue)
+                | world.unreachable_until.take_if(|until| *until <= now).is_some()
+            {
+                drop(world);
+                (self.cue)();
+                world = self.world.lock();
+            } else {
+                let next = world.scheduler.next_event().into_iter().chain(world.unreachable_until).min();
+                world = self.alarm.wait(world, next);
+            }
+        }
+    }
+}
+
+impl Drop for Dummy {
+    fn drop(&mut self) {
+        self.shared.world.lock().closed = true;
+        self.shared.alarm.notify_all();
+    }
+}
+
+impl Backend for Dummy {
+    fn about(&self) -> About {
+        About { system: "dummy".into(), version: Some(env!("CARGO_PKG_VERSION").into()), ..About::default() }
+    }
+
+    fn submit(&self, spec: &JobSpec) -> Result<Submitted> {
+        let options = Options::of(spec)?;
+        let behaviour = self.behaviour(spec, &options)?;
+        let status = Arc::new(Status {
+            state: if options.has("hold") { State::Held(Actor::User) } else { State::Queued },
+            name: options.value("job-name").map(|name| name.to_string_lossy().into()),
+            owner: Some(host::user_name(host::uid())),
+            queue: Some(options.text("partition").unwrap_or(QUEUE).into()),
+            submit_host: Some(host::hostname()),
+            cpus: Some(options.read("ntasks", values::number)?.unwrap_or(1)),
+            submitted: Some(host::now()),
+            ..Status::default()
+        });
+        let mut world = self.reach()?;
+        if let Some(kind) = behaviour.refusal {
+            return Err(kind.because("the dummy scheduler was scripted to refuse the job"));
+        }
+        let (now, max_parallel) = (Instant::now(), spec.array.as_ref().and_then(|array| array.max_parallel));
+        let ids = world.scheduler.add(&spec.tasks(), max_parallel, behaviour, &status, now);
+        world.unreachable_until = (!behaviour.outage.is_zero()).then(|| now + behaviour.outage);
+        Ok(Submitted { ids, status })
+    }
+
+    fn look_up(&self, jobs: &[JobId], _max_age: Duration) -> Result<Vec<(JobId, Report)>> {
+        let world = self.reach()?;
+        Ok(jobs.iter().map(|id| (id.clone(), world.scheduler.report(id))).collect())
+    }
+
+    fn poll(&self, query: &dyn Query) -> Result<Vec<(JobId, Report)>> {
+        Ok(self.reach()?.scheduler.take_changes(query.touched()))
+    }
+
+    fn control(&self, jobs: &[JobId], action: Action) -> Result<Vec<(JobId, Error)>> {
+        let (mut world, now) = (self.reach()?, Instant::now());
+        Ok(jobs
+            .iter()
+            .filter_map(|id| Some((id.clone(), world.scheduler.control(id, action, now).err()?)))
+            .collect())
+    }
+
+    fn jobs(&self, _all_users: bool) -> Result<Vec<(JobId, Arc<Status>)>> {
+        Ok(self.reach()?.scheduler.list())
+    }
+
+    fn cluster(&self) -> Result<Cluster> {
+        let running =
+            self.jobs(true)?.iter().filter(|(_, status)| status.state == State::Running).count() as u32;
+        Ok(Cluster::this_machine(QUEUE, running.max(1024), running))
+    }
+}

@@ -1,0 +1,261 @@
+//! Where jobs run. The session core sees only the [`Backend`] trait.
+
+pub mod dummy;
+mod kind;
+mod settings;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::cluster::Cluster;
+use crate::cluster::accounting::Accounting;
+use crate::error::{Error, ErrorKind, Result};
+use crate::job::{Action, Identity, JobId, JobSpec, Status, Usage};
+use crate::reservation::Reservations;
+
+pub use kind::{BackendKind, Capabilities, IdScope, Warning};
+pub use settings::ContactSettings;
+
+/// A backend calls this, from any thread and with none of its locks held, when a poll is worth making.
+pub type Cue = Arc<dyn Fn() + Send + Sync>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Report {
+    Known(Arc<Status>),
+    /// The scheduler certainly has no record of the job. A backend that can't tell reports nothing.
+    Missing,
+}
+
+pub struct Submitted {
+    /// One for each of [`JobSpec::tasks`], in that order.
+    pub ids: Vec<JobId>,
+    /// What they all start as.
+    pub status: Arc<Status>,
+}
+
+/// A job with its last status, by which a backend tells it from other jobs that have the same id.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Tracked {
+    pub id: JobId,
+    /// `None` stands for whichever job has the id now, or had it last.
+    pub last: Option<Arc<Status>>,
+}
+
+impl Tracked {
+    pub fn new(id: JobId, last: Arc<Status>) -> Self {
+        Self { id, last: Some(last) }
+    }
+
+    pub fn bare(jobs: &[JobId]) -> Vec<Self> {
+        jobs.iter().cloned().map(Into::into).collect()
+    }
+
+    pub fn identity(&self) -> Option<&Identity> {
+        self.last.as_ref()?.identity.as_deref()
+    }
+
+    /// Whether a status that is held under the same id is this job's.
+    pub fn is_job_of(&self, status: &Status) -> bool {
+        self.last.as_ref().is_none_or(|last| match (&last.identity, &status.identity) {
+            (Some(ours), Some(theirs)) => ours.is_same(theirs),
+            _ => last.submitted == status.submitted && last.owner == status.owner,
+        })
+    }
+}
+
+impl From<JobId> for Tracked {
+    fn from(id: JobId) -> Self {
+        Self { id, last: None }
+    }
+}
+
+/// The part of a poll that needs a service which may be slow, such as accounting.
+pub type Deferred = Box<dyn FnOnce() -> Result<Vec<(Tracked, Report)>> + Send>;
+
+/// What a poll found.
+#[derive(Default)]
+#[non_exhaustive]
+pub struct Polled {
+    pub reports: Vec<(Tracked, Report)>,
+    /// The jobs that the scheduler's budget left for a later poll.
+    pub skipped: Vec<JobId>,
+    /// More jobs, and the work that reports on them. It runs beside later polls, or is dropped for a later one's.
+    pub deferred: Option<(Vec<JobId>, Deferred)>,
+}
+
+impl From<Vec<(JobId, Report)>> for Polled {
+    fn from(reports: Vec<(JobId, Report)>) -> Self {
+        Self {
+            reports: reports.into_iter().map(|(id, report)| (id.into(), report)).collect(),
+            ..Self::default()
+        }
+    }
+}
+
+pub fn ids_of(jobs: &[Tracked]) -> Vec<JobId> {
+    jobs.iter().map(|job| job.id.clone()).collect()
+}
+
+pub fn tasks_among(jobs: Vec<(JobId, Arc<Status>)>, arrays: &[JobId]) -> Vec<JobId> {
+    let arrays: BTreeSet<_> = arrays.iter().collect();
+    jobs.into_iter()
+        .map(|(id, _)| id)
+        .filter(|id| id.task.is_some() && arrays.contains(&id.with_task(None)))
+        .collect()
+}
+
+/// The jobs that a poll is about.
+pub trait Query {
+    /// Every job without an outcome. Take this before asking the scheduler, so that it knows them all.
+    fn unfinished(&self) -> Vec<JobId>;
+    /// Those of them that were added, controlled or asked about since the last poll that succeeded.
+    fn touched(&self) -> &[JobId];
+
+    /// [`Self::unfinished`] with their statuses, in order of id.
+    fn tracked(&self) -> Vec<Tracked> {
+        self.unfinished().into_iter().map(Into::into).collect()
+    }
+
+    /// The jobs that this poll must not skip.
+    fn required(&self) -> &[JobId] {
+        &[]
+    }
+
+    /// The jobs that a caller waits for, if they are few.
+    fn awaited(&self) -> &[JobId] {
+        &[]
+    }
+}
+
+/// What polling costs and needs.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Pace {
+    /// Requests to a shared controller in one poll. With 0, polls are not rationed.
+    pub requests: u32,
+    /// A longer gap between polls could miss an outcome.
+    pub longest_gap: Option<Duration>,
+    /// A shorter gap would take too much of the controller's time.
+    pub shortest_gap: Duration,
+}
+
+/// A backend's account of itself.
+#[derive(Clone, Debug, Default)]
+pub struct About {
+    /// The scheduler's name, such as `SLURM`.
+    pub system: String,
+    pub version: Option<String>,
+    /// Further facts as (topic, text). They are for people to read, and their wording may change.
+    pub facts: Vec<(String, String)>,
+    /// What the scheduler's setup means for its users.
+    pub warnings: Vec<Warning>,
+}
+
+/// The name of the cluster that a backend's job ids belong to.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ClusterName {
+    /// The scheduler has said so.
+    Confirmed(String),
+    /// The scheduler doesn't answer, and this machine's configuration says so.
+    Configured(String),
+}
+
+/// A scheduler. Calls come from many threads, and after a fork from the child too (see `sys::sync`).
+pub trait Backend: Send + Sync {
+    fn about(&self) -> About;
+
+    /// Submits a job or an array: all of it, or nothing. The category is already part of `spec.native`.
+    fn submit(&self, spec: &JobSpec) -> Result<Submitted>;
+
+    /// Reports on any jobs, whoever submitted them, from data at most `max_age` old.
+    fn look_up(&self, jobs: &[JobId], max_age: Duration) -> Result<Vec<(JobId, Report)>>;
+
+    /// Refreshes the followed jobs with one query; calls never overlap. A backend that knows what changed
+    /// may report only that and [`Query::touched`]. Reports on other jobs are ignored.
+    fn poll(&self, query: &dyn Query) -> Result<Vec<(JobId, Report)>> {
+        self.look_up(&query.unfinished(), Duration::ZERO)
+    }
+
+    /// What a session calls for [`Self::poll`]. A backend whose ids come round again implements this and the
+    /// other two `_tracked` methods.
+    fn poll_tracked(&self, query: &dyn Query) -> Result<Polled> {
+        self.poll(query).map(Into::into)
+    }
+
+    /// Acts on jobs, and gives those that it could not act on.
+    fn control(&self, jobs: &[JobId], action: Action) -> Result<Vec<(JobId, Error)>>;
+
+    /// [`Self::control`] that leaves alone any other job with one of the ids.
+    fn control_tracked(&self, jobs: &[Tracked], action: Action) -> Result<Vec<(JobId, Error)>> {
+        self.control(&ids_of(jobs), action)
+    }
+
+    /// The jobs that the scheduler lists: the user's own, or everybody's.
+    fn jobs(&self, all_users: bool) -> Result<Vec<(JobId, Arc<Status>)>>;
+
+    /// The listed tasks of those of these numbers that are arrays.
+    fn tasks(&self, arrays: &[JobId]) -> Result<Vec<JobId>> {
+        Ok(tasks_among(self.jobs(false)?, arrays))
+    }
+
+    /// One snapshot of the machines and queues.
+    fn cluster(&self) -> Result<Cluster>;
+
+    /// [`Self::cluster`] for a caller that doesn't read its jobs, which are costly to list.
+    fn machines(&self) -> Result<Cluster> {
+        self.cluster()
+    }
+
+    /// What ended jobs used, where that takes a query of its own. A job may be left out; so may all, on a failure.
+    /// The first job is needed now, and the others if they cost nothing more.
+    fn usage(&self, _jobs: &[JobId]) -> Vec<(JobId, Usage)> {
+        Vec::new()
+    }
+
+    /// [`Self::usage`] that never gives the figures of another job with one of the ids.
+    fn usage_tracked(&self, jobs: &[Tracked]) -> Vec<(JobId, Usage)> {
+        self.usage(&ids_of(jobs))
+    }
+
+    /// Whether [`Self::usage`] may keep a caller waiting for this job.
+    fn is_slow_to_measure(&self, _job: &JobId) -> bool {
+        false
+    }
+
+    /// The caller waits for jobs, so it is worth hearing of their ends at once.
+    fn expect_waits(&self) {}
+
+    /// Whether a job that [`Self::jobs`] lists is, as far as its record shows, the one that had the status `known`.
+    fn is_same_job(&self, known: &Status, listed: &Status) -> bool {
+        known
+            .identity
+            .as_ref()
+            .zip(listed.identity.as_ref())
+            .is_none_or(|(ours, theirs)| ours.is_same(theirs))
+    }
+
+    fn cluster_name(&self) -> Option<ClusterName> {
+        None
+    }
+
+    /// The limits that the scheduler puts on the users of a cluster.
+    fn accounting(&self, _cluster: &Cluster) -> Result<Accounting> {
+        Ok(Accounting::default())
+    }
+
+    /// A title and a description for each pilot that runs the user's jobs, or that fails to start.
+    fn pilots(&self) -> Vec<(String, String)> {
+        Vec::new()
+    }
+
+    fn reservations(&self) -> Result<&dyn Reservations> {
+        Err(ErrorKind::Unsupported
+            .because(format!("the {} backend has no reservations", self.about().system)))
+    }
+
+    fn pace(&self) -> Pace {
+        Pace::default()
+    }
+}

@@ -1,0 +1,156 @@
+//! What a job asks of the machines, read from its `sbatch` options.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Constraint, Memory, constraint};
+use crate::error::{Error, Result};
+use crate::gres::{self, GresRequest};
+use crate::hostlist;
+use crate::job::options::{Options, values};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Request {
+    /// Any of these queues; with none, the default one.
+    pub queues: Vec<String>,
+    pub constraint: Constraint,
+    /// If not empty, only these machines, unless the job is too large for them: then these and any others.
+    pub hosts: BTreeSet<String>,
+    pub excluded_hosts: BTreeSet<String>,
+    pub reservation: Option<String>,
+    /// Left out where the job's quality of service might lift the queue's limit.
+    pub time: Option<u64>,
+    pub min_machines: u64,
+    pub max_machines: Option<u64>,
+    pub tasks: u64,
+    pub max_tasks_per_machine: Option<u64>,
+    pub cpus_per_task: u64,
+    pub min_cpus_per_machine: u64,
+    pub cpus_per_gpu: u64,
+    /// `PerMachine(0)` is all of it.
+    pub memory: Option<Memory>,
+    pub gres_per_machine: Vec<GresRequest>,
+    pub gres_per_task: Vec<GresRequest>,
+    pub gres_per_job: Vec<GresRequest>,
+    pub exclusive: bool,
+}
+
+/// One CPU anywhere in the default queue.
+impl Default for Request {
+    fn default() -> Self {
+        Self {
+            queues: Vec::new(),
+            constraint: Constraint::default(),
+            hosts: BTreeSet::new(),
+            excluded_hosts: BTreeSet::new(),
+            reservation: None,
+            time: None,
+            min_machines: 1,
+            max_machines: None,
+            tasks: 1,
+            max_tasks_per_machine: None,
+            cpus_per_task: 1,
+            min_cpus_per_machine: 1,
+            cpus_per_gpu: 0,
+            memory: None,
+            gres_per_machine: Vec::new(),
+            gres_per_task: Vec::new(),
+            gres_per_job: Vec::new(),
+            exclusive: false,
+        }
+    }
+}
+
+impl Request {
+    pub fn of(options: &Options) -> Result<Self> {
+        let count = |name| options.read(name, positive);
+        let resources = |name, prefix: &str| {
+            let read = |list: &str| {
+                GresRequest::parse(&format!("{prefix}{}", list.replace(',', &format!(",{prefix}"))))
+            };
+            let list = options.read(name, read).map_err(|error| or_over(error, gres::MAX_ITEMS, "items"));
+            list.map(Option::unwrap_or_default)
+        };
+        let gpus = |name| resources(name, "gpu:");
+        let constraint = options
+            .read("constraint", Constraint::parse)
+            .map_err(|error| or_over(error, constraint::MAX_LENGTH, "bytes"))?;
+        let hosts = |name| {
+            // With a slash it names a file, which only Slurm reads.
+            let read =
+                |list: &str| if list.contains('/') { Some(Vec::new()) } else { hostlist::expand(list) };
+            options.read(name, read).map(|hosts| hosts.into_iter().flatten().collect::<BTreeSet<_>>())
+        };
+        let megabytes = |name| options.read(name, values::megabytes);
+
+        let (listed, machines) = (hosts("nodelist")?, options.read("nodes", machine_range)?);
+        let (tasks, per_machine) = (count("ntasks")?, count("ntasks-per-node")?);
+        let min_machines = machines.map_or((listed.len() as u64).max(1), |(least, _)| least);
+        let mut request = Self {
+            queues: options
+                .text("partition")
+                .iter()
+                .flat_map(|list| list.split(','))
+                .map(Into::into)
+                .collect(),
+            constraint: constraint.unwrap_or_default(),
+            hosts: listed,
+            excluded_hosts: hosts("exclude")?,
+            reservation: options.text("reservation").map(Into::into),
+            time: options
+                .read(if options.has("time-min") { "time-min" } else { "time" }, values::time_limit)?
+                .flatten()
+                .filter(|_| !options.has("qos")),
+            min_machines: min_machines.min(tasks.unwrap_or(u64::MAX)),
+            max_machines: machines.map(|(_, most)| most),
+            tasks: tasks.unwrap_or(min_machines * per_machine.unwrap_or(1)),
+            max_tasks_per_machine: per_machine,
+            cpus_per_task: count("cpus-per-task")?.unwrap_or(1),
+            min_cpus_per_machine: count("mincpus")?.unwrap_or(1),
+            cpus_per_gpu: count("cpus-per-gpu")?.unwrap_or(0),
+            memory: (megabytes("mem")?.map(Memory::PerMachine))
+                .or(megabytes("mem-per-cpu")?.map(Memory::PerCpu))
+                .or(megabytes("mem-per-gpu")?.map(Memory::PerGpu)),
+            gres_per_machine: [resources("gres", "")?, gpus("gpus-per-node")?].concat(),
+            gres_per_task: gpus("gpus-per-task")?,
+            gres_per_job: gpus("gpus")?,
+            // `--exclusive=user` and the like leave room for the user's other jobs.
+            exclusive: options.has("exclusive") && options.value("exclusive").is_none(),
+        };
+        // `--gpus=8` alone takes as many machines as it needs, so each GPU is placed like a task without CPUs.
+        let gpu_count: u64 = request.gres_per_job.iter().map(|gres| gres.count).sum();
+        let is_free_to_split = tasks.or(per_machine).is_none() && request.gres_per_task.is_empty();
+        let splits_gpus = is_free_to_split && gpu_count > request.tasks;
+        if splits_gpus {
+            request.tasks = gpu_count;
+        }
+        if splits_gpus || options.has("overcommit") {
+            request.min_cpus_per_machine = request.min_cpus_per_machine.max(request.cpus_per_task);
+            request.cpus_per_task = 0;
+        }
+        Ok(request)
+    }
+
+    /// The CPUs of the whole job, before any rounding to cores.
+    pub fn cpus(&self) -> u64 {
+        (self.tasks.saturating_mul(self.cpus_per_task))
+            .max(self.min_machines.saturating_mul(self.min_cpus_per_machine))
+    }
+}
+
+/// Adds the other thing that may be wrong with a value.
+fn or_over(error: Error, limit: usize, unit: &str) -> Error {
+    error.kind.because(format!("{error}, or is over the limit of {limit} {unit}"))
+}
+
+fn positive(text: &str) -> Option<u64> {
+    values::number::<u32>(text).filter(|count| *count > 0).map(u64::from)
+}
+
+/// The least and most of `2`, `2-4`, `2-8:2` or `2,4,8`.
+fn machine_range(text: &str) -> Option<(u64, u64)> {
+    let ranges = text.split(',').map(|range| range.split_once(':').map_or(range, |(range, _step)| range));
+    let counts: Vec<_> = ranges.flat_map(|range| range.split('-')).map(positive).collect::<Option<_>>()?;
+    Some((*counts.iter().min()?, *counts.iter().max()?))
+}

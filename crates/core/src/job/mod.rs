@@ -1,0 +1,18 @@
+//! The words that every layer shares: what a job is, what it is called, and how it is doing.
+
+pub mod dependency;
+mod id;
+mod identity;
+pub mod launch;
+pub mod options;
+pub mod script;
+mod spec;
+mod status;
+pub mod tasks;
+mod text;
+
+pub use id::{JobId, Key};
+pub use identity::Identity;
+pub use spec::{Array, JobSpec, Limit, MAX_TASKS, Mail};
+pub use status::{Action, Actor, Cause, Ending, Outcome, State, Status, Usage};
+pub use text::{Piece, Text};

@@ -1,0 +1,174 @@
+//! A job's scheduling wishes in `sbatch`'s language, which every backend reads.
+//!
+//! Lowest precedence first: the job's attributes, its category, its native specification.
+
+mod attributes;
+pub mod moment;
+pub mod values;
+mod words;
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+
+use super::JobSpec;
+use crate::error::{ErrorKind, Result, quoted};
+
+pub use words::is_known;
+
+/// Options under their full long names, each at most once.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Options(Vec<(String, Option<OsString>)>);
+
+const MEMORY: [&str; 3] = ["mem", "mem-per-cpu", "mem-per-gpu"];
+
+impl Options {
+    /// Everything that a job asks for, except its array and the streams and directory of its attributes.
+    pub fn of(spec: &JobSpec) -> Result<Self> {
+        let mut options = attributes::lower(spec);
+        for text in &spec.native {
+            options.overlay(Self::parse(text)?);
+        }
+        if spec.mail.blocked {
+            options.remove("mail-type");
+            options.remove("mail-user");
+        }
+        Ok(options)
+    }
+
+    /// Reads one native specification.
+    pub fn parse(text: &str) -> Result<Self> {
+        let mut options = Self::default();
+        for (name, value) in words::split(text).map_err(|error| error.within("native specification"))? {
+            options.set(&name, value.map(Into::into));
+        }
+        // sbatch refuses the two together. As in slurm-drmaa, the larger number wins.
+        let megabytes = |name| options.text(name).and_then(values::megabytes);
+        if let (Some(per_node), Some(per_cpu)) = (megabytes("mem"), megabytes("mem-per-cpu")) {
+            options.remove(if per_cpu > per_node { "mem" } else { "mem-per-cpu" });
+        }
+        Ok(options)
+    }
+
+    /// Adds options that beat these. A way of asking for memory replaces the other ways.
+    pub fn overlay(&mut self, stronger: Self) {
+        if MEMORY.iter().any(|name| stronger.has(name)) {
+            self.0.retain(|(name, _)| !MEMORY.contains(&name.as_str()));
+        }
+        for (name, value) in stronger.0 {
+            self.set(&name, value);
+        }
+    }
+
+    pub fn set(&mut self, name: &str, value: Option<OsString>) {
+        match name {
+            "requeue" => self.remove("no-requeue"),
+            "no-requeue" => self.remove("requeue"),
+            _ => {}
+        }
+        self.remove(name);
+        self.0.push((name.into(), value));
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        self.0.retain(|(other, _)| other != name);
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.iter().any(|(other, _)| other == name)
+    }
+
+    pub fn value(&self, name: &str) -> Option<&OsStr> {
+        self.iter().find(|(other, _)| *other == name)?.1
+    }
+
+    pub fn text(&self, name: &str) -> Option<&str> {
+        self.value(name)?.to_str()
+    }
+
+    /// An option's value as `parse` reads it, or an error that names both.
+    pub fn read<T>(&self, name: &str, parse: impl FnOnce(&str) -> Option<T>) -> Result<Option<T>> {
+        let Some(text) = self.value(name).map(OsStr::to_string_lossy) else { return Ok(None) };
+        let invalid = || {
+            ErrorKind::InvalidValue.because(format!("{} is not a valid value for --{name}", quoted(&text)))
+        };
+        parse(&text).map(Some).ok_or_else(invalid)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, Option<&OsStr>)> {
+        self.0.iter().map(|(name, value)| (name.as_str(), value.as_deref()))
+    }
+
+    /// One `--name` or `--name=value` for each.
+    pub fn arguments(&self) -> Vec<OsString> {
+        let argument = |(name, value): (&str, Option<&OsStr>)| {
+            let value = value.map_or(Vec::new(), |value| [b"=", value.as_bytes()].concat());
+            OsStr::from_bytes(&[b"--", name.as_bytes(), &value].concat()).into()
+        };
+        self.iter().map(argument).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shown(options: Options) -> String {
+        options.arguments().join(" ".as_ref()).into_string().unwrap()
+    }
+
+    #[test]
+    fn spellings() {
+        for (text, meaning) in [
+            ("", ""),
+            ("-pshort -N 1 --mem 2G", "--partition=short --nodes=1 --mem=2G"),
+            ("-Hsp a --part=b", "--hold --oversubscribe --partition=b"),
+            ("--comment='two words' -C old|new", "--comment=two words --constraint=old|new"),
+            ("--comment=a=b\r\n--exclusive --nice=5", "--comment=a=b --exclusive --nice=5"),
+            ("--comment '$(touch x)' -J -x", "--comment=$(touch x) --job-name=-x"),
+            ("--share --job_name=a --time_limit=1:30", "--oversubscribe --job-name=a --time=1:30:00"),
+            ("-t 48:00 --time-min=5:00", "--time=48:00:00 --time-min=5:00"),
+            ("-t 1-2:30", "--time=1-2:30"),
+            ("--gres=gres:gpu:1,gres/x:2", "--gres=gpu:1,x:2"),
+            ("--mem=1G --mem-per-cpu=200", "--mem=1G"),
+            ("--mem=100 --mem-per-cpu=200", "--mem-per-cpu=200"),
+            ("--requeue --no-requeue -Q --parsable", "--no-requeue"),
+            ("--site-option value --site-flag -c2", "--site-option=value --site-flag --cpus-per-task=2"),
+        ] {
+            assert_eq!(shown(Options::parse(text).unwrap()), meaning);
+        }
+    }
+
+    #[test]
+    fn refusals_name_the_cause() {
+        for (text, cause) in [
+            ("--comment='open", "quote"),
+            ("-p", "--partition needs a value"),
+            ("--hold=1", "--hold takes no value"),
+            ("-p a script.sh", "\"script.sh\" is not an option"),
+            ("-n1 : -n2", "\":\" is not an option"),
+            ("--wr=x", "--wrap"),
+            ("-W", "--wait"),
+            ("--array=1-3", "bulk"),
+            ("-Z", "-Z"),
+            ("--", "\"--\" is not an option"),
+            (&"-H ".repeat(30_000), "limit"),
+        ] {
+            let error = Options::parse(text).unwrap_err();
+            assert!(error.kind == ErrorKind::InvalidValue && error.message.contains(cause), "{error}");
+        }
+    }
+
+    #[test]
+    fn later_sources_win() {
+        let mut spec = JobSpec {
+            name: Some("a".into()),
+            time_limit: Some(90),
+            memory_kb: Some(1025),
+            ..JobSpec::default()
+        };
+        assert_eq!(shown(Options::of(&spec).unwrap()), "--job-name=a --time=0:1:30 --mem=2M");
+        spec.native = vec!["-J b --mem=900 --mail-type=ALL".into(), "-t 5 --mem-per-cpu=1".into()];
+        spec.mail.blocked = true;
+        assert_eq!(shown(Options::of(&spec).unwrap()), "--job-name=b --time=5 --mem-per-cpu=1");
+    }
+}

@@ -1,0 +1,101 @@
+//! Holding, releasing, suspending, resuming and terminating jobs.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use super::SessionCore;
+use super::schedule::Activity;
+use super::table::{JobSet, Origin};
+use crate::backend::ids_of;
+use crate::error::{Error, ErrorKind, Result};
+use crate::job::{Action, JobId, State};
+
+/// What came of an action on several jobs.
+#[derive(Debug, Default)]
+pub struct Controlled {
+    pub accepted: usize,
+    /// The jobs that were left as they were. [`ErrorKind::InvalidState`] marks those whose state forbade it.
+    pub refused: Vec<(JobId, Error)>,
+}
+
+fn objection(set: &JobSet, id: &JobId, action: Action) -> Option<Error> {
+    match set.get(id).filter(|entry| entry.origin != Origin::Unknown).map(|entry| entry.status.state) {
+        None => Some(ErrorKind::InvalidJob.because(format!("the scheduler has no record of a job {id}"))),
+        Some(state) if action.applies_to(state) => None,
+        Some(State::Ended(_)) => {
+            Some(ErrorKind::InvalidState.because(format!("can't {action} job {id}: it has ended")))
+        }
+        Some(state) => {
+            Some(ErrorKind::InvalidState.because(format!("can't {action} job {id}: it is {state}")))
+        }
+    }
+}
+
+impl SessionCore {
+    /// Acts on any job. It returns once the scheduler has accepted the action.
+    pub fn control(&self, job: &JobId, action: Action) -> Result<()> {
+        self.control_many(std::slice::from_ref(job), action)?
+            .refused
+            .pop()
+            .map_or(Ok(()), |(_, error)| Err(error))
+    }
+
+    /// Acts on those of `jobs` whose state allows it.
+    pub fn control_many(&self, jobs: &[JobId], action: Action) -> Result<Controlled> {
+        let asked = Instant::now();
+        self.adopt(jobs, None)?;
+        let mut board = self.monitor.lock();
+        // Terminating suits every unfinished job, so it needs no look first. The others are refused only on news.
+        if action != Action::Terminate {
+            let set = self.set(&mut board)?;
+            let would_refuse = jobs.iter().any(|id| objection(set, id, action).is_some());
+            board = self.refresh(board, jobs, asked, would_refuse.then_some(Duration::ZERO), None)?;
+        }
+        let outage = board.failure.as_ref().map(|(_, error)| error.clone());
+        let set = self.set(&mut board)?;
+        let (mut targets, mut earlier, mut refused) = (Vec::new(), Vec::new(), Vec::new());
+        for id in jobs.iter().collect::<BTreeSet<_>>() {
+            match (objection(set, id, action), &outage) {
+                (None, _) => {
+                    targets.extend(set.tracked(id));
+                    earlier.push(set.expect(id, Some(action)));
+                }
+                (Some(_), Some(outage)) if set.unfinished().contains(id) => {
+                    refused.push((id.clone(), outage.clone()))
+                }
+                (Some(error), _) => refused.push((id.clone(), error)),
+            }
+        }
+        drop(board);
+        if targets.is_empty() {
+            return Ok(Controlled { accepted: 0, refused });
+        }
+
+        let answer = self.backend().control_tracked(&targets, action);
+        let targets = ids_of(&targets);
+        let failed: BTreeSet<_> = match &answer {
+            Ok(failures) => failures.iter().map(|(id, _)| id).collect(),
+            Err(_) => targets.iter().collect(),
+        };
+        let (mut board, now) = (self.monitor.lock(), Instant::now());
+        if let Ok(set) = self.set(&mut board) {
+            for (id, earlier) in targets.iter().zip(earlier) {
+                if failed.contains(id) {
+                    set.expect(id, earlier);
+                    set.doubt(id, now);
+                } else {
+                    set.controlled(id, action, now);
+                }
+            }
+            self.monitor.touch(
+                &mut board,
+                &targets,
+                action.leads_to().map_or(Activity::Completing, Activity::of),
+            );
+            self.monitor.wake_callers();
+        }
+        let accepted = targets.len() - failed.len();
+        refused.extend(answer?);
+        Ok(Controlled { accepted, refused })
+    }
+}

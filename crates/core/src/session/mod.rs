@@ -1,0 +1,281 @@
+//! The core: a session submits jobs to a backend, follows them, and waits for them.
+
+mod control;
+mod deferred;
+mod missing;
+mod monitor;
+mod refresh;
+mod schedule;
+mod table;
+mod wait;
+
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use crate::backend::{Backend, Cue, Submitted};
+use crate::config::{Category, Config, MissingJobs};
+use crate::error::Result;
+use crate::job::{JobId, JobSpec, Status};
+use crate::spread::Spreader;
+use monitor::{Board, Monitor};
+use schedule::Activity;
+use table::{JobSet, Origin};
+
+pub use control::Controlled;
+pub use missing::was_given_up;
+pub use wait::Stage;
+
+/// One job table, and the backend that its jobs are on.
+pub struct SessionCore {
+    monitor: Arc<Monitor>,
+    /// Which of the monitor's tables is this session's.
+    key: u64,
+    spreader: Spreader,
+}
+
+/// The backend of an open session, for other sessions to join. It doesn't keep the backend open.
+#[derive(Clone)]
+pub struct SharedBackend(Weak<Monitor>);
+
+impl SharedBackend {
+    pub fn of(session: &SessionCore) -> Self {
+        Self(Arc::downgrade(&session.monitor))
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.0.strong_count() > 0
+    }
+
+    /// A new session on the backend, unless its last session has closed.
+    pub fn join(&self, config: &Arc<Config>) -> Option<SessionCore> {
+        let monitor = self.0.upgrade()?;
+        let key = Some(monitor.lock()).filter(|board| !board.sets.is_empty())?.add_set(config);
+        Some(SessionCore { monitor, key, spreader: Spreader::default() })
+    }
+}
+
+impl SessionCore {
+    #[doc(hidden)]
+    pub fn start(config: Arc<Config>, open: impl FnOnce(Cue) -> Result<Arc<dyn Backend>>) -> Result<Self> {
+        let monitor = Monitor::start(&config, open)?;
+        let key = monitor.lock().add_set(&config);
+        Ok(Self { monitor, key, spreader: Spreader::default() })
+    }
+
+    /// Ends the session. Its jobs carry on, and calls that wait for them fail with [`ErrorKind::NoSession`].
+    pub fn close(&self) {
+        self.monitor.leave(self.key);
+    }
+
+    /// For questions about the scheduler that don't concern this session's jobs.
+    pub fn backend(&self) -> &dyn Backend {
+        &*self.monitor.backend
+    }
+
+    pub fn config(&self) -> Result<Arc<Config>> {
+        self.with_set(|set| set.config.clone())
+    }
+
+    /// Changes the configuration. What the backend read when it started stays as it was.
+    pub fn reconfigure(&self, change: impl FnOnce(&mut Config) -> Result<()>) -> Result<()> {
+        let mut config = Config::clone(&*self.config()?);
+        change(&mut config)?;
+        let mut board = self.monitor.lock();
+        self.set(&mut board)?.config = Arc::new(config);
+        board.suit_every_set();
+        self.monitor.touch(&mut board, &[], Activity::Held);
+        Ok(())
+    }
+
+    /// The job as the backend would get it: checked, and with its category's options.
+    pub fn resolve(&self, spec: &JobSpec) -> Result<JobSpec> {
+        let mut spec = spec.clone();
+        match self.config()?.category(spec.category.as_deref())? {
+            Some(Category::Options(options)) => spec.native.insert(0, options.clone()),
+            Some(Category::Alternatives(placements)) if spec.placements.is_empty() => {
+                spec.placements = placements.clone()
+            }
+            _ => {}
+        }
+        spec.check()?;
+        Ok(spec)
+    }
+
+    /// Submits a job or an array, and gives one id for each task, in the order of the indices.
+    pub fn submit(&self, spec: &JobSpec) -> Result<Vec<JobId>> {
+        let spec = self.resolve(spec)?;
+        let mut jobs: Vec<_> = if spec.placements.is_empty() {
+            let Submitted { ids, status } = self.backend().submit(&spec)?;
+            ids.into_iter().map(|id| (id, status.clone())).collect()
+        } else {
+            self.spreader.submit_tasks(self.backend(), &spec, self.config()?.cache_job_state)?
+        };
+        log::debug!("submitted {} job(s) from {}", jobs.len(), jobs[0].0);
+        let (mut board, now) = (self.monitor.lock(), Instant::now());
+        // If the session closed meanwhile the job exists all the same, so the caller still gets its id.
+        let Ok(set) = self.set(&mut board) else { return Ok(jobs.into_iter().map(|(id, _)| id).collect()) };
+        while jobs.iter().any(|(id, status)| status.identity.is_some() && set.is_taken(id)) {
+            jobs.iter_mut().for_each(|(id, _)| id.reuse = id.reuse.max(1) + 1);
+        }
+        let (ids, activity): (Vec<_>, _) =
+            (jobs.iter().map(|(id, _)| id.clone()).collect(), Activity::of(jobs[0].1.state));
+        jobs.into_iter().for_each(|(id, status)| set.insert(id, status, Origin::Member, now));
+        self.monitor.touch(&mut board, &ids, activity);
+        Ok(ids)
+    }
+
+    /// Says that the caller is going to wait for the jobs that it submits, so that their ends are worth hearing
+    /// of at once. The first wait says so too.
+    pub fn expect_waits(&self) {
+        self.backend().expect_waits();
+    }
+
+    /// Makes jobs members, from the status that was last stored for each. A job that the scheduler
+    /// has forgotten since then ends by the missing-job policy.
+    pub fn restore(&self, jobs: impl IntoIterator<Item = (JobId, Arc<Status>)>) -> Result<()> {
+        let jobs: Vec<_> = jobs.into_iter().collect();
+        let (mut board, now) = (self.monitor.lock(), Instant::now());
+        let set = self.set(&mut board)?;
+        let mut unfinished = Vec::new();
+        for (id, status) in jobs {
+            if set.get(&id).is_none_or(|entry| entry.origin != Origin::Member) {
+                let has_ended = status.has_ended();
+                set.insert(id.clone(), status, Origin::Member, now);
+                if !has_ended {
+                    set.doubt(&id, now);
+                    unfinished.push(id);
+                }
+            }
+        }
+        self.monitor.touch(&mut board, &unfinished, Activity::Queued);
+        Ok(())
+    }
+
+    /// Drops all that is known of these jobs.
+    pub fn forget(&self, jobs: &[JobId]) -> Result<()> {
+        self.with_set(|set| jobs.iter().for_each(|id| set.remove(id)))
+    }
+
+    /// The jobs that were submitted or restored and are not reaped, in order of id.
+    pub fn members(&self) -> Result<Vec<JobId>> {
+        self.with_set(|set| set.members())
+    }
+
+    /// Any job's status, at most `cache_job_state` old; in an outage, the last known one. A job that
+    /// the scheduler has never heard of is reported as lost.
+    pub fn status(&self, job: &JobId) -> Result<Arc<Status>> {
+        Ok(self.statuses(std::slice::from_ref(job))?.remove(0))
+    }
+
+    /// [`Self::status`] for many jobs, with one query.
+    pub fn statuses(&self, jobs: &[JobId]) -> Result<Vec<Arc<Status>>> {
+        let asked = Instant::now();
+        let unknown = self.adopt(jobs, None)?;
+        let mut board = self.refresh(self.monitor.lock(), jobs, asked, None, None)?;
+        let set = self.set(&mut board)?;
+        let lost = || Arc::new(missing::conclude(&Status::default(), None, MissingJobs::Fail).0);
+        let statuses =
+            jobs.iter().map(|id| set.get(id).map_or_else(lost, |entry| entry.status.clone())).collect();
+        for id in unknown {
+            if set.get(&id).is_none() {
+                set.insert(id, lost(), Origin::Unknown, asked);
+            }
+        }
+        jobs.iter().for_each(|id| set.mark_told(id));
+        Ok(statuses)
+    }
+
+    /// The statuses as they stand, without asking the scheduler.
+    pub fn last_known(&self, jobs: &[JobId]) -> Result<Vec<Option<Arc<Status>>>> {
+        self.with_set(|set| jobs.iter().map(|id| set.get(id).map(|entry| entry.status.clone())).collect())
+    }
+
+    /// Whether the scheduler knows the job, or did when the session first met it.
+    pub fn exists(&self, job: &JobId) -> Result<bool> {
+        self.adopt(std::slice::from_ref(job), None)?;
+        self.with_set(|set| set.get(job).is_some_and(|entry| entry.origin != Origin::Unknown))
+    }
+
+    /// Completes an ended job's status with what it used, where the backend needs a query of its own
+    /// for that. The query covers the session's other ended jobs too.
+    pub fn measure(&self, job: &JobId) -> Result<()> {
+        self.measure_by(job, None)
+    }
+
+    /// Starts recording each change of a job's state, for [`Self::next_changes`].
+    pub fn record_changes(&self) -> Result<()> {
+        self.with_set(|set| _ = set.changes.get_or_insert_default())
+    }
+
+    /// The changes since the last call, oldest first. It waits for one, and gives none at the timeout.
+    /// It causes no polls.
+    pub fn next_changes(&self, timeout: Option<Duration>) -> Result<Vec<(JobId, Arc<Status>)>> {
+        let (mut board, deadline) = (self.monitor.lock(), wait::deadline(timeout));
+        loop {
+            let changes = self.set(&mut board)?.changes.as_mut().map(std::mem::take).unwrap_or_default();
+            if !changes.is_empty() || wait::has_passed(deadline) {
+                return Ok(changes);
+            }
+            board = self.monitor.sleep(board, deadline);
+        }
+    }
+
+    fn set<'a>(&self, board: &'a mut Board) -> Result<&'a mut JobSet> {
+        board.set(self.key)
+    }
+
+    fn with_set<T>(&self, work: impl FnOnce(&mut JobSet) -> T) -> Result<T> {
+        self.set(&mut self.monitor.lock()).map(work)
+    }
+}
+
+impl Drop for SessionCore {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::backend::ContactSettings;
+    use crate::backend::dummy::Dummy;
+
+    fn on_dummy(settings: &str, config: Config) -> Result<SessionCore> {
+        let settings = ContactSettings::new("dummy", settings);
+        SessionCore::start(Arc::new(config), |cue| {
+            Ok(Arc::new(Dummy::open(&settings, &Config::default(), cue)?))
+        })
+    }
+
+    #[test]
+    fn one_sessions_settings_hold_back_no_other() {
+        let watching = on_dummy("exit=9", Config::default()).unwrap();
+        let other = SharedBackend::of(&watching).join(&Arc::default()).unwrap();
+        let slow_down = |config: &mut Config| {
+            (config.wait_thread, config.pool_delay) = (false, Duration::from_secs(9999));
+            Ok(())
+        };
+        other.reconfigure(slow_down).unwrap();
+        assert_eq!(watching.monitor.lock().schedule.pool_delay, Config::default().pool_delay);
+        watching.record_changes().unwrap();
+        watching.submit(&JobSpec::new("true", [""; 0])).unwrap();
+        assert!(!watching.next_changes(Some(Duration::from_secs(60))).unwrap().is_empty());
+    }
+
+    #[test]
+    fn no_wake_up_is_lost_as_the_session_empties_and_fills() {
+        for wait_thread in [true, false] {
+            let session = on_dummy("", Config { wait_thread, ..Config::default() }).unwrap();
+            let work = |seed| {
+                let mut random = fastrand::Rng::with_seed(seed);
+                for _ in 0..150 {
+                    let job = session.submit(&JobSpec::new("true", [""; 0])).unwrap().remove(0);
+                    session.wait(&job, Some(Duration::from_secs(60))).unwrap();
+                    std::thread::sleep(Duration::from_micros(random.u64(..2000)));
+                }
+            };
+            std::thread::scope(|threads| (0..3).for_each(|seed| _ = threads.spawn(move || work(seed))));
+        }
+    }
+}

@@ -1,0 +1,363 @@
+//! Child processes that work whatever the host does with signals, descriptors and `wait`.
+//!
+//! `std::process` would hand a child the host's blocked and ignored signals, raise SIGPIPE when the
+//! child leaves its input unread, and lose the exit status where the host ignores SIGCHLD.
+
+use std::ffi::{CString, OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use super::signal;
+
+/// How long output is awaited after a command's exit, when a child of its own still has its streams.
+const LINGER: Duration = Duration::from_millis(500);
+/// How often a command that keeps its streams open is checked for its exit.
+const EXIT_CHECK: Duration = Duration::from_millis(100);
+
+pub type Environment = Vec<(OsString, OsString)>;
+
+/// A child that leads its own process group, so that the terminal's Ctrl-C doesn't reach it.
+#[must_use = "a child must be reaped"]
+pub struct Child(libc::pid_t);
+
+impl Child {
+    /// Starts `argv[0]`, a path, with `descriptors` as its 0, 1, 2 and so on.
+    pub fn spawn(
+        argv: &[OsString],
+        environment: &Environment,
+        descriptors: &[BorrowedFd],
+    ) -> io::Result<Self> {
+        Self::spawn_leading(libc::POSIX_SPAWN_SETPGROUP as _, argv, environment, descriptors)
+    }
+
+    /// `leads` is the flag for a new process group, or for a new session.
+    fn spawn_leading(
+        leads: libc::c_int,
+        argv: &[OsString],
+        environment: &Environment,
+        descriptors: &[BorrowedFd],
+    ) -> io::Result<Self> {
+        let argv = c_strings(argv.iter().map(|word| word.as_bytes().to_vec()))?;
+        let pairs = environment.iter().map(|(name, value)| [name.as_bytes(), value.as_bytes()].join(&b'='));
+        let environment = c_strings(pairs)?;
+        // Copies above the targets, so that no dup2 overwrites the source of a later one.
+        let sources: Vec<OwnedFd> =
+            descriptors.iter().map(|fd| copy_above(*fd, descriptors.len())).collect::<io::Result<_>>()?;
+        let flags = leads | libc::POSIX_SPAWN_SETSIGDEF | libc::POSIX_SPAWN_SETSIGMASK;
+        let (mut actions, mut attributes, mut pid) = (MaybeUninit::zeroed(), MaybeUninit::zeroed(), 0);
+        let (actions, attributes) = (actions.as_mut_ptr(), attributes.as_mut_ptr());
+        // SAFETY: both objects are initialised before use and destroyed after; the vectors end in NULL.
+        let failure = unsafe {
+            libc::posix_spawn_file_actions_init(actions);
+            for (target, source) in sources.iter().enumerate() {
+                libc::posix_spawn_file_actions_adddup2(actions, source.as_raw_fd(), target as i32);
+            }
+            libc::posix_spawnattr_init(attributes);
+            libc::posix_spawnattr_setflags(attributes, flags as _);
+            libc::posix_spawnattr_setsigdefault(attributes, &signal::every_signal());
+            libc::posix_spawnattr_setsigmask(attributes, &signal::set_of(&[]));
+            let (argv, environment) = (pointers(&argv), pointers(&environment));
+            let failure = libc::posix_spawn(
+                &mut pid,
+                argv[0],
+                actions,
+                attributes,
+                argv.as_ptr(),
+                environment.as_ptr(),
+            );
+            libc::posix_spawnattr_destroy(attributes);
+            libc::posix_spawn_file_actions_destroy(actions);
+            failure
+        };
+        if failure == 0 { Ok(Self(pid)) } else { Err(io::Error::from_raw_os_error(failure)) }
+    }
+
+    pub fn kill_group(&self) {
+        // SAFETY: it takes no pointers, and the group is the child's own.
+        unsafe { libc::kill(-self.0, libc::SIGKILL) };
+    }
+
+    /// Reaps it if it has ended. The inner value is its status as a shell gives it, unless the host took that.
+    fn try_reap(&self) -> Option<Option<i32>> {
+        let mut status = 0;
+        // SAFETY: the status outlives the call.
+        match unsafe { libc::waitpid(self.0, &mut status, libc::WNOHANG) } {
+            0 => None,
+            -1 => Some(None),
+            _ if libc::WIFSIGNALED(status) => Some(Some(128 + libc::WTERMSIG(status))),
+            _ => Some(Some(libc::WEXITSTATUS(status))),
+        }
+    }
+
+    /// Kills its group and reaps it. One that is stuck on a disk can't die yet, and is not waited for.
+    pub fn abandon(self) {
+        self.kill_group();
+        let limit = Instant::now() + LINGER;
+        while self.try_reap().is_none() && Instant::now() < limit {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+
+    /// Waits for its end. The status is not given, since the host may have taken it.
+    pub fn reap(self) {
+        // SAFETY: a NULL status is allowed.
+        while unsafe { libc::waitpid(self.0, std::ptr::null_mut(), 0) } < 0
+            && io::Error::last_os_error().kind() == io::ErrorKind::Interrupted
+        {}
+    }
+}
+
+fn c_strings(strings: impl Iterator<Item = Vec<u8>>) -> io::Result<Vec<CString>> {
+    strings.map(|bytes| Ok(CString::new(bytes)?)).collect()
+}
+
+/// The strings as a NULL-terminated C array, valid while they live.
+pub fn pointers(strings: &[CString]) -> Vec<*mut libc::c_char> {
+    strings.iter().map(|string| string.as_ptr().cast_mut()).chain([std::ptr::null_mut()]).collect()
+}
+
+fn copy_above(fd: BorrowedFd, lowest: usize) -> io::Result<OwnedFd> {
+    // SAFETY: a descriptor that fcntl returns is new, so it is ours to own.
+    unsafe {
+        match libc::fcntl(fd.as_raw_fd(), libc::F_DUPFD_CLOEXEC, lowest as i32) {
+            -1 => Err(io::Error::last_os_error()),
+            copy => Ok(OwnedFd::from_raw_fd(copy)),
+        }
+    }
+}
+
+/// A connected pair of sockets, above descriptor 2 even where the host has closed its standard streams.
+pub fn socket_pair() -> io::Result<(UnixStream, UnixStream)> {
+    let lift = |end: UnixStream| {
+        if end.as_raw_fd() > 2 { Ok(end) } else { copy_above(end.as_fd(), 3).map(Into::into) }
+    };
+    let (ours, theirs) = UnixStream::pair()?;
+    Ok((lift(ours)?, lift(theirs)?))
+}
+
+/// Sleeps until the socket can be read, and tells whether that was in time. A blocking read would also be
+/// woken, for nothing, when the other side takes what we sent.
+pub fn wait_readable(socket: &UnixStream, timeout: Duration) -> bool {
+    let mut watched = libc::pollfd { fd: socket.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+    // SAFETY: there is one entry. After a failure, the caller's read does the waiting.
+    unsafe { libc::poll(&mut watched, 1, timeout.as_millis().try_into().unwrap_or(-1)) != 0 }
+}
+
+/// Sleeps until one of the sockets can be read, and gives its position.
+pub fn first_readable(sockets: &[UnixStream]) -> usize {
+    let watch =
+        |socket: &UnixStream| libc::pollfd { fd: socket.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+    let mut watched: Vec<_> = sockets.iter().map(watch).collect();
+    loop {
+        // SAFETY: the array has that many entries.
+        unsafe { libc::poll(watched.as_mut_ptr(), watched.len() as _, -1) };
+        if let Some(position) = watched.iter().position(|entry| entry.revents != 0) {
+            return position;
+        }
+    }
+}
+
+pub fn exists(pid: u32) -> bool {
+    // SAFETY: signal 0 is not sent.
+    unsafe { libc::kill(pid as _, 0) == 0 || io::Error::last_os_error().raw_os_error() != Some(libc::ESRCH) }
+}
+
+/// A handle on the host's stderr that takes no lock.
+pub fn own_stderr() -> io::Result<File> {
+    copy_above(io::stderr().as_fd(), 3).map(File::from)
+}
+
+/// For the start of a helper process, while it has one thread: takes the `count` descriptors that it was
+/// given after 0, 1 and 2, closes whatever else leaked from the host, and stops being the host's child,
+/// so that the host's `wait` never blocks on it. The original process exits.
+pub fn detach(count: usize) -> io::Result<Vec<OwnedFd>> {
+    let given = 3..3 + count as i32;
+    let open: Vec<i32> = std::fs::read_dir("/proc/self/fd")?
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+        .collect();
+    // SAFETY: the process is new and single-threaded, so nothing else owns these descriptors.
+    unsafe {
+        if given.clone().any(|fd| libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) < 0) {
+            return Err(io::Error::other("this is a helper that only the library starts"));
+        }
+        for fd in open.into_iter().filter(|&fd| fd >= given.end) {
+            libc::close(fd);
+        }
+        match libc::fork() {
+            -1 => return Err(io::Error::last_os_error()),
+            0 => libc::setsid(),
+            _ => libc::_exit(0),
+        };
+        Ok(given.map(|fd| OwnedFd::from_raw_fd(fd)).collect())
+    }
+}
+
+/// A short-lived command whose output is collected.
+pub struct Command {
+    argv: Vec<OsString>,
+    environment: Environment,
+    timeout: Duration,
+}
+
+#[derive(Debug, Default)]
+pub struct Output {
+    /// The exit status as a shell gives it. `None` if the command was cut short, and after [`Command::feed`]
+    /// if the host took it.
+    pub status: Option<i32>,
+    pub stdout: Vec<u8>,
+    pub stderr: String,
+    pub timed_out: bool,
+    /// The id of the session that the command ran in, which is its own.
+    pub session: u32,
+}
+
+impl Command {
+    pub fn new(program: &Path, environment: Environment, timeout: Duration) -> Self {
+        Self { argv: vec![program.into()], environment, timeout }
+    }
+
+    pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        self.argv.extend(args.into_iter().map(|arg| arg.as_ref().into()));
+        self
+    }
+
+    /// Runs it under a shell that reports its exit status, which a host could otherwise take from us.
+    pub fn run(mut self) -> io::Result<Output> {
+        let shell = ["/bin/sh", "-c", r#""$@" 3>&-; echo $? >&3"#, "sh"];
+        self.argv.splice(..0, shell.map(OsString::from));
+        self.collect(&[], 3, &|_| false)
+    }
+
+    /// Runs it directly, with exactly its environment and with `input` on stdin. It is killed as soon as
+    /// `give_up` accepts its stderr so far.
+    pub fn feed(self, input: &[u8], give_up: &dyn Fn(&str) -> bool) -> io::Result<Output> {
+        self.collect(input, 2, give_up)
+    }
+
+    fn collect(self, mut input: &[u8], outputs: usize, give_up: &dyn Fn(&str) -> bool) -> io::Result<Output> {
+        log::trace!("running {:?}", self.argv);
+        let (ours, theirs): (Vec<_>, Vec<_>) =
+            (0..=outputs).map(|_| socket_pair()).collect::<io::Result<_>>()?;
+        ours.iter().try_for_each(|end| end.set_nonblocking(true))?;
+        let descriptors: Vec<_> = theirs.iter().map(AsFd::as_fd).collect();
+        let child =
+            Child::spawn_leading(libc::POSIX_SPAWN_SETSID as _, &self.argv, &self.environment, &descriptors)?;
+        drop(theirs);
+        let mut ends: Vec<_> = ours.into_iter().map(Some).collect();
+        let mut received = [const { Vec::new() }; 3];
+        let (session, mut deadline) = (child.0 as u32, Instant::now() + self.timeout);
+        let (mut exit, mut pause) = (None, Duration::from_micros(20));
+        let timed_out = loop {
+            if let Some(stdin) = &mut ends[0] {
+                match stdin.write(input) {
+                    Ok(written) => input = &input[written..],
+                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                    Err(_) => input = &[],
+                }
+                if input.is_empty() {
+                    let _ = stdin.shutdown(std::net::Shutdown::Write);
+                    ends[0] = None;
+                }
+            }
+            // The exit comes first, so that all that the command wrote is there to be read.
+            if exit.is_none() {
+                exit = child.try_reap().inspect(|_| deadline = Instant::now() + LINGER);
+            }
+            for (end, bytes) in ends[1..].iter_mut().zip(&mut received) {
+                end.take_if(|end| {
+                    !end.read_to_end(bytes).is_err_and(|e| e.kind() == io::ErrorKind::WouldBlock)
+                });
+            }
+            let (is_open, is_late) = (ends[1..].iter().any(Option::is_some), Instant::now() >= deadline);
+            if exit.is_some() && (!is_open || is_late) {
+                break false;
+            } else if exit.is_none() && (is_late || give_up(&String::from_utf8_lossy(&received[1]))) {
+                child.abandon();
+                break is_late;
+            } else if is_open {
+                wait_for_any(&ends, deadline.min(Instant::now() + EXIT_CHECK));
+            } else {
+                // Its streams close a moment before it can be reaped.
+                std::thread::sleep(pause);
+                pause = (pause * 2).min(EXIT_CHECK);
+            }
+        };
+        let [stdout, stderr, reported] = received;
+        let status =
+            if outputs > 2 { String::from_utf8_lossy(&reported).trim().parse().ok() } else { exit.flatten() };
+        Ok(Output {
+            status,
+            stdout,
+            stderr: String::from_utf8_lossy(&stderr).into_owned(),
+            timed_out,
+            session,
+        })
+    }
+}
+
+/// Sleeps until the first socket can be written, another can be read, or the deadline comes.
+fn wait_for_any(ends: &[Option<UnixStream>], deadline: Instant) {
+    let watch = |(index, end): (usize, &Option<UnixStream>)| libc::pollfd {
+        fd: end.as_ref().map_or(-1, AsRawFd::as_raw_fd),
+        events: if index == 0 { libc::POLLOUT } else { libc::POLLIN },
+        revents: 0,
+    };
+    let mut watched: Vec<_> = ends.iter().enumerate().map(watch).collect();
+    let left = deadline.saturating_duration_since(Instant::now()).as_millis().min(60_000) as i32;
+    // SAFETY: the array has that many entries.
+    unsafe { libc::poll(watched.as_mut_ptr(), watched.len() as _, left + 1) };
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shell(script: &str, seconds: f64) -> Command {
+        let environment = vec![("PATH".into(), "/usr/bin:/bin".into())];
+        Command::new(Path::new("/bin/sh"), environment, Duration::from_secs_f64(seconds)).args(["-c", script])
+    }
+
+    #[test]
+    fn status_and_both_streams_are_collected() {
+        let output = shell("echo out; echo err >&2; exit 3", 60.0).run().unwrap();
+        assert_eq!(
+            (output.status, &output.stdout[..], &output.stderr[..]),
+            (Some(3), &b"out\n"[..], "err\n")
+        );
+    }
+
+    #[test]
+    fn large_input_passes_through_or_is_left_unread() {
+        let input = vec![b'x'; 3 << 20];
+        assert_eq!(shell("cat", 60.0).feed(&input, &|_| false).unwrap().stdout, input);
+        assert_eq!(shell("echo no", 60.0).feed(&input, &|_| false).unwrap().stdout, b"no\n");
+    }
+
+    #[test]
+    fn a_command_ends_at_its_exit_though_a_child_keeps_its_streams() {
+        let script = "sleep 20 & echo $!; exit 3";
+        for output in [shell(script, 15.0).run(), shell(script, 15.0).feed(b"", &|_| false)] {
+            let output = output.unwrap();
+            let child = String::from_utf8(output.stdout).unwrap();
+            assert_eq!(shell(&format!("kill {child}"), 60.0).run().unwrap().status, Some(0));
+            assert_eq!((output.status, output.timed_out), (Some(3), false));
+        }
+    }
+
+    #[test]
+    fn a_command_is_cut_short() {
+        let output = shell("exec >&- 2>&-; sleep 600", 0.05).feed(b"", &|_| false).unwrap();
+        assert_eq!((output.status, output.timed_out), (None, true));
+        let output = shell("sleep 600", 0.05).run().unwrap();
+        assert_eq!((output.status, output.timed_out), (None, true));
+        let output =
+            shell("echo full >&2; sleep 600", 600.0).feed(b"", &|text| text.contains("full")).unwrap();
+        assert_eq!((&output.stderr[..], output.timed_out), ("full\n", false));
+    }
+}

@@ -1,0 +1,138 @@
+//! Tells one listener of each new state of the jobs in this process's open sessions.
+//!
+//! The listener runs on a thread of its own with no lock held, one event at a time. It may block, and it
+//! may call the library.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::thread::ThreadId;
+use std::time::{Duration, Instant};
+
+use drmaa_core::error::{ErrorKind, Result};
+use drmaa_core::job::JobId;
+use drmaa_core::sys::signal;
+use drmaa_core::sys::sync::{self, Condvar, Mutex};
+
+use crate::info::JobState;
+
+/// The most events that wait for a slow listener. Later ones are dropped.
+const MAX_WAITING: usize = 1_000_000;
+/// How long a change of listener waits for the old one to return. It may be blocked on the caller.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Event {
+    pub job: JobId,
+    pub session: Arc<str>,
+    pub state: JobState,
+}
+
+pub type Listener = Arc<dyn Fn(Event) + Send + Sync>;
+
+struct Post {
+    listener: Option<Listener>,
+    /// The open sessions, each with its number of subscriptions.
+    open: BTreeMap<String, usize>,
+    waiting: VecDeque<Event>,
+    /// The thread that delivers, and the fork generation in which it runs.
+    courier: Option<(ThreadId, u32)>,
+    /// How many deliveries have begun, and how many of them have ended.
+    begun: u64,
+    ended: u64,
+}
+
+static POST: Mutex<Post> = Mutex::new(Post {
+    listener: None,
+    open: BTreeMap::new(),
+    waiting: VecDeque::new(),
+    courier: None,
+    begun: 0,
+    ended: 0,
+});
+static CHANGED: Condvar = Condvar::new();
+
+/// Replaces the listener. The old one is not called again once this has returned.
+pub fn listen(listener: Option<Listener>) -> Result<()> {
+    let mut post = POST.lock();
+    post.forget_parent();
+    if listener.is_some() {
+        post.staff()?;
+    } else {
+        post.waiting = VecDeque::new();
+    }
+    post.listener = listener;
+    CHANGED.notify_all();
+    let is_the_listener = post.courier.is_some_and(|(thread, _)| thread == std::thread::current().id());
+    let (begun, deadline) = (post.begun, Instant::now() + PATIENCE);
+    while !is_the_listener && post.ended < begun && Instant::now() < deadline {
+        post = CHANGED.wait(post, Some(deadline));
+    }
+    Ok(())
+}
+
+/// A session has events only while one of these exists. Calls on a closed session's jobs cause none.
+pub(super) struct Subscription(String);
+
+impl Subscription {
+    pub fn to(session: &str) -> Self {
+        *POST.lock().open.entry(session.into()).or_default() += 1;
+        Self(session.into())
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        let open = &mut POST.lock().open;
+        match open.get_mut(&self.0) {
+            Some(count) if *count > 1 => *count -= 1,
+            _ => drop(open.remove(&self.0)),
+        }
+    }
+}
+
+pub(super) fn publish(session: &Arc<str>, job: &JobId, state: JobState) {
+    let mut post = POST.lock();
+    post.forget_parent();
+    let is_wanted = post.listener.is_some() && post.open.contains_key(&**session);
+    if is_wanted && post.waiting.len() < MAX_WAITING && post.staff().is_ok() {
+        post.waiting.push_back(Event { job: job.clone(), session: session.clone(), state });
+        CHANGED.notify_all();
+    }
+}
+
+impl Post {
+    /// After a fork, the thread and the waiting events are the parent's.
+    fn forget_parent(&mut self) {
+        if self.courier.take_if(|(_, generation)| *generation != sync::generation()).is_some() {
+            self.waiting.clear();
+            self.ended = self.begun;
+        }
+    }
+
+    fn staff(&mut self) -> Result<()> {
+        if self.courier.is_none() {
+            let thread = signal::spawn_thread("drmaa-events", deliver).map_err(|error| {
+                ErrorKind::OutOfResource.because(format!("can't start the thread for events: {error}"))
+            })?;
+            self.courier = Some((thread.thread().id(), sync::generation()));
+        }
+        Ok(())
+    }
+}
+
+fn deliver() {
+    let mut post = POST.lock();
+    while let Some(listener) = post.listener.clone() {
+        let Some(event) = post.waiting.pop_front() else {
+            post = CHANGED.wait(post, None);
+            continue;
+        };
+        post.begun += 1;
+        drop(post);
+        listener(event);
+        post = POST.lock();
+        post.ended = post.begun;
+        CHANGED.notify_all();
+    }
+    post.courier = None;
+}

@@ -1,0 +1,197 @@
+//! The job sessions that this process has open: one [`OpenJobs`] each, however many handles there are.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use drmaa_core::config::MissingJobs;
+use drmaa_core::error::{ErrorKind, Result};
+use drmaa_core::sys::exit;
+use drmaa_core::sys::sync::Mutex;
+use drmaa_registry::Session;
+
+use super::index::Book;
+use super::store::{Ledger, Storage};
+use super::timeout::{GRACE, Limit, Task};
+use crate::scheduler;
+use crate::storage::catalog::Catalog;
+use crate::storage::database::{self, Database};
+use crate::template::machines::RecentCluster;
+
+/// How many sessions stay open only because their jobs are still in use.
+const MAX_LINGERING: usize = 16;
+
+/// By folder.
+static OPEN: Mutex<BTreeMap<PathBuf, Weak<OpenJobs>>> = Mutex::new(BTreeMap::new());
+static LINGERING: Mutex<VecDeque<Arc<OpenJobs>>> = Mutex::new(VecDeque::new());
+
+pub struct OpenJobs {
+    pub name: String,
+    pub contact: String,
+    pub session: Arc<Session>,
+    pub cluster: RecentCluster,
+    /// How old an answer about a job may be.
+    pub max_age: Duration,
+    file: PathBuf,
+    storage: Arc<Storage>,
+    /// The thread that stores changes as polls find them.
+    recorder: Mutex<Option<Task<()>>>,
+}
+
+impl OpenJobs {
+    pub fn open(name: &str) -> Result<Arc<Self>> {
+        let (folder, file) = (Catalog::Jobs.folder(name)?, Catalog::Jobs.find(name)?);
+        let current = |open: &BTreeMap<PathBuf, Weak<Self>>| open.get(&folder).and_then(Weak::upgrade);
+        let found = current(&OPEN.lock());
+        if let Some(jobs) = found.filter(|jobs| jobs.file == file) {
+            return Ok(jobs);
+        }
+        let loaded = Arc::new(Self::load(name, file)?);
+        let mut open = OPEN.lock();
+        // Another thread may have been quicker. Whichever is dropped, is dropped outside the lock.
+        let rival = current(&open);
+        let chosen =
+            rival.clone().filter(|rival| rival.file == loaded.file).unwrap_or_else(|| loaded.clone());
+        open.retain(|_, jobs| jobs.strong_count() > 0);
+        open.insert(folder, Arc::downgrade(&chosen));
+        drop(open);
+        Ok(chosen)
+    }
+
+    /// For a call on one of the session's jobs. A closed session is opened, and stays so for the next call.
+    pub(super) fn borrow(name: &str, limit: Limit) -> Result<Arc<Self>> {
+        let folder = Catalog::Jobs.folder(name)?;
+        if let Some(jobs) = Self::live(&folder) {
+            return Ok(jobs);
+        }
+        let (name, key) = (name.to_owned(), folder.clone());
+        limit.run(&key, move || Self::live(&folder).map_or_else(|| Self::linger(&name, &folder), Ok))
+    }
+
+    fn live(folder: &Path) -> Option<Arc<Self>> {
+        let found = OPEN.lock().get(folder).and_then(Weak::upgrade);
+        found.filter(|jobs| !jobs.storage.is_destroyed())
+    }
+
+    fn linger(name: &str, folder: &Path) -> Result<Arc<Self>> {
+        if !folder.exists() {
+            return Err(database::destroyed());
+        }
+        let jobs = Self::open(name)?;
+        let mut lingering = LINGERING.lock();
+        lingering.push_back(jobs.clone());
+        let oldest = if lingering.len() > MAX_LINGERING { lingering.pop_front() } else { None };
+        drop(lingering);
+        drop(oldest);
+        Ok(jobs)
+    }
+
+    pub fn all() -> Vec<Arc<Self>> {
+        OPEN.lock().values().filter_map(Weak::upgrade).collect()
+    }
+
+    pub fn destroy(name: &str) -> Result<()> {
+        Catalog::Jobs.destroy(name)?;
+        let folder = Catalog::Jobs.folder(name)?;
+        let found = OPEN.lock().remove(&folder);
+        if let Some(jobs) = found.as_ref().and_then(Weak::upgrade) {
+            jobs.storage.mark_destroyed();
+            LINGERING.lock().retain(|other| !Arc::ptr_eq(other, &jobs));
+        }
+        Ok(())
+    }
+
+    fn load(name: &str, file: PathBuf) -> Result<Self> {
+        let (database, heading) = Database::open(&file)?;
+        let session = Arc::new(scheduler::reconnect(name, &heading)?);
+        // The policies that reveal a lost job do it here by its state, so the core's waits must not.
+        let missing_jobs = session.config()?.missing_jobs;
+        if matches!(missing_jobs, MissingJobs::Reveal | MissingJobs::IgnoreQueued) {
+            session.reconfigure(|config| {
+                config.missing_jobs = MissingJobs::Fail;
+                Ok(())
+            })?;
+        }
+        session.record_changes()?;
+        let book = Book::new(name, session.clone(), missing_jobs);
+        let jobs = Self {
+            name: name.into(),
+            contact: heading.contact,
+            storage: Arc::new(Storage::new(database, book, session.clone())),
+            max_age: session.config()?.cache_job_state,
+            session,
+            cluster: RecentCluster::default(),
+            file,
+            recorder: Mutex::new(None),
+        };
+        jobs.storage()?.sync(Limit::None)?;
+        Ok(jobs)
+    }
+
+    /// For what is in memory. It never waits for the disk.
+    pub fn with_ledger<T>(&self, work: impl FnOnce(&mut Ledger) -> Result<T>) -> Result<T> {
+        work(&mut self.storage()?.ledger.lock())
+    }
+
+    pub(super) fn storage(&self) -> Result<&Arc<Storage>> {
+        if self.storage.is_destroyed() {
+            return Err(database::destroyed());
+        }
+        self.staff().map(|()| &self.storage)
+    }
+
+    /// Stores everything that is known by now.
+    pub fn save(&self) -> Result<()> {
+        self.storage()?.sync(Limit::None)?;
+        self.with_ledger(|ledger| ledger.book.take_changes())?;
+        self.storage.save()
+    }
+
+    /// Starts the recorder, and anew after a fork.
+    fn staff(&self) -> Result<()> {
+        let mut recorder = self.recorder.lock();
+        if !recorder.as_ref().is_some_and(Task::is_ours) {
+            let (session, storage) = (self.session.clone(), self.storage.clone());
+            let task = Task::spawn("drmaa-store", move || record(&session, &storage)).map_err(|error| {
+                ErrorKind::OutOfResource.because(format!("can't start the session's thread: {error}"))
+            })?;
+            std::mem::forget(recorder.replace(task));
+        }
+        Ok(())
+    }
+}
+
+/// Runs until the session is closed. What can't be stored stays unsaved, for the next write.
+fn record(session: &Session, storage: &Storage) {
+    let save = |level| match storage.save() {
+        Err(error) if error.kind != ErrorKind::NoSession => {
+            log::log!(level, "can't store the jobs' states: {error}")
+        }
+        _ => {}
+    };
+    while let Ok(changes) = session.next_changes(None) {
+        storage.ledger.lock().book.note_all(changes);
+        // The end of the process could cut a transaction off, and leave its lock.
+        let delay = exit::Delay::begin();
+        if !delay.is_late() {
+            save(log::Level::Error);
+        }
+    }
+    save(log::Level::Info);
+    storage.disconnect();
+}
+
+/// Any call may be the last to hold a session, so the recorder does the I/O, and isn't awaited for long.
+impl Drop for OpenJobs {
+    fn drop(&mut self) {
+        // It fails only if the session has been destroyed, or if a forked child can't start a thread.
+        let _ = self.with_ledger(|ledger| ledger.book.take_changes());
+        self.session.close();
+        let recorder = self.recorder.lock().take();
+        match recorder {
+            Some(task) if task.is_ours() => drop(task.join(Instant::now() + GRACE)),
+            parents => std::mem::forget(parents),
+        }
+    }
+}

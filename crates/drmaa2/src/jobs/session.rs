@@ -1,0 +1,452 @@
+//! A named, stored set of jobs.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use drmaa_core::backend::{Tracked, ids_of};
+use drmaa_core::error::{Error, ErrorKind, Result};
+use drmaa_core::job::{Action, Array, JobId, JobSpec, State};
+use drmaa_core::session::Stage;
+use drmaa_core::sys::sync::Mutex;
+
+use super::events::Subscription;
+use super::open::OpenJobs;
+use super::store::Ledger;
+use super::timeout::{GRACE, Limit};
+use crate::capability::Capability;
+use crate::info::{Job, JobInfo};
+use crate::scheduler;
+use crate::storage::catalog::Catalog;
+use crate::storage::rows;
+use crate::template::{JobTemplate, invalid};
+
+/// How often a wait looks whether the session was closed, or changed by another process.
+const SLICE: Duration = Duration::from_secs(1);
+/// How long [`JobSession::last_known`] waits for news of a job that it has. It precedes calls with a timeout.
+const GLANCE: Duration = Duration::from_millis(100);
+/// The most jobs in one question to accounting.
+const USAGE_BATCH: usize = 2000;
+
+/// One opening of a job session. Any number of threads and processes can use a session at once.
+pub struct JobSession(Mutex<Opening>);
+
+enum Opening {
+    /// The name of a session that the first call opens, within that call's timeout.
+    Deferred(String),
+    Open {
+        jobs: Arc<OpenJobs>,
+        _events: Option<Subscription>,
+    },
+    Closed,
+}
+
+impl JobSession {
+    /// With no name it gets a unique one, and with no contact the default.
+    pub fn create(name: Option<&str>, contact: Option<&str>) -> Result<Self> {
+        let name = Catalog::Jobs.free_name(name)?;
+        let session = scheduler::connect(contact)?;
+        scheduler::create(Catalog::Jobs, &name, contact, &session, rows::TABLES)?;
+        Self::open(&name)
+    }
+
+    pub fn open(name: &str) -> Result<Self> {
+        // First, as polls begin during the opening.
+        let events = Subscription::to(name);
+        Ok(Self(Mutex::new(Opening::Open { jobs: OpenJobs::open(name)?, _events: Some(events) })))
+    }
+
+    /// A cheap [`Self::open`] for a single call on a job, which may have outlived its session's handle.
+    /// That call reads the disk, and fails if the session has been destroyed.
+    pub fn of_job(name: &str) -> Result<Self> {
+        Catalog::Jobs.folder(name).map(|_| Self(Mutex::new(Opening::Deferred(name.into()))))
+    }
+
+    pub fn names() -> Result<Vec<String>> {
+        Catalog::Jobs.names()
+    }
+
+    /// Deletes what is stored. The jobs carry on.
+    pub fn destroy(name: &str) -> Result<()> {
+        OpenJobs::destroy(name)
+    }
+
+    /// If the state can't be stored, the session stays open for another try.
+    pub fn close(&self) -> Result<()> {
+        self.opened()?.save()?;
+        let closed = std::mem::replace(&mut *self.0.lock(), Opening::Closed);
+        drop(closed);
+        Ok(())
+    }
+
+    pub fn name(&self) -> Result<String> {
+        Ok(self.synced()?.name.clone())
+    }
+
+    pub fn contact(&self) -> Result<String> {
+        Ok(self.synced()?.contact.clone())
+    }
+
+    pub fn categories(&self) -> Result<Vec<String>> {
+        Ok(self.synced()?.session.config()?.categories.keys().cloned().collect())
+    }
+
+    /// The job is on the disk when this returns.
+    pub fn run(&self, template: &JobTemplate) -> Result<Job> {
+        Ok(self.submit(template, None)?.remove(0))
+    }
+
+    /// Gives the array's id and its tasks.
+    pub fn run_array(&self, template: &JobTemplate, array: Array) -> Result<(String, Vec<Job>)> {
+        let tasks = self.submit(template, Some(array))?;
+        Ok((array_id(&tasks[0].id), tasks))
+    }
+
+    fn submit(&self, template: &JobTemplate, array: Option<Array>) -> Result<Vec<Job>> {
+        let open = self.synced()?;
+        let spec = JobSpec { array, ..spec_for(&open, template)? };
+        let ids = open.session.submit(&spec)?;
+        let statuses =
+            open.session.last_known(&ids).map_err(|error| withdraw(&open, Tracked::bare(&ids), error))?;
+        let mut jobs: Vec<_> = ids
+            .into_iter()
+            .zip(statuses)
+            .map(|(id, status)| Job::new(id, status.unwrap_or_default()))
+            .collect();
+        let stored = rename_if_taken(&open, &mut jobs).and_then(|()| {
+            let array_id = spec.array.map(|_| array_id(&jobs[0].id));
+            open.storage()?.add(template, array_id.as_deref(), &jobs)
+        });
+        match stored {
+            Ok(()) => Ok(jobs),
+            Err(error) => Err(withdraw(
+                &open,
+                jobs.into_iter().map(|job| Tracked::new(job.id, job.status)).collect(),
+                error,
+            )),
+        }
+    }
+
+    /// The jobs that `filter` selects, in order of id. An empty filter asks no scheduler, and then the
+    /// statuses are the last known ones.
+    pub fn find(&self, filter: &JobInfo) -> Result<Vec<Job>> {
+        let open = self.synced()?;
+        let mut jobs: Vec<_> = open.with_ledger(|ledger| Ok(ledger.book.jobs().cloned().collect()))?;
+        if !filter.is_empty() {
+            jobs = refresh(&open, jobs, Limit::None)?;
+            if filter.asks_for_usage() {
+                jobs = jobs.into_iter().map(|job| measure(&open, job)).collect::<Result<_>>()?;
+            }
+            jobs.retain(|job| filter.selects(&job.info()));
+        }
+        Ok(jobs)
+    }
+
+    /// The job as it is now. An outcome is stored before it is told.
+    pub fn job(&self, id: &JobId) -> Result<Job> {
+        self.job_within(id, Limit::None)
+    }
+
+    /// Asks no scheduler, and waits for no stalled disk: a job that only the disk knows then gives
+    /// [`ErrorKind::TryLater`].
+    pub fn last_known(&self, id: &JobId) -> Result<Job> {
+        let open = self.opened()?;
+        if let Ok(job) = open.with_ledger(|ledger| ledger.book.get(id).cloned()) {
+            return open.storage()?.try_sync(open.max_age, GLANCE, Limit::None).map(|()| job);
+        }
+        self.member(id, Limit::Grace).map(|(_, job)| job).map_err(|error| match error.kind {
+            ErrorKind::Timeout => ErrorKind::TryLater.because(error.message),
+            _ => error,
+        })
+    }
+
+    /// Unlike [`Job::info`], it asks accounting what an ended job used.
+    pub fn info(&self, id: &JobId) -> Result<JobInfo> {
+        Ok(measure(&*self.opened()?, self.job(id)?)?.info())
+    }
+
+    pub fn template(&self, id: &JobId) -> Result<JobTemplate> {
+        let (open, _) = self.member(id, Limit::None)?;
+        open.storage()?.template(open.with_ledger(|ledger| ledger.book.submission_of(id))?)
+    }
+
+    /// An array's tasks that are not reaped, as last known, in the order of their indices.
+    pub fn tasks(&self, array_id: &str) -> Result<Vec<Job>> {
+        let open = self.opened()?;
+        let array = open.storage()?.array(array_id)?;
+        open.with_ledger(|ledger| Ok(ledger.book.tasks(array)))
+    }
+
+    /// Every task of the job's array, or the job alone if it is in none.
+    pub fn siblings(&self, id: &JobId) -> Result<Vec<JobId>> {
+        let (open, _) = self.member(id, Limit::None)?;
+        let tasks = open.with_ledger(|ledger| Ok(ledger.book.tasks(ledger.book.submission_of(id)?)))?;
+        Ok(if tasks.is_empty() { vec![id.clone()] } else { tasks.into_iter().map(|job| job.id).collect() })
+    }
+
+    pub fn array_template(&self, array_id: &str) -> Result<JobTemplate> {
+        let open = self.opened()?;
+        let storage = open.storage()?;
+        storage.template(storage.array(array_id)?)
+    }
+
+    /// Acts on those of the jobs whose state allows it. It fails if there is none, or for any other refusal.
+    pub fn control(&self, ids: &[JobId], action: Action) -> Result<()> {
+        let open = self.synced()?;
+        let mut jobs: Vec<_> =
+            open.with_ledger(|ledger| ids.iter().map(|id| ledger.book.get(id).cloned()).collect())?;
+        if action == Action::Hold {
+            jobs = refresh(&open, jobs, Limit::None)?;
+        }
+        if action != Action::Terminate {
+            return control(&open.session, &jobs, action);
+        }
+        // Stored first: another process may be the one that finds the job gone.
+        open.storage()?.set_terminating(ids, true)?;
+        let controlled = control(&open.session, &jobs, action);
+        // A request that got no answer may have worked.
+        if controlled.as_ref().is_err_and(|error| error.kind != ErrorKind::Communication) {
+            let refused: Vec<_> = jobs.into_iter().filter(|job| !job.terminating).map(|job| job.id).collect();
+            open.storage()?.set_terminating(&refused, false)?;
+        }
+        controlled
+    }
+
+    /// Drops those of the jobs that have ended, and tells how many they were.
+    pub fn reap(&self, ids: &[JobId]) -> Result<usize> {
+        let open = self.synced()?;
+        let jobs = open.with_ledger(|ledger| ids.iter().map(|id| ledger.book.get(id).cloned()).collect())?;
+        let ended = refresh(&open, jobs, Limit::None)?.into_iter().filter(|job| job.status.has_ended());
+        let ended: Vec<_> = ended.map(|job| job.id).collect();
+        if !ended.is_empty() {
+            open.storage()?.reap(&ended)?;
+        }
+        Ok(ended.len())
+    }
+
+    /// Waits until one of the jobs has reached the stage, and gives its position. `ids` is read only as
+    /// far as the first job that is known to have ended, so that draining a long list stays cheap.
+    pub fn wait_any(
+        &self,
+        ids: impl IntoIterator<Item = Result<JobId>>,
+        stage: Stage,
+        timeout: Option<Duration>,
+    ) -> Result<usize> {
+        self.wait_until(ids, stage, deadline(timeout), Limit::of(timeout))
+    }
+
+    fn wait_until(
+        &self,
+        ids: impl IntoIterator<Item = Result<JobId>>,
+        stage: Stage,
+        deadline: Option<Instant>,
+        limit: Limit,
+    ) -> Result<usize> {
+        let (mut positions, mut waiting, mut is_empty) = (Vec::new(), Vec::new(), true);
+        for (position, id) in ids.into_iter().enumerate() {
+            let (open, job) = self.member(&id?, limit)?;
+            is_empty = false;
+            if job.status.has_ended() && !job.undetermined {
+                return refresh(&open, vec![job], limit).map(|_| position);
+            } else if !job.undetermined {
+                positions.push(position);
+                waiting.push(job.id);
+            }
+        }
+        if is_empty {
+            return Err(ErrorKind::InvalidArgument.because("there is no job to wait for"));
+        }
+        while !waiting.is_empty() {
+            let left =
+                deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
+            let open = self.opened()?;
+            match open.session.wait_any(&waiting, stage, Some(left.min(SLICE))) {
+                Ok(found) if !self.job_within(&waiting[found], limit)?.undetermined => {
+                    return Ok(positions[found]);
+                }
+                Ok(lost) => drop((positions.remove(lost), waiting.remove(lost))),
+                Err(error) if error.kind == ErrorKind::Timeout && left > SLICE => {
+                    open.storage()?.try_sync(Duration::ZERO, GRACE, limit)?
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Err(ErrorKind::InvalidState.because("the wait can't end: the scheduler has lost every job in it"))
+    }
+
+    /// Waits until all of the jobs have reached the stage.
+    pub fn wait_all(&self, ids: &[JobId], stage: Stage, timeout: Option<Duration>) -> Result<Vec<Job>> {
+        let (deadline, limit) = (deadline(timeout), Limit::of(timeout));
+        ids.iter().try_for_each(|id| self.member(id, limit).map(drop))?;
+        let wait = |id: &JobId| {
+            self.wait_until([Ok(id.clone())], stage, deadline, limit)?;
+            Ok(self.member(id, limit)?.1)
+        };
+        ids.iter().map(wait).collect()
+    }
+
+    fn opened(&self) -> Result<Arc<OpenJobs>> {
+        self.opened_within(Limit::None)
+    }
+
+    fn opened_within(&self, limit: Limit) -> Result<Arc<OpenJobs>> {
+        let name = match &*self.0.lock() {
+            Opening::Deferred(name) => name.clone(),
+            Opening::Open { jobs, .. } => return Ok(jobs.clone()),
+            Opening::Closed => return Err(ErrorKind::NoSession.because("the session has been closed")),
+        };
+        let jobs = OpenJobs::borrow(&name, limit)?;
+        if let opening @ Opening::Deferred(_) = &mut *self.0.lock() {
+            *opening = Opening::Open { jobs: jobs.clone(), _events: None };
+        }
+        Ok(jobs)
+    }
+
+    fn synced(&self) -> Result<Arc<OpenJobs>> {
+        let open = self.opened()?;
+        open.storage()?.sync(Limit::None).map(|()| open)
+    }
+
+    /// A job as last known. What other processes did to it may be as old as the scheduler's news of it:
+    /// a look at the database for each job of a long list would be slow on NFS.
+    fn member(&self, id: &JobId, limit: Limit) -> Result<(Arc<OpenJobs>, Job)> {
+        let open = self.opened_within(limit)?;
+        if open.with_ledger(|ledger| Ok(ledger.book.has(id)))? {
+            open.storage()?.try_sync(open.max_age, GRACE, limit)?;
+        } else {
+            open.storage()?.sync(limit)?;
+        }
+        let job = open.with_ledger(|ledger| ledger.book.get(id).cloned())?;
+        Ok((open, job))
+    }
+
+    fn job_within(&self, id: &JobId, limit: Limit) -> Result<Job> {
+        let (open, job) = self.member(id, limit)?;
+        Ok(refresh(&open, vec![job], limit)?.remove(0))
+    }
+}
+
+fn deadline(timeout: Option<Duration>) -> Option<Instant> {
+    Instant::now().checked_add(timeout?)
+}
+
+fn array_id(first_task: &JobId) -> String {
+    first_task.with_task(None).to_string()
+}
+
+fn spec_for(open: &OpenJobs, template: &JobTemplate) -> Result<JobSpec> {
+    let (mut spec, contact) = (template.spec()?, &open.session.choice().contact);
+    if template.wants_email() {
+        Capability::Email.require(contact, "email, emailOnStarted or emailOnTerminated")?;
+    }
+    if spec.account.is_some() {
+        Capability::AccountingId.require(contact, "accountingId")?;
+    }
+    if spec.reservation.is_some() && !Capability::AdvanceReservation.is_offered_by(contact) {
+        return Err(invalid("reservationId", format!("the {} backend has no reservations", contact.name())));
+    }
+    open.cluster.place(&open.session, &template.needs, &mut spec)?;
+    Ok(spec)
+}
+
+/// Slurm may give a number again while the session still has the earlier job. Both are kept, under different ids.
+fn rename_if_taken(open: &OpenJobs, jobs: &mut [Job]) -> Result<()> {
+    // A spread array has several numbers.
+    let firsts = jobs.iter().filter(|job| job.status.identity.is_some()).map(|job| job.id.with_task(None));
+    let (firsts, mut reuse) = (firsts.collect::<BTreeSet<_>>(), jobs[0].id.reuse);
+    open.with_ledger(|ledger| {
+        while firsts.iter().any(|id| ledger.book.has_number(&JobId { reuse, ..id.clone() })) {
+            reuse = reuse.max(1) + 1;
+        }
+        Ok(())
+    })?;
+    if reuse == jobs[0].id.reuse {
+        return Ok(());
+    }
+    open.session.forget(&jobs.iter().map(|job| job.id.clone()).collect::<Vec<_>>())?;
+    jobs.iter_mut().for_each(|job| job.id.reuse = reuse);
+    open.session.restore(jobs.iter().map(|job| (job.id.clone(), job.status.clone())))
+}
+
+/// A job that can't be stored would run with nobody knowing of it.
+fn withdraw(open: &OpenJobs, jobs: Vec<Tracked>, error: Error) -> Error {
+    let (cancelled, ids) = (open.session.backend().control_tracked(&jobs, Action::Terminate), ids_of(&jobs));
+    let _ = open.session.forget(&ids);
+    let fate = match cancelled {
+        Ok(refused) if refused.is_empty() => "was cancelled",
+        _ => "may have run, or still be running",
+    };
+    error.within(format!("job {} could not be stored and {fate}", array_id(&ids[0])))
+}
+
+/// Brings jobs up to date with at most one query, and stores their starts and outcomes.
+fn refresh(open: &OpenJobs, mut jobs: Vec<Job>, limit: Limit) -> Result<Vec<Job>> {
+    let unfinished = jobs.iter().filter(|job| !job.status.has_ended());
+    let ids: Vec<_> = unfinished.map(|job| job.id.clone()).collect();
+    // A call with a limit has just waited for these jobs, and can't wait for a scheduler that stalls.
+    let statuses = match limit {
+        Limit::None => open.session.statuses(&ids)?.into_iter().map(Some).collect(),
+        _ => open.session.last_known(&ids)?,
+    };
+    jobs.iter_mut()
+        .filter(|job| !job.status.has_ended())
+        .zip(statuses)
+        .for_each(|(job, status)| job.status = status.unwrap_or(job.status.clone()));
+    let mut must_save = false;
+    let jobs: Vec<_> = open.with_ledger(|Ledger { book, .. }| {
+        let noted = |job| {
+            let job = book.ended_or(job);
+            must_save |= book.note_milestone(&job);
+            job
+        };
+        Ok(jobs.into_iter().map(noted).collect())
+    })?;
+    if must_save {
+        open.storage()?.save_if_there_is_room(limit)?;
+    }
+    // Another process may have stored an outcome first. One that a poll has found meanwhile is not stored yet.
+    open.with_ledger(|Ledger { book, .. }| {
+        let is_stored = |job: &Job| job.status.has_ended() || !book.unsaved.contains(&job.id);
+        Ok(jobs.into_iter().map(|job| if is_stored(&job) { book.ended_or(job) } else { job }).collect())
+    })
+}
+
+/// Adds what an ended job used. The one query covers the session's other ended jobs too.
+fn measure(open: &OpenJobs, job: Job) -> Result<Job> {
+    if !job.status.has_ended() {
+        return Ok(job);
+    }
+    let batch = open.with_ledger(|ledger| Ok(ledger.book.unmeasured(&job.id, USAGE_BATCH)))?;
+    let usage = if batch.is_empty() { Vec::new() } else { open.session.backend().usage_tracked(&batch) };
+    open.with_ledger(|ledger| {
+        // An empty answer means that there is no such query, or that it is failing: don't repeat it per job.
+        let settled = if usage.is_empty() { &batch[..] } else { &batch[..1] };
+        settled.iter().for_each(|job| ledger.book.set_usage(&job.id, None));
+        usage.iter().for_each(|(id, usage)| ledger.book.set_usage(id, Some(*usage)));
+        Ok(ledger.book.get(&job.id).unwrap_or(&job).clone())
+    })
+    .and_then(|job| Ok(refresh(open, vec![job], Limit::None)?.remove(0)))
+}
+
+/// See [`JobSession::control`]. For a hold, the jobs' states must be current.
+pub fn control(session: &drmaa_registry::Session, jobs: &[Job], action: Action) -> Result<()> {
+    // To DRMAA 2, unlike the core, a second hold is an error.
+    let is_ruled_out = |job: &Job| {
+        job.status.has_ended() || action == Action::Hold && matches!(job.status.state, State::Held(_))
+    };
+    let ids: Vec<_> = jobs.iter().filter(|job| !is_ruled_out(job)).map(|job| job.id.clone()).collect();
+    let controlled = session.control_many(&ids, action)?;
+    let refusals = controlled.refused.into_iter().map(|(_, error)| error);
+    let (wrong_state, other): (Vec<_>, Vec<_>) =
+        refusals.partition(|error| matches!(error.kind, ErrorKind::InvalidState | ErrorKind::InvalidJob));
+    match (other.into_iter().next(), jobs) {
+        (Some(error), _) => Err(error),
+        _ if controlled.accepted > 0 => Ok(()),
+        (None, [job]) => Err(ErrorKind::InvalidState.because(wrong_state.into_iter().next().map_or_else(
+            || format!("can't {action} job {}: it is {}", job.id, job.status.state),
+            |error| error.message,
+        ))),
+        _ => Err(ErrorKind::InvalidState
+            .because(format!("can't {action} the array: no task is in a state for it"))),
+    }
+}

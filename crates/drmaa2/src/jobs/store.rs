@@ -1,0 +1,281 @@
+//! Keeps a job session's [`Book`] in step with its files, and so with other processes.
+//!
+//! Each write first takes in what others wrote, so the first outcome to be stored is the one that stays.
+//! One thread at a time has the files. It locks the book only between file operations, so that other calls
+//! and the host's `fork` go on while the disk stalls.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
+
+use drmaa_core::error::{ErrorKind, Result, quoted};
+use drmaa_core::job::JobId;
+use drmaa_core::sys::sync::Mutex;
+use drmaa_registry::Session;
+use rusqlite::Connection;
+
+use super::index::Book;
+use super::timeout::Limit;
+use crate::info::Job;
+use crate::storage::database::Database;
+use crate::storage::inbox::{Inbox, Line};
+use crate::storage::path_lock::PathLock;
+use crate::storage::rows;
+use crate::template::JobTemplate;
+
+/// For how many revisions the ids of reaped jobs are kept. A process that is further behind reads all anew.
+const REAPED_REVISIONS: i64 = 10_000;
+
+/// The book, and how it stands to the files.
+pub struct Ledger {
+    pub book: Book,
+    /// How far the book has read. The thread that has the files takes it out, so a child that is forked
+    /// meanwhile finds none, and reads all anew.
+    inbox: Option<Inbox>,
+    /// When it last looked for changes by other processes.
+    synced: Instant,
+    /// Since when such a look has been waiting for the disk.
+    asked: Option<Instant>,
+}
+
+pub struct Storage {
+    pub ledger: Mutex<Ledger>,
+    database: Database,
+    /// Closed when the stored session turns out to be destroyed.
+    session: Arc<Session>,
+    destroyed: AtomicBool,
+}
+
+impl Storage {
+    /// The book is filled by the first [`Self::sync`].
+    pub fn new(database: Database, book: Book, session: Arc<Session>) -> Self {
+        let ledger = Mutex::new(Ledger { book, inbox: None, synced: Instant::now(), asked: None });
+        Self { ledger, database, session, destroyed: AtomicBool::new(false) }
+    }
+
+    pub fn is_destroyed(&self) -> bool {
+        self.destroyed.load(SeqCst)
+    }
+
+    pub fn mark_destroyed(&self) {
+        self.destroyed.store(true, SeqCst);
+        self.session.close();
+    }
+
+    pub fn disconnect(&self) {
+        self.database.disconnect();
+    }
+
+    /// Takes in what other processes have stored.
+    pub fn sync(self: &Arc<Self>, limit: Limit) -> Result<()> {
+        self.with_files_within(limit, |this, inbox| {
+            if this.database.is_unchanged(|| inbox.is_current()) {
+                this.ledger.lock().synced = Instant::now();
+                return Ok(());
+            }
+            this.read(inbox, |_| Ok(()))
+        })
+    }
+
+    /// [`Self::sync`] for a call that can do without it: if the last was within `max_age`, or if the disk
+    /// has been silent for `patience`. Calls share that time, so that a loop over many jobs waits only once.
+    pub fn try_sync(self: &Arc<Self>, max_age: Duration, patience: Duration, limit: Limit) -> Result<()> {
+        let mut ledger = self.ledger.lock();
+        if ledger.synced.elapsed() < max_age {
+            return Ok(());
+        }
+        let stalled = *ledger.asked.get_or_insert_with(Instant::now) + patience;
+        drop(ledger);
+        match self.sync(Limit::At(limit.deadline().map_or(stalled, |deadline| deadline.min(stalled)))) {
+            Err(error) if error.kind == ErrorKind::Timeout => Ok(()),
+            synced => synced,
+        }
+    }
+
+    /// Stores and enters the jobs of one submission, which has an id of its own if it is an array.
+    pub fn add(&self, template: &JobTemplate, array_id: Option<&str>, jobs: &[Job]) -> Result<()> {
+        self.with_files(|inbox| {
+            // A reused id changes the format's version, which has to be in the same transaction.
+            let fits_a_line = |job: &Job| !job.status.has_left_queue() && job.id.reuse == 0;
+            match jobs {
+                [job] if array_id.is_none() && fits_a_line(job) && inbox.has_room() => {
+                    self.database.write(|sql| {
+                        self.catch_up(sql, inbox)?;
+                        inbox.append(Line::new(inbox.revision().saturating_add(1), job, template))
+                    })?;
+                    self.ledger.lock().book.unsaved.insert(job.id.clone());
+                }
+                _ => self.write(inbox, |sql, revision| {
+                    rows::put_submission(sql, revision, array_id, template)?;
+                    jobs.iter().try_for_each(|job| rows::put(sql, job, revision, revision))
+                })?,
+            }
+            self.ledger.lock().book.enter(jobs, inbox.revision());
+            Ok(())
+        })
+    }
+
+    /// Stores that the jobs are about to be terminated, or that they were not after all.
+    pub fn set_terminating(&self, ids: &[JobId], terminating: bool) -> Result<()> {
+        unless_full(self.with_files(|inbox| {
+            let mut ledger = self.ledger.lock();
+            ids.iter().for_each(|id| ledger.book.set_terminating(id, terminating));
+            drop(ledger);
+            self.write_unsaved(inbox)
+        }))
+    }
+
+    pub fn save(&self) -> Result<()> {
+        if self.is_saved() { Ok(()) } else { self.with_files(|inbox| self.write_unsaved(inbox)) }
+    }
+
+    pub fn save_if_there_is_room(self: &Arc<Self>, limit: Limit) -> Result<()> {
+        unless_full(self.with_files_within(limit, Self::write_unsaved))
+    }
+
+    /// Drops jobs from the session.
+    pub fn reap(&self, ids: &[JobId]) -> Result<()> {
+        self.with_files(|inbox| {
+            self.write(inbox, |sql, revision| {
+                let jobs = self.ledger.lock().book.with_submissions(ids);
+                for (job, submission) in jobs {
+                    rows::reap(sql, &job.id, submission, revision)?;
+                }
+                rows::forget_reaped_up_to(sql, revision - REAPED_REVISIONS)
+            })?;
+            self.ledger.lock().book.remove(ids);
+            Ok(())
+        })
+    }
+
+    /// The number of the submission that made an array.
+    pub fn array(&self, array_id: &str) -> Result<i64> {
+        self.with_files(|inbox| self.read(inbox, |sql| rows::submission_of_array(sql, array_id)))?.ok_or_else(
+            || {
+                let (name, array_id) = (quoted(&self.ledger.lock().book.name), quoted(array_id));
+                ErrorKind::InvalidArgument.because(format!("the session {name} has no array {array_id}"))
+            },
+        )
+    }
+
+    pub fn template(&self, submission: i64) -> Result<JobTemplate> {
+        let found = self.with_files(|inbox| match inbox.template(submission) {
+            None => Ok(self
+                .read(inbox, |sql| rows::template(sql, submission))?
+                .or_else(|| inbox.template(submission))),
+            listed => Ok(listed),
+        })?;
+        found.ok_or_else(|| ErrorKind::InvalidJob.because("the job has been reaped"))
+    }
+
+    fn is_saved(&self) -> bool {
+        self.ledger.lock().book.unsaved.is_empty()
+    }
+
+    fn with_files<T>(&self, work: impl FnOnce(&mut Inbox) -> Result<T>) -> Result<T> {
+        let _lock = PathLock::take(self.database.path());
+        self.with_inbox(work)
+    }
+
+    fn with_files_within(
+        self: &Arc<Self>,
+        limit: Limit,
+        work: fn(&Self, &mut Inbox) -> Result<()>,
+    ) -> Result<()> {
+        let this = self.clone();
+        limit.run(self.database.path(), move || this.with_inbox(|inbox| work(&this, inbox)))
+    }
+
+    /// The caller holds the lock on the database's path.
+    fn with_inbox<T>(&self, work: impl FnOnce(&mut Inbox) -> Result<T>) -> Result<T> {
+        let inbox = self.ledger.lock().inbox.take();
+        let mut inbox = inbox.unwrap_or_else(|| {
+            self.database.assume_changed();
+            Inbox::beside(self.database.path())
+        });
+        let result = work(&mut inbox);
+        if result.as_ref().is_err_and(|error| error.kind == ErrorKind::NoSession) {
+            self.mark_destroyed();
+        }
+        let mut ledger = self.ledger.lock();
+        (ledger.inbox, ledger.asked) = (Some(inbox), None);
+        result
+    }
+
+    /// Every transaction catches up, as [`Self::sync`] looks only for changes since the last one.
+    fn read<T>(&self, inbox: &mut Inbox, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
+        self.database.read(|sql| self.catch_up(sql, inbox).and_then(|()| work(sql)))
+    }
+
+    fn write_unsaved(&self, inbox: &mut Inbox) -> Result<()> {
+        if self.is_saved() { Ok(()) } else { self.write(inbox, |_, _| Ok(())) }
+    }
+
+    /// Stores all that is unsaved and the result of `work` as one revision, whose number `work` gets.
+    fn write(
+        &self,
+        inbox: &mut Inbox,
+        work: impl FnOnce(&Connection, i64) -> rusqlite::Result<()>,
+    ) -> Result<()> {
+        let (revision, saved) = self.database.write(|sql| {
+            self.catch_up(sql, inbox)?;
+            let revision = inbox.revision().saturating_add(1);
+            for line in inbox.lines() {
+                rows::put_submission(sql, line.revision, None, &line.template)?;
+            }
+            let unsaved = self.ledger.lock().book.to_save();
+            for (job, submission) in &unsaved {
+                rows::put(sql, job, *submission, revision)?;
+            }
+            work(sql, revision)?;
+            rows::set_revision(sql, revision).map(|()| (revision, unsaved))
+        })?;
+        inbox.rebase(revision);
+        self.ledger.lock().book.mark_saved(&saved);
+        Ok(())
+    }
+
+    /// Reads what has changed in the tables and what is new in the inbox, and gives it to the book at once.
+    fn catch_up(&self, sql: &Connection, inbox: &mut Inbox) -> rusqlite::Result<()> {
+        let (seen, revision) = (inbox.base(), rows::revision(sql)?);
+        let (changed, reaped) = if revision == seen {
+            (Vec::new(), Some(Vec::new()))
+        } else if seen > 0 && (0..REAPED_REVISIONS).contains(&revision.saturating_sub(seen)) {
+            (rows::changed_after(sql, seen)?, Some(rows::reaped_after(sql, seen)?))
+        } else {
+            (rows::changed_after(sql, 0)?, None)
+        };
+        if revision != seen {
+            inbox.rebase(revision);
+        }
+        // The inbox has moved past the lines before a bad one, so the book needs those too.
+        let mut added = Vec::new();
+        let fetched = std::iter::from_fn(|| inbox.fetch().transpose())
+            .try_for_each(|job| job.map(|job| added.push(job)));
+        let Ledger { book, synced, .. } = &mut *self.ledger.lock();
+        let reaped = reaped.unwrap_or_else(|| {
+            let present: BTreeSet<_> = changed.iter().chain(&added).map(|(job, _)| &job.id).collect();
+            book.jobs().map(|job| &job.id).filter(|id| !present.contains(id)).cloned().collect()
+        });
+        let unsaved: Vec<_> = added.iter().map(|(job, _)| job.id.clone()).collect();
+        if !reaped.is_empty() {
+            book.remove(&reaped);
+        }
+        for stored in [changed, added].into_iter().filter(|stored| !stored.is_empty()) {
+            book.merge_all(stored);
+        }
+        book.unsaved.extend(unsaved);
+        fetched.map(|()| *synced = Instant::now())
+    }
+}
+
+/// What can't be stored is true all the same. It stays unsaved, and closing the session says so.
+fn unless_full(saved: Result<()>) -> Result<()> {
+    match saved {
+        Err(error) if error.kind == ErrorKind::OutOfResource => log::warn!("{error}"),
+        saved => saved?,
+    }
+    Ok(())
+}

@@ -1,0 +1,77 @@
+//! Reaching the scheduler that a stored session belongs to.
+
+use std::path::Path;
+
+use drmaa_core::backend::{ClusterName, IdScope};
+use drmaa_core::error::{ErrorKind, Result, quoted};
+use drmaa_core::sys::host;
+use drmaa_core::sys::sync::Mutex;
+use drmaa_registry::Session;
+
+use crate::storage::catalog::{self, Catalog};
+use crate::storage::database::{Database, Heading};
+use crate::storage::inbox::Inbox;
+
+/// A dummy scheduler lives only as long as its sessions. These keep each one for a session that is reopened.
+static DUMMIES: Mutex<Vec<Session>> = Mutex::new(Vec::new());
+
+pub fn connect(contact: Option<&str>) -> Result<Session> {
+    let session = Session::open(contact)?;
+    if session.capabilities().id_scope == IdScope::Process {
+        let keeper = Session::open_with(contact, (*session.config()?).clone())?;
+        let mut dummies = DUMMIES.lock();
+        if !dummies.iter().any(|kept| std::ptr::addr_eq(kept.backend(), keeper.backend())) {
+            dummies.push(keeper);
+        }
+    }
+    Ok(session)
+}
+
+/// Stores a new session on the scheduler of `session`.
+pub fn create(
+    catalog: Catalog,
+    name: &str,
+    contact: Option<&str>,
+    session: &Session,
+    tables: &str,
+) -> Result<()> {
+    let given = contact.filter(|contact| !contact.trim().is_empty());
+    let contact = given.map_or_else(|| session.choice().contact.to_string(), Into::into);
+    let heading = Heading { contact, site: site(session, false)? };
+    catalog.create(name, |path: &Path| {
+        if matches!(catalog, Catalog::Jobs) {
+            Inbox::beside(path)
+                .create()
+                .map_err(|error| catalog::failed("create the inbox of", path, &error))?;
+        }
+        Database::create(path, &heading, tables)
+    })
+}
+
+/// Home directories are often shared, and a job's id names another job, or none, at another site.
+pub fn reconnect(name: &str, heading: &Heading) -> Result<Session> {
+    let session = connect(Some(&heading.contact))?;
+    // While the controller is down its configuration has to do, so that the stored jobs can still be reached.
+    match (&heading.site, site(&session, true)?) {
+        (Some(then), Some(now)) if *then != now => Err(ErrorKind::InvalidArgument
+            .because(format!("the session {} belongs to the {then}, and this is the {now}", quoted(name)))),
+        _ => Ok(session),
+    }
+}
+
+/// Where the backend's ids have their meaning.
+fn site(session: &Session, trusts_configuration: bool) -> Result<Option<String>> {
+    match session.capabilities().id_scope {
+        IdScope::Process => Ok(None),
+        IdScope::Machine => Ok(Some(format!("machine {}", host::hostname()))),
+        IdScope::Cluster => match session.backend().cluster_name() {
+            Some(ClusterName::Confirmed(name)) => Ok(Some(format!("cluster {name}"))),
+            Some(ClusterName::Configured(name)) if trusts_configuration => {
+                Ok(Some(format!("cluster {name}")))
+            }
+            _ => {
+                Err(ErrorKind::Communication.because("Slurm's controller doesn't tell which cluster this is"))
+            }
+        },
+    }
+}

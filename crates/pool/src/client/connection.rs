@@ -1,0 +1,205 @@
+//! Connections to the dispatcher, which is started whenever it is found missing.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Read};
+use std::net::Shutdown;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use drmaa_core::backend::Cue;
+use drmaa_core::error::{Error, ErrorKind, Result};
+use drmaa_core::sys::process::{self, Child, Environment};
+use drmaa_core::sys::sync::{self, Guard, Mutex, NoFork};
+use drmaa_core::sys::{executable, signal};
+use drmaa_core::wire;
+
+use crate::HELPER_ARGUMENT;
+use crate::pool_dir::Home;
+use crate::protocol::{Reply, Request, VERSION};
+use crate::worker::environment::JOB_VARIABLE;
+
+/// How long the dispatcher may take to start or to answer.
+const PATIENCE: Duration = Duration::from_secs(30);
+const MAX_IDLE: usize = 8;
+
+pub struct Line {
+    pub home: Home,
+    executable: PathBuf,
+    /// The dispatcher's.
+    environment: Environment,
+    cue: Cue,
+    connections: Mutex<Connections>,
+}
+
+#[derive(Default)]
+struct Connections {
+    generation: u32,
+    /// A call takes one for itself, so that no lock is held while it waits.
+    idle: Vec<UnixStream>,
+    /// The thread that reads it holds the other reference, until the dispatcher goes away.
+    watch: Option<Arc<UnixStream>>,
+}
+
+fn is_timeout(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut)
+}
+
+impl Line {
+    pub fn new(home: Home, mut environment: Environment, cue: Cue) -> Result<Self> {
+        let executable = executable::drmaa().map_err(|why| ErrorKind::Init.because(why))?;
+        // Both the host and the dispatcher change directory. The dispatcher knows its own path, and is no job's.
+        let executable = std::path::absolute(&executable).unwrap_or(executable);
+        environment.retain(|(name, _)| name != "DRMAA_EXECUTABLE" && name != JOB_VARIABLE);
+        Ok(Self { home, executable, environment, cue, connections: Mutex::default() })
+    }
+
+    fn connections(&self) -> Guard<'_, Connections> {
+        let (mut connections, generation) = (self.connections.lock(), sync::generation());
+        if connections.generation != generation {
+            // They are the parent's. A forked host may also have closed them, and reused their numbers.
+            let fresh = Connections { generation, ..Connections::default() };
+            std::mem::forget(std::mem::replace(&mut *connections, fresh));
+        }
+        connections
+    }
+
+    /// Makes one request. It is sent again if the dispatcher dies before it answers.
+    pub fn call(&self, request: &mut Request) -> Result<Reply> {
+        let mut attempts = 0;
+        loop {
+            let idle = self.connections().idle.pop();
+            let mut stream = idle.map_or_else(|| self.connect(), Ok)?;
+            let error = match wire::send(&mut stream, request).and_then(|()| wire::receive(&mut stream)) {
+                Ok(reply) => {
+                    let mut connections = self.connections();
+                    if connections.idle.len() < MAX_IDLE {
+                        connections.idle.push(stream);
+                    }
+                    return Ok(reply);
+                }
+                Err(error) => error,
+            };
+            // The dispatcher ignores a request whose sender has hung up.
+            let _ = stream.shutdown(Shutdown::Both);
+            self.connections().idle.clear();
+            attempts += 1;
+            if is_timeout(&error) || attempts == 5 {
+                return Err(self.unreachable(&error));
+            }
+            if let Request::Submit { is_repeat, .. } = request {
+                *is_repeat = true;
+            }
+        }
+    }
+
+    /// Sees to it that the session is cued whenever jobs change, and when the dispatcher dies.
+    pub fn watch(&self) -> Result<()> {
+        if self.connections().watch.as_ref().is_some_and(|watch| Arc::strong_count(watch) > 1) {
+            return Ok(());
+        }
+        let mut stream = self.connect()?;
+        let asked = wire::send(&mut stream, &Request::Watch).and_then(|()| stream.set_read_timeout(None));
+        asked.map_err(|error| self.unreachable(&error))?;
+        let (stream, cue) = (Arc::new(stream), self.cue.clone());
+        self.connections().watch = Some(stream.clone());
+        // Without the thread, changes are still found, at the next poll.
+        let _ = signal::spawn_thread("drmaa-pool", move || {
+            while (&*stream).read(&mut [0; 256]).is_ok_and(|length| length > 0) {
+                cue();
+            }
+            drop(stream);
+            cue();
+        });
+        Ok(())
+    }
+
+    /// Whether a dispatcher is there now.
+    pub fn is_up(&self) -> bool {
+        self.greet().is_ok()
+    }
+
+    fn greet(&self) -> io::Result<(UnixStream, u32)> {
+        // The copy is above descriptor 2, even where the host has closed its standard streams.
+        let mut stream = self.home.with_socket(|path| UnixStream::connect(path))?.try_clone()?;
+        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.set_write_timeout(Some(PATIENCE))?;
+        let version = wire::receive(&mut stream)?;
+        Ok((stream, version))
+    }
+
+    fn connect(&self) -> Result<UnixStream> {
+        let (deadline, mut pause) = (Instant::now() + PATIENCE, Duration::ZERO);
+        loop {
+            match self.greet() {
+                Ok((stream, VERSION)) => return Ok(stream),
+                Ok(_) => {
+                    let folder = self.home.folder().display();
+                    return Err(ErrorKind::Communication.because(format!(
+                        "the dispatcher in {folder} is of another release; it leaves once its jobs and clients are gone"
+                    )));
+                }
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                    return Err(ErrorKind::Permission.because(self.unreachable(&error).message));
+                }
+                Err(error) if is_timeout(&error) || Instant::now() > deadline => {
+                    return Err(self.unreachable(&error));
+                }
+                Err(_) => {}
+            }
+            // Another one may be on its way in or out.
+            std::thread::sleep(pause);
+            pause = (pause * 2).clamp(Duration::from_millis(5), Duration::from_millis(500));
+            self.start().map_err(|error| self.unreachable(&error))??;
+        }
+    }
+
+    /// Starts a dispatcher, and gives its verdict: it is listening, another one has the pool, or an error.
+    fn start(&self) -> io::Result<Result<()>> {
+        let argv: [OsString; 4] = [
+            self.executable.clone().into(),
+            HELPER_ARGUMENT.into(),
+            "dispatcher".into(),
+            self.home.folder().into(),
+        ];
+        let (child, mut verdict) = {
+            let _no_fork = NoFork::enter();
+            let null = File::options().read(true).write(true).open("/dev/null")?;
+            let (ours, theirs) = process::socket_pair()?;
+            let descriptors = [null.as_fd(), null.as_fd(), null.as_fd(), theirs.as_fd()];
+            (Child::spawn(&argv, &self.environment, &descriptors)?, ours)
+        };
+        verdict.set_read_timeout(Some(PATIENCE))?;
+        let verdict = wire::receive(&mut verdict);
+        if verdict.as_ref().is_err_and(is_timeout) {
+            child.kill_group();
+        }
+        child.reap();
+        verdict.map_err(|error| {
+            io::Error::other(format!("{} did not start it: {error}", self.executable.display()))
+        })
+    }
+
+    fn unreachable(&self, error: &io::Error) -> Error {
+        let why = if is_timeout(error) {
+            format!("no answer in {} s", PATIENCE.as_secs())
+        } else {
+            error.to_string()
+        };
+        ErrorKind::Communication
+            .because(format!("can't reach the dispatcher in {}: {why}", self.home.folder().display()))
+    }
+}
+
+impl Drop for Line {
+    fn drop(&mut self) {
+        // Unlike closing, this also holds for the copies in forked children.
+        let connections = self.connections();
+        for stream in connections.idle.iter().chain(connections.watch.as_deref()) {
+            let _ = stream.shutdown(Shutdown::Both);
+        }
+    }
+}

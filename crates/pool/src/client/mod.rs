@@ -1,0 +1,172 @@
+//! The host's side of a pool.
+
+mod connection;
+
+use std::sync::Arc;
+
+use drmaa_core::backend::{Cue, Report, Submitted};
+use drmaa_core::error::{Error, ErrorKind, Result};
+use drmaa_core::job::launch::Launch;
+use drmaa_core::job::options::Options;
+use drmaa_core::job::{Action, JobId, JobSpec, Key, Status};
+use drmaa_core::sys::host;
+use drmaa_core::sys::process::Environment;
+use drmaa_core::sys::sync::Mutex;
+
+use crate::pool_dir::Home;
+use crate::protocol::{Cursor, Found, Reply, Request, WorkerSummary};
+use crate::request::{self, Size};
+use crate::work::{self, Context, Digest, Inheritance, Needs, Program, Source, Submission};
+use crate::worker::environment::POOL_VARIABLE;
+use connection::Line;
+
+pub struct Client {
+    line: Line,
+    cursor: Mutex<Cursor>,
+}
+
+/// Where a job is to run.
+pub struct Destination<'a> {
+    pub needs: Needs,
+    pub queue: &'a str,
+    /// They include those that the routes in `needs` name.
+    pub sources: &'a [(Digest, Source)],
+    /// Whether the job gets the caller's limit of that name, such as `NOFILE`.
+    pub passes_limit: &'a dyn Fn(&str) -> bool,
+}
+
+fn unexpected(reply: Reply) -> Error {
+    match reply {
+        Reply::Refused(error) => error,
+        _ => ErrorKind::Internal.because("the dispatcher answered another question"),
+    }
+}
+
+fn keys(jobs: &[JobId]) -> Vec<Key> {
+    jobs.iter().filter_map(Key::of).collect()
+}
+
+/// Reports for the ids that no pool gives out.
+fn strangers(jobs: &[JobId]) -> impl Iterator<Item = (JobId, Report)> {
+    jobs.iter().filter(|id| Key::of(id).is_none()).map(|id| (id.clone(), Report::Missing))
+}
+
+fn report((key, found): (Key, Found)) -> Result<(JobId, Report)> {
+    match found {
+        Found::Here(status) => Ok((key.id(), Report::Known(status))),
+        Found::Nowhere => Ok((key.id(), Report::Missing)),
+        Found::Elsewhere(pool) => Err(ErrorKind::InvalidJob.because(format!(
+            "job {key} belongs to the pool {pool}; ask on that machine, with that contact"
+        ))),
+    }
+}
+
+impl Client {
+    /// `kind` tells the pool from this machine's others. `environment` is for its dispatcher.
+    pub fn open(kind: &str, environment: Environment, cue: Cue) -> Result<Self> {
+        Ok(Self { line: Line::new(Home::make(kind)?, environment, cue)?, cursor: Mutex::default() })
+    }
+
+    pub fn home(&self) -> &Home {
+        &self.line.home
+    }
+
+    pub fn submit(
+        &self,
+        spec: &JobSpec,
+        options: &Options,
+        size: &Size,
+        to: Destination,
+    ) -> Result<Submitted> {
+        let Destination { needs, queue, sources, passes_limit } = to;
+        let mut variables = size.variables(spec.array.as_ref());
+        variables.push(("SLURM_JOB_NAME".into(), options.value("job-name").unwrap_or_default().into()));
+        variables.extend(std::env::current_dir().map(|here| ("SLURM_SUBMIT_DIR".into(), here.into())));
+        let program = Program { launch: Launch::resolve(spec, options)?, variables };
+        let limits = host::soft_limits().into_iter().filter(|(name, _)| passes_limit(name));
+        let mut environment = request::exported(options, std::env::vars_os().collect());
+        // The later of two variables with one name counts.
+        environment.push((POOL_VARIABLE.into(), self.home().folder().into()));
+        let inheritance = Inheritance {
+            environment,
+            umask: host::umask().unwrap_or(0o022),
+            niceness: host::niceness(),
+            limits: limits.map(|(name, value)| (name.into(), value)).collect(),
+        };
+        let source_digests: Vec<_> = sources.iter().map(|(digest, _)| digest).collect();
+        let submission = Box::new(Submission {
+            token: host::random(),
+            context: work::digest(&(&inheritance, source_digests)),
+            array: spec.array.clone(),
+            terms: request::terms(options, queue)?,
+            needs,
+            program: postcard::to_stdvec(&program)
+                .map_err(|error| ErrorKind::Internal.because(error.to_string()))?,
+        });
+        let mut request = Request::Submit { submission, context: None, is_repeat: false };
+        let mut reply = self.line.call(&mut request)?;
+        if let (Reply::NeedsContext, Request::Submit { context, .. }) = (&reply, &mut request) {
+            *context = Some(Box::new(Context { inheritance, sources: sources.into() }));
+            reply = self.line.call(&mut request)?;
+        }
+        let Reply::Submitted(number, status) = reply else { return Err(unexpected(reply)) };
+        Ok(Submitted {
+            ids: spec.tasks().into_iter().map(|task| Key { number, task }.id()).collect(),
+            status,
+        })
+    }
+
+    pub fn look_up(&self, jobs: &[JobId]) -> Result<Vec<(JobId, Report)>> {
+        match self.line.call(&mut Request::Look { jobs: keys(jobs), since: None })? {
+            Reply::Jobs(found, _) => found.into_iter().map(report).chain(strangers(jobs).map(Ok)).collect(),
+            other => Err(unexpected(other)),
+        }
+    }
+
+    /// Reports on `touched` and on what has changed since the last call, or else on all that are `unfinished`.
+    pub fn poll(
+        &self,
+        touched: &[JobId],
+        unfinished: impl Fn() -> Vec<JobId>,
+    ) -> Result<Vec<(JobId, Report)>> {
+        self.line.watch()?;
+        let since = Some(*self.cursor.lock());
+        let mut reply = self.line.call(&mut Request::Look { jobs: keys(touched), since })?;
+        if let Reply::OutOfDate = reply {
+            reply = self.line.call(&mut Request::Look { jobs: keys(&unfinished()), since: None })?;
+        }
+        let Reply::Jobs(found, cursor) = reply else { return Err(unexpected(reply)) };
+        *self.cursor.lock() = cursor;
+        // Another machine's job is not lost, so it keeps the state that it had.
+        let known =
+            found.into_iter().filter_map(|job| report(job).inspect_err(|error| log::error!("{error}")).ok());
+        Ok(known.chain(strangers(touched)).collect())
+    }
+
+    pub fn control(&self, jobs: &[JobId], action: Action) -> Result<Vec<(JobId, Error)>> {
+        match self.line.call(&mut Request::Control(keys(jobs), action))? {
+            Reply::Controlled(refused) => {
+                Ok(refused.into_iter().map(|(key, error)| (key.id(), error)).collect())
+            }
+            other => Err(unexpected(other)),
+        }
+    }
+
+    /// The unfinished jobs, and those that ended lately.
+    pub fn jobs(&self) -> Result<Vec<(JobId, Arc<Status>)>> {
+        let reply = self.line.call(&mut Request::List)?;
+        let Reply::Jobs(found, _) = reply else { return Err(unexpected(reply)) };
+        let here = |(key, found): (Key, Found)| {
+            if let Found::Here(status) = found { Some((key.id(), status)) } else { None }
+        };
+        Ok(found.into_iter().filter_map(here).collect())
+    }
+
+    /// It starts no dispatcher.
+    pub fn workers(&self) -> Vec<WorkerSummary> {
+        match self.line.is_up().then(|| self.line.call(&mut Request::Workers)) {
+            Some(Ok(Reply::Workers(workers))) => workers,
+            _ => Vec::new(),
+        }
+    }
+}

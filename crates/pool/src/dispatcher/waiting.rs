@@ -1,0 +1,240 @@
+//! What keeps a job out of the queue: its start time, its dependency, or its array's limit.
+//!
+//! Each waiting job is filed under the event that could free it, so nothing is ever scanned.
+
+use std::collections::{BTreeSet, HashMap, VecDeque};
+
+use drmaa_core::job::dependency::Condition;
+use drmaa_core::job::{Cause, Key, State};
+
+use super::job_table::{Batch, Ledger};
+use super::queue::Rank;
+
+/// A job that needs many conditions to be met watches only this many at a time, the last ones. Otherwise
+/// each end among them would have all of them judged again.
+const MAX_WATCHED: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wait {
+    /// It is held or past the queue, or is about to be looked at.
+    Nothing,
+    StartTime,
+    Dependency,
+    ImpossibleDependency,
+    ArrayLimit,
+    /// It is in the queue.
+    Worker,
+}
+
+#[derive(Default)]
+pub struct Waiting {
+    /// Jobs to look at again now.
+    stirred: VecDeque<Key>,
+    /// Jobs to look at again at a time, in seconds since the epoch.
+    alarms: BTreeSet<(i64, Key)>,
+    /// Jobs to look at again when a job, or a whole array, starts or ends.
+    dependants: HashMap<Key, BTreeSet<Key>>,
+    limits: HashMap<u64, Limit>,
+}
+
+/// For an array that limits how many of its tasks run at once.
+#[derive(Default)]
+struct Limit {
+    /// In the queue or running.
+    admitted: BTreeSet<Key>,
+    outside: BTreeSet<Key>,
+}
+
+enum Verdict {
+    Met,
+    Never,
+    After(Key),
+    At(i64),
+}
+
+fn rank(key: Key, batch: &Batch) -> Rank {
+    Rank { nice: batch.terms.nice, key }
+}
+
+impl Ledger {
+    /// Has the waiting jobs of a batch that was just added looked at.
+    pub fn admit(&mut self, number: u64) {
+        let keys = self.batches.get(&number).into_iter().flat_map(|batch| batch.keys(number));
+        self.waiting.stirred.extend(keys.filter(|(_, task)| task.progress.is_waiting()).map(|(key, _)| key));
+    }
+
+    /// Takes a job out of the queue. If it `frees_its_turn`, another task of its array may have that.
+    pub fn withdraw(&mut self, key: Key, frees_its_turn: bool) {
+        let Some(batch) = self.batches.get_mut(&key.number) else { return };
+        if batch
+            .task_mut(key.task)
+            .is_some_and(|task| std::mem::replace(&mut task.wait, Wait::Nothing) == Wait::Worker)
+        {
+            self.queue.remove(rank(key, batch), &batch.needs);
+        }
+        if let Some(limit) = self.waiting.limits.get_mut(&key.number).filter(|_| frees_its_turn) {
+            limit.outside.remove(&key);
+            limit.admitted.remove(&key);
+        }
+    }
+
+    /// Has a job that changed looked at, and those that wait for it.
+    pub fn stir(&mut self, key: Key) {
+        let Some(batch) = self.batches.get(&key.number) else { return };
+        let Waiting { stirred, dependants, limits, .. } = &mut self.waiting;
+        stirred.push_back(key);
+        stirred.extend(dependants.remove(&key).into_iter().flatten());
+        let has_started_last = batch.waiting == 0
+            && batch
+                .task(key.task)
+                .is_some_and(|task| task.progress.state == State::Running || task.progress.started.is_none());
+        if has_started_last || batch.unfinished == 0 {
+            stirred.extend(dependants.remove(&Key { task: None, ..key }).into_iter().flatten());
+        }
+        if batch.unfinished == 0 {
+            limits.remove(&key.number);
+        }
+    }
+
+    /// Moves on every job that can move.
+    pub fn settle(&mut self) {
+        let now = self.clock.now();
+        // The end of a delay is another date after a step.
+        let has_stepped = std::mem::take(&mut self.clock.has_stepped);
+        while self.waiting.alarms.first().is_some_and(|(time, _)| has_stepped || *time <= now) {
+            self.waiting.stirred.extend(self.waiting.alarms.pop_first().map(|(_, key)| key));
+        }
+        while let Some(key) = self.waiting.stirred.pop_front() {
+            self.consider(key, now);
+            self.give_turns(key.number);
+        }
+        self.waiting.stirred.shrink_to(1024);
+    }
+
+    pub fn next_alarm(&self) -> Option<i64> {
+        self.waiting.alarms.first().map(|(time, _)| *time)
+    }
+
+    /// Whether time alone will move a job on.
+    pub fn awaits_a_time(&self) -> bool {
+        self.waiting
+            .alarms
+            .iter()
+            .any(|(_, key)| self.get(*key).is_some_and(|(_, task)| task.progress.is_waiting()))
+    }
+
+    fn consider(&mut self, key: Key, now: i64) {
+        let Some((batch, task)) = self.get(key).filter(|(_, task)| task.progress.is_waiting()) else {
+            return;
+        };
+        let (deadline, start_after) = (batch.terms.deadline, batch.terms.start_after);
+        let is_placed =
+            task.progress.state != State::Queued || matches!(task.wait, Wait::Worker | Wait::ArrayLimit);
+        let is_limited =
+            batch.array.as_ref().is_some_and(|array| array.max_parallel.is_some_and(|most| most > 0));
+        if deadline.is_some_and(|deadline| deadline <= now) {
+            return self.abort(key, Cause::TimedOut, "its deadline passed before it started");
+        }
+        self.waiting.alarms.extend(deadline.map(|deadline| (deadline, key)));
+        if is_placed {
+            return;
+        }
+        let wait = if let Some(time) = start_after.filter(|time| *time > now) {
+            self.waiting.alarms.insert((time, key));
+            Wait::StartTime
+        } else if let Some(wait) = self.check_dependency(key, now) {
+            wait
+        } else if is_limited {
+            self.waiting.limits.entry(key.number).or_default().outside.insert(key);
+            Wait::ArrayLimit
+        } else {
+            Wait::Worker
+        };
+        self.put(key, wait);
+    }
+
+    fn put(&mut self, key: Key, wait: Wait) {
+        let Some(batch) = self.batches.get_mut(&key.number) else { return };
+        if let Some(task) = batch.task_mut(key.task) {
+            task.wait = wait;
+        }
+        match wait {
+            Wait::Worker => self.queue.insert(rank(key, batch), &batch.needs),
+            Wait::ImpossibleDependency if !batch.terms.dependency.is_patient => {
+                self.abort(key, Cause::Cancelled, "its dependency can never be met")
+            }
+            _ => {}
+        }
+    }
+
+    fn give_turns(&mut self, number: u64) {
+        while let Some(limit) = self.waiting.limits.get_mut(&number)
+            && let Some(most) = self.batches[&number].array.as_ref().and_then(|array| array.max_parallel)
+            && limit.admitted.len() < most as usize
+            && let Some(key) = limit.outside.pop_first()
+        {
+            limit.admitted.insert(key);
+            self.put(key, Wait::Worker);
+        }
+    }
+
+    /// `None` if the dependency is met.
+    fn check_dependency(&mut self, key: Key, now: i64) -> Option<Wait> {
+        let dependency = &self.batches[&key.number].terms.dependency;
+        let (is_any, mut open) = (dependency.is_any, Vec::new());
+        for &condition in &dependency.conditions {
+            match self.judge(key, condition, now) {
+                Verdict::Met if is_any => return None,
+                Verdict::Never if !is_any => return Some(Wait::ImpossibleDependency),
+                Verdict::Met | Verdict::Never => {}
+                verdict => open.push(verdict),
+            }
+        }
+        if open.is_empty() {
+            return is_any.then_some(Wait::ImpossibleDependency);
+        }
+        for verdict in open.into_iter().rev().take(if is_any { usize::MAX } else { MAX_WATCHED }) {
+            match verdict {
+                Verdict::After(target) => _ = self.waiting.dependants.entry(target).or_default().insert(key),
+                Verdict::At(time) => _ = self.waiting.alarms.insert((time, key)),
+                Verdict::Met | Verdict::Never => {}
+            }
+        }
+        Some(Wait::Dependency)
+    }
+
+    fn judge(&self, key: Key, condition: Condition, now: i64) -> Verdict {
+        let Some(mut target) = condition.target() else {
+            let namesakes = self.namesakes.get(&self.batches[&key.number].terms.name);
+            let earlier = namesakes.and_then(|numbers| numbers.range(..key.number).next_back());
+            return earlier.map_or(Verdict::Met, |&number| Verdict::After(Key { number, task: None }));
+        };
+        let Some(batch) = self.batches.get(&target.number) else { return Verdict::Never };
+        if matches!(condition, Condition::TwinSucceeded(_)) && batch.task(key.task).is_some() {
+            target.task = key.task;
+        }
+        let one = batch.task(target.task).map(std::slice::from_ref);
+        let (has_started, succeeded) = match one {
+            Some([task]) => {
+                (!task.progress.is_waiting(), task.progress.outcome().map(|outcome| outcome.is_success()))
+            }
+            _ => (batch.waiting == 0, (batch.unfinished == 0).then_some(batch.failed == 0)),
+        };
+        match (condition, succeeded) {
+            (Condition::Started(_, 0), _) if has_started => Verdict::Met,
+            (Condition::Started(_, minutes), _) if has_started => {
+                let starts = one
+                    .unwrap_or(&batch.tasks)
+                    .iter()
+                    .filter_map(|task| task.progress.started.or(task.progress.ended));
+                let waited = starts.map(|start| self.clock.age(start, now)).min().unwrap_or(0);
+                let left = 60 * i64::from(minutes) - waited;
+                if left <= 0 { Verdict::Met } else { Verdict::At(now + left) }
+            }
+            (_, None) => Verdict::After(target),
+            (Condition::Ended(_), _) => Verdict::Met,
+            (_, Some(succeeded)) if succeeded != matches!(condition, Condition::Failed(_)) => Verdict::Met,
+            _ => Verdict::Never,
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! The `local` and `pilot` backends.
+//!
+//! ```text
+//! client ──socket── dispatcher ──standard streams── worker ── jobs
+//! ```
+//!
+//! The client, inside the host, turns a job into [`work`] and says where workers for it can come from. The
+//! dispatcher keeps the queue, starts workers and matches jobs to them. A worker runs processes. Only the
+//! client knows which backend this is.
+
+pub mod channel;
+pub mod client;
+mod clock;
+pub mod dispatcher;
+pub mod features;
+mod local;
+pub mod pool_dir;
+pub mod protocol;
+pub mod provider;
+pub mod request;
+pub mod work;
+pub mod worker;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use provider::Provider;
+
+pub use local::Local;
+
+/// The first argument that makes the `drmaa` executable a dispatcher or a worker.
+pub const HELPER_ARGUMENT: &str = "--pool-helper";
+
+/// The helper's `main`, given the arguments after [`HELPER_ARGUMENT`].
+pub fn helper_main(args: &[OsString], provider: &'static dyn Provider) -> ExitCode {
+    let done = match args {
+        [role] if role == "worker" => worker::main(provider),
+        [role, folder] if role == "dispatcher" => dispatcher::main(folder.as_ref(), provider),
+        _ => Err(std::io::Error::other("this is a helper that only the library starts")),
+    };
+    if let Err(error) = &done {
+        drmaa_core::logging::to_stderr(&format!("drmaa: {error}"));
+    }
+    ExitCode::from(u8::from(done.is_err()))
+}

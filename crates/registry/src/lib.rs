@@ -1,0 +1,9 @@
+//! Joins the session core to the built-in backends. Only this crate knows which backends there are.
+
+mod backends;
+mod contact;
+mod session;
+
+pub use backends::{helper_main, open};
+pub use contact::{Choice, Contact};
+pub use session::Session;

@@ -1,0 +1,219 @@
+//! Slurm as a [`Backend`]. Each method hands its work to `submit`, `status`, `control` or `snapshot`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use drmaa_core::backend::{
+    About, Backend, BackendKind, Capabilities, ClusterName, ContactSettings, Cue, IdScope, Pace, Polled,
+    Query, Report, Submitted, Tracked, Warning,
+};
+use drmaa_core::cluster::Cluster;
+use drmaa_core::cluster::accounting::Accounting;
+use drmaa_core::config::Config;
+use drmaa_core::error::{Error, ErrorKind, Result};
+use drmaa_core::job::{Action, JobId, JobSpec, State, Status, Usage};
+use drmaa_core::reservation::Reservations;
+
+use crate::live::Live;
+use crate::source::{SITE_LIFE, Source};
+use crate::status::identity;
+use crate::status::poll::Follower;
+use crate::status::rotation::Priorities;
+use crate::submit::{orphans, submitter};
+use crate::transport::commands::Commands;
+use crate::transport::native::Native;
+use crate::transport::squeue::Scope;
+use crate::{listing, snapshot};
+
+pub struct Slurm {
+    pub(crate) live: Arc<Live>,
+    pub(crate) follower: Arc<Follower>,
+    pub(crate) placer: submitter::Placer,
+    pub(crate) strays: Arc<orphans::Strays>,
+}
+
+/// Users expect these variables to apply, as they do to `sbatch`.
+fn warn_of_sbatch_variables() -> Vec<Warning> {
+    let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    let names: Vec<_> = names.filter(|name| name.starts_with("SBATCH_")).collect();
+    let text = format!("sbatch obeys {}, but DRMAA submissions don't", names.join(", "));
+    let advice = "Put those options in the native specification, or in the job category named default.";
+    (!names.is_empty()).then(|| Warning::new(text, advice)).into_iter().collect()
+}
+
+impl Slurm {
+    pub const KIND: BackendKind = BackendKind {
+        name: "slurm",
+        capabilities: Capabilities {
+            runs_on_cluster: true,
+            has_reservations: true,
+            has_mail: true,
+            has_accounts: true,
+            id_scope: IdScope::Cluster,
+        },
+        warnings: warn_of_sbatch_variables,
+    };
+
+    pub fn open(contact: &ContactSettings, config: &Config, cue: Cue) -> Result<Self> {
+        let mut transport = "auto".to_string();
+        for (key, value) in contact.settings() {
+            transport = value.to_ascii_lowercase();
+            if key != "transport" || !["auto", "native", "commands"].contains(&transport.as_str()) {
+                return Err(contact.refuse(key, value, "transport=auto, native or commands"));
+            }
+        }
+        let commands = Commands::find()?;
+        let cue = (config.job_end_cue && config.wait_thread).then_some(cue);
+        let native = (transport != "commands").then(|| Native::start(&commands, cue));
+        let why_not_native = native.as_ref().and_then(Native::why_unavailable);
+        if let Some(why) = why_not_native.as_ref().filter(|_| transport == "native") {
+            return Err(ErrorKind::Init.because(format!("the native transport is not available: {why}")));
+        } else if native.is_none() || why_not_native.is_some() {
+            commands.check_configuration()?;
+        }
+        let live = Arc::new(Live::new(commands, native));
+        let follower = Arc::new(Follower::new(live.clone()));
+        Ok(Self {
+            placer: submitter::Placer::new(live.clone(), config.submit_patience),
+            strays: Arc::new(orphans::Strays::new(follower.clone())),
+            follower,
+            live,
+        })
+    }
+
+    /// [`Backend::poll_tracked`] for some of the query's jobs.
+    pub(crate) fn poll_jobs(&self, jobs: Vec<Tracked>, query: &dyn Query) -> Result<Polled> {
+        let is_completing =
+            |job: &&Tracked| job.last.as_ref().is_some_and(|last| last.state == State::Completing);
+        let completing = jobs.iter().filter(is_completing).map(|job| &job.id);
+        let priorities = Priorities {
+            required: query.required().iter().map(|id| id.number).collect(),
+            preferred: query.touched().iter().chain(completing).map(|id| id.number).collect(),
+            awaited: query.awaited().iter().map(|id| id.number).collect(),
+        };
+        let mut polled = self.follower.poll(jobs, priorities)?;
+        self.live.note_ends(&polled.reports);
+        polled.deferred = polled.deferred.take().map(|(jobs, work)| {
+            let live = self.live.clone();
+            (jobs, Box::new(move || work().inspect(|reports| live.note_ends(reports))) as _)
+        });
+        Ok(polled)
+    }
+}
+
+impl Backend for Slurm {
+    fn about(&self) -> About {
+        let commands = &self.live.commands;
+        let transport =
+            self.live.native.as_ref().map_or("commands, as the contact asks".into(), Native::describe);
+        let (mut facts, mut warnings) = (vec![("transport".into(), transport)], Vec::new());
+        facts.extend(commands.path("sbatch").map(|path| ("sbatch".into(), path.display().to_string())));
+        facts.extend(
+            commands.configuration_file().map(|file| ("slurm.conf".into(), file.display().to_string())),
+        );
+        if let Ok(site) = self.live.site(SITE_LIFE) {
+            facts.extend(site.cluster.map(|name| ("cluster".into(), name)));
+            let accounting = if site.has_accounting {
+                "slurmdbd"
+            } else {
+                "none, so CPU time, memory and the outcomes of purged jobs are unknown"
+            };
+            facts.push(("accounting".into(), accounting.into()));
+            if site.has_private_jobs {
+                facts.push(("PrivateData".into(), "jobs".into()));
+                warnings.push(Warning::new(
+        "PrivateData hides other users' jobs, so asking about one is an error",
+        "A portal that submits as its users must follow their jobs from an account that is a Slurm operator.",
+    ));
+            }
+        } else {
+            facts.extend(commands.configured_cluster().map(|name| ("configured cluster".into(), name)));
+        }
+        About { system: "SLURM".into(), version: commands.version().ok(), facts, warnings }
+    }
+
+    fn submit(&self, spec: &JobSpec) -> Result<Submitted> {
+        self.submit_job(spec)
+    }
+
+    fn look_up(&self, jobs: &[JobId], max_age: Duration) -> Result<Vec<(JobId, Report)>> {
+        let reports = self.follower.look_up(Tracked::bare(jobs), max_age)?;
+        Ok(reports.into_iter().map(|(job, report)| (job.id, report)).collect())
+    }
+
+    fn poll_tracked(&self, query: &dyn Query) -> Result<Polled> {
+        self.poll_jobs(query.tracked(), query)
+    }
+
+    fn control(&self, jobs: &[JobId], action: Action) -> Result<Vec<(JobId, Error)>> {
+        self.control_jobs(&Tracked::bare(jobs), action)
+    }
+
+    fn control_tracked(&self, jobs: &[Tracked], action: Action) -> Result<Vec<(JobId, Error)>> {
+        self.control_jobs(jobs, action)
+    }
+
+    fn jobs(&self, all_users: bool) -> Result<Vec<(JobId, Arc<Status>)>> {
+        let records = self.live.list(None, if all_users { &Scope::Everybody } else { &Scope::Own })?;
+        Ok(listing::Listing::new(records, false).jobs())
+    }
+
+    fn tasks(&self, arrays: &[JobId]) -> Result<Vec<JobId>> {
+        self.follower.tasks(Tracked::bare(arrays))
+    }
+
+    fn cluster(&self) -> Result<Cluster> {
+        snapshot::take(&self.live.commands)
+    }
+
+    fn machines(&self) -> Result<Cluster> {
+        snapshot::take_without_jobs(&self.live.commands)
+    }
+
+    fn usage(&self, jobs: &[JobId]) -> Vec<(JobId, Usage)> {
+        self.follower.usage(&Tracked::bare(jobs))
+    }
+
+    fn usage_tracked(&self, jobs: &[Tracked]) -> Vec<(JobId, Usage)> {
+        self.follower.usage(jobs)
+    }
+
+    fn is_slow_to_measure(&self, _: &JobId) -> bool {
+        true
+    }
+
+    fn expect_waits(&self) {
+        self.live.native.as_ref().inspect(|native| native.expect_waits());
+    }
+
+    fn is_same_job(&self, known: &Status, listed: &Status) -> bool {
+        match identity::judge(known, listed, identity::Place::Alone) {
+            identity::Verdict::Same => true,
+            identity::Verdict::Other => false,
+            _ => listed.restarts > 0 && identity::have_same_origin(known, listed),
+        }
+    }
+
+    fn cluster_name(&self) -> Option<ClusterName> {
+        match self.live.site(SITE_LIFE) {
+            Ok(site) => site.cluster.map(ClusterName::Confirmed),
+            Err(_) => self.live.commands.configured_cluster().map(ClusterName::Configured),
+        }
+    }
+
+    fn accounting(&self, cluster: &Cluster) -> Result<Accounting> {
+        if cluster.has_accounting {
+            self.live.commands.accounting(cluster)
+        } else {
+            Ok(Accounting::default())
+        }
+    }
+
+    fn reservations(&self) -> Result<&dyn Reservations> {
+        Ok(&self.live.commands)
+    }
+
+    fn pace(&self) -> Pace {
+        self.follower.pace()
+    }
+}

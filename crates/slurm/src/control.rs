@@ -1,0 +1,186 @@
+//! Control calls: jobs are named in as few words as Slurm allows, and its complaints traced back to them.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+
+use drmaa_core::backend::Tracked;
+use drmaa_core::error::{Error, ErrorKind, Result};
+use drmaa_core::job::tasks::{self, Tasks};
+use drmaa_core::job::{Action, JobId};
+
+use crate::backend::Slurm;
+use crate::errors;
+use crate::source::Source;
+use crate::status::locate::Target;
+use crate::transport::commands::cluster_argument;
+
+/// Jobs in one command, and ranges of tasks in one word.
+const CHUNK: usize = 200;
+
+/// Slurm's refusal for some jobs, named as in `12`, `12_3` or `12_[3-5]`.
+pub type Complaint = (String, String);
+
+/// One word for each job, and for each array's tasks.
+fn targets<'a>(jobs: impl IntoIterator<Item = &'a JobId>) -> Vec<String> {
+    let mut words = Vec::new();
+    let mut arrays: BTreeMap<u64, Vec<u32>> = BTreeMap::new();
+    for id in jobs {
+        match id.task {
+            Some(task) => arrays.entry(id.number).or_default().push(task),
+            None => words.push(id.number.to_string()),
+        }
+    }
+    for (number, mut indices) in arrays {
+        indices.sort_unstable();
+        words.extend(tasks::runs(&indices, false).chunks(CHUNK).map(|runs| match &indices[..] {
+            [task] => format!("{number}_{task}"),
+            _ => format!("{number}_[{}]", runs.join(",")),
+        }));
+    }
+    words
+}
+
+/// Finds the complaints in what `scancel -v` or `scontrol` printed.
+pub fn complaints(stderr: &str) -> Vec<Complaint> {
+    let complaint = |line: &str| {
+        let line = line.rsplit("Kill job error on job id ").next()?;
+        let (jobs, why) =
+            line.rsplit_once(" for job ").map(|(why, jobs)| (jobs, why)).or(line.split_once(": "))?;
+        jobs.starts_with(|c: char| c.is_ascii_digit()).then(|| (jobs.trim().into(), why.trim().into()))
+    };
+    stderr.lines().filter_map(complaint).collect()
+}
+
+/// The jobs that the complaints are about.
+fn blame(jobs: &[&JobId], action: Action, complaints: Vec<Complaint>) -> Vec<(JobId, Error)> {
+    let mut by_number: BTreeMap<u64, Vec<(Option<Tasks>, String)>> = BTreeMap::new();
+    // An answer about an array lists the tasks that went well too.
+    for (named, why) in complaints.into_iter().filter(|(_, why)| why != "No error") {
+        let (number, tasks) = named.split_once('_').unwrap_or((&named, ""));
+        by_number.entry(number.parse().unwrap_or(0)).or_default().push((Tasks::parse(tasks), why));
+    }
+    let failure = |id: &&JobId| {
+        let is_meant = |tasks: &Option<Tasks>| {
+            tasks.as_ref().zip(id.task).is_none_or(|(tasks, task)| tasks.contains(task))
+        };
+        let (_, why) = by_number.get(&id.number)?.iter().find(|(tasks, _)| is_meant(tasks))?;
+        let kind = match errors::kind_of(why) {
+            // We know the job, so it has ended and been purged since.
+            Some(ErrorKind::InvalidJob) => ErrorKind::InvalidState,
+            None if why.contains("presently disabled") => ErrorKind::InvalidState,
+            kind => kind.unwrap_or(ErrorKind::Denied),
+        };
+        Some(((*id).clone(), kind.because(format!("can't {action} job {id}: {why}"))))
+    };
+    jobs.iter().filter_map(failure).collect()
+}
+
+impl Slurm {
+    pub(crate) fn control_jobs(&self, jobs: &[Tracked], action: Action) -> Result<Vec<(JobId, Error)>> {
+        let before = self.live.now();
+        let (located, mut failures) = self.follower.locate(jobs, action)?;
+        for (cluster, found) in located {
+            let (cluster, words) = (cluster.as_deref(), targets(&Target::names(&found, action)));
+            let native = self.live.native_for(cluster).filter(|_| action == Action::Terminate);
+            let complaints = match native.and_then(|native| native.terminate(&words)) {
+                Some(complaints) => complaints,
+                None => self.control_by_command(cluster, &words, action)?,
+            };
+            let ids: Vec<_> = found.iter().map(|target| &target.job.id).collect();
+            let mut failed: BTreeMap<_, _> = blame(&ids, action, complaints).into_iter().collect();
+            let accepted = found.into_iter().filter(|target| !failed.contains_key(&target.job.id));
+            match action {
+                Action::Hold => {
+                    let held: Vec<_> = accepted.map(|target| target.job).collect();
+                    failed.extend(self.undo_late_holds(cluster, &held));
+                }
+                Action::Terminate => self.follower.note_terminated(accepted, before),
+                _ => {}
+            }
+            failures.extend(failed);
+        }
+        Ok(failures)
+    }
+
+    /// Slurm accepts a hold on a job that has just started, and lets it run on.
+    fn undo_late_holds(&self, cluster: Option<&str>, held: &[Tracked]) -> Vec<(JobId, Error)> {
+        let located =
+            self.follower.locate(held, Action::Release).map(|(located, _)| located).unwrap_or_default();
+        let late = located.into_values().flatten().filter(|target| !Action::Hold.applies_to(target.state));
+        let late: Vec<_> = late.map(|target| target.job.id).collect();
+        if !late.is_empty() {
+            // Left at priority 0, it would be held if it were ever requeued.
+            let _ = self.control_by_command(cluster, &targets(&late), Action::Release);
+        }
+        let refusal =
+            |id: &JobId| ErrorKind::InvalidState.because(format!("can't hold job {id}: it has started"));
+        late.into_iter().map(|id| (id.clone(), refusal(&id))).collect()
+    }
+
+    fn control_by_command(
+        &self,
+        cluster: Option<&str>,
+        targets: &[String],
+        action: Action,
+    ) -> Result<Vec<Complaint>> {
+        let (program, verb) = match action {
+            // Without -v, scancel keeps quiet about jobs that have already ended.
+            Action::Terminate => ("scancel", "-v"),
+            // An administrator's plain `hold` would be a system hold, even of their own job.
+            Action::Hold => ("scontrol", "uhold"),
+            Action::Release => ("scontrol", "release"),
+            Action::Suspend => ("scontrol", "suspend"),
+            Action::Resume => ("scontrol", "resume"),
+        };
+        let mut all: Vec<Complaint> = Vec::new();
+        let mut outage: Option<String> = None;
+        // scancel sends its requests side by side, so it gets more at once. scontrol would sit out an outage
+        // once for each job, so it is first tried on one.
+        let (first, rest) = targets.split_at(usize::from(program == "scontrol"));
+        for chunk in [first]
+            .into_iter()
+            .filter(|first| !first.is_empty())
+            .chain(rest.chunks(if program == "scancel" { 25 * CHUNK } else { CHUNK }))
+        {
+            if outage.is_none() {
+                let args = cluster_argument(cluster)
+                    .into_iter()
+                    .chain([verb.into()])
+                    .chain(chunk.iter().map(OsString::from));
+                let output = self.live.commands.output(program, args)?;
+                let found = complaints(&output.stderr);
+                let is_outage = |why: &String| errors::kind_of(why) == Some(ErrorKind::Communication);
+                outage = found.iter().map(|(_, why)| why.clone()).find(is_outage);
+                if output.status == Some(0) || output.status.is_some() && !found.is_empty() {
+                    all.extend(found);
+                    continue;
+                }
+                let error = errors::of_command(program, &output);
+                if chunk.as_ptr() == targets.as_ptr() {
+                    return Err(error);
+                }
+                outage = Some(error.message);
+            }
+            all.extend(chunk.iter().cloned().zip(std::iter::repeat(outage.clone().unwrap_or_default())));
+        }
+        Ok(all)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn complaints_are_traced_to_their_jobs() {
+        let ids = ["5", "6", "7_1", "7_2", "7_4", "8_3", "9"].map(|id| id.parse::<JobId>().unwrap());
+        let jobs: Vec<_> = ids.iter().collect();
+        assert_eq!(targets(&ids), ["5", "6", "9", "7_[1-2,4]", "8_3"]);
+        let stderr = "scancel: Terminating job 9\n\
+                      scancel: error: Kill job error on job id 5: Job/step already completing or completed\n\
+                      Access/permission denied for job 6\n7_1,4: No error\n7_2: Job has already finished\n";
+        let blamed = blame(&jobs, Action::Hold, complaints(stderr));
+        let blamed: Vec<_> = blamed.iter().map(|(id, error)| format!("{id} {:?}", error.kind)).collect();
+        assert_eq!(blamed, ["5 InvalidState", "6 Permission", "7_2 InvalidState"]);
+    }
+}

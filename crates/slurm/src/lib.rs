@@ -1,0 +1,23 @@
+//! The `slurm` backend, which runs jobs as Slurm batch jobs, and the `pilot` backend, which runs them on workers
+//! that Slurm starts.
+
+mod backend;
+pub mod control;
+pub mod errors;
+pub mod listing;
+mod live;
+mod pilot;
+pub mod record;
+pub mod reservation;
+#[cfg(test)]
+mod simulation;
+pub mod snapshot;
+mod source;
+mod status;
+mod submit;
+pub mod transport;
+
+pub use backend::Slurm;
+pub use pilot::{Pilot, SlurmProvider};
+pub use transport::commands::trace;
+pub use transport::native::{HELPER_ARGUMENT, helper_main};

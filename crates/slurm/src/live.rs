@@ -1,0 +1,214 @@
+//! The real cluster as a [`Source`], through the native transport where that can do the work.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use drmaa_core::backend::{Report, Tracked};
+use drmaa_core::cache::Cached;
+use drmaa_core::error::{ErrorKind, Result};
+use drmaa_core::job::JobId;
+use drmaa_core::sys::host;
+use drmaa_core::sys::sync::Mutex;
+
+use crate::errors;
+use crate::record::Record;
+use crate::source::{SITE_LIFE, Script, Site, Source, Statistics};
+use crate::transport::commands::{Commands, cluster_argument};
+use crate::transport::native::Native;
+use crate::transport::sacct::{self, Account};
+use crate::transport::squeue::{self, Scope};
+
+/// The names of a federation's clusters.
+type Members = Arc<Cached<Vec<String>>>;
+
+pub struct Live {
+    pub commands: Commands,
+    /// `None` with `transport=commands`.
+    pub native: Option<Native>,
+    user: String,
+    site: Cached<Site>,
+    federations: Mutex<BTreeMap<Option<String>, Members>>,
+}
+
+impl Live {
+    pub fn new(commands: Commands, native: Option<Native>) -> Self {
+        let user = host::user_name(host::uid());
+        Self { commands, native, user, site: Cached::default(), federations: Mutex::default() }
+    }
+
+    /// The native transport serves the local cluster only.
+    pub fn native_for(&self, cluster: Option<&str>) -> Option<&Native> {
+        self.native.as_ref().filter(|_| cluster.is_none())
+    }
+
+    /// Jobs that have ended no longer count against the limit on callbacks.
+    pub fn note_ends(&self, reports: &[(Tracked, Report)]) {
+        let ended = reports
+            .iter()
+            .filter(|(_, report)| !matches!(report, Report::Known(status) if !status.has_ended()));
+        self.native
+            .as_ref()
+            .inspect(|native| native.note_ends(ended.filter_map(|(job, _)| job.identity()?.tag)));
+    }
+
+    fn scontrol(&self, cluster: Option<&str>, words: &[&str]) -> Result<drmaa_core::sys::process::Output> {
+        self.commands
+            .output("scontrol", cluster_argument(cluster).into_iter().chain(words.iter().map(OsString::from)))
+    }
+}
+
+fn read_site(settings: &BTreeMap<String, String>) -> Site {
+    let number = |key| settings.get(key).and_then(|text| text.split(' ').next()?.parse::<u64>().ok());
+    let lists = |key, item| settings.get(key).is_some_and(|list| list.split(',').any(|each| each == item));
+    Site {
+        cluster: settings.get("ClusterName").cloned(),
+        has_accounting: settings
+            .get("AccountingStorageType")
+            .is_some_and(|plugin| plugin.contains("slurmdbd"))
+            && !lists("AccountingStorageEnforce", "nojobs"),
+        min_job_age: number("MinJobAge").filter(|seconds| *seconds > 0).map(Duration::from_secs),
+        has_private_jobs: lists("PrivateData", "jobs"),
+        max_job_count: number("MaxJobCount").map(|count| count as usize),
+        next_number: number("NEXT_JOB_ID"),
+    }
+}
+
+pub fn statistics(commands: &Commands, cluster: Option<&str>) -> Result<Statistics> {
+    if commands.path("sdiag").is_err() {
+        return Ok(Statistics::default());
+    }
+    let output = commands.output("sdiag", cluster.map(|name| format!("--cluster={name}")))?;
+    if output.status.is_none()
+        || output.status != Some(0) && errors::kind_of(&output.stderr) == Some(ErrorKind::Communication)
+    {
+        return Err(errors::of_command("sdiag", &output));
+    }
+    Ok(read_statistics(&String::from_utf8_lossy(&output.stdout)))
+}
+
+fn read_statistics(report: &str) -> Statistics {
+    let after = |label: &str| report.lines().find_map(|line| line.strip_prefix(label));
+    let number = |label| after(label).and_then(|text| text.trim().parse::<u64>().ok());
+    let sum = |labels: &[&'static str]| labels.iter().filter_map(|label| number(label)).sum::<u64>();
+    // The first two are counted only now and then, and the others start again each midnight.
+    let unfinished = sum(&["Jobs pending:", "Jobs running:"]);
+    let ended = sum(&["Jobs completed:", "Jobs canceled:", "Jobs failed:"]);
+    Statistics {
+        now: after("sdiag output at")
+            .and_then(|text| text.rsplit_once('(')?.1.trim_end_matches(')').parse().ok()),
+        jobs: number("Jobs submitted:").map(|submitted| unfinished.max(submitted.saturating_sub(ended))),
+        backlog: number("DBD Agent queue size:"),
+    }
+}
+
+impl Source for Live {
+    fn now(&self) -> Instant {
+        Instant::now()
+    }
+
+    fn wall_clock(&self) -> i64 {
+        host::now()
+    }
+
+    fn sleep(&self, time: Duration) {
+        std::thread::sleep(time);
+    }
+
+    fn random(&self) -> u64 {
+        drmaa_core::sys::host::random()
+    }
+
+    fn user(&self) -> (u32, &str) {
+        (host::uid(), &self.user)
+    }
+
+    fn site(&self, max_age: Duration) -> Result<Site> {
+        let or_last = |error| self.site.peek(Duration::MAX).filter(|_| !max_age.is_zero()).ok_or(error);
+        self.site
+            .get(max_age, || self.commands.settings().map(|settings| read_site(&settings)))
+            .or_else(or_last)
+    }
+
+    fn statistics(&self, cluster: Option<&str>) -> Result<Statistics> {
+        statistics(&self.commands, cluster)
+    }
+
+    fn federation(&self, cluster: Option<&str>) -> Result<Vec<String>> {
+        let cached = self.federations.lock().entry(cluster.map(String::from)).or_default().clone();
+        // A controller that has just started may not know its federation yet, so an empty answer is not kept.
+        let has_members = cached.peek(SITE_LIFE).is_some_and(|members| !members.is_empty());
+        cached.get(if has_members { SITE_LIFE } else { Duration::ZERO }, || {
+            let output = self.scontrol(cluster, &["show", "federation"])?;
+            if output.status != Some(0) {
+                return Err(errors::of_command("scontrol", &output));
+            }
+            let name = |line: &str| {
+                let member = line.strip_prefix("Self:").or(line.strip_prefix("Sibling:"))?;
+                Some(member.trim().split(':').next()?.to_string())
+            };
+            Ok(String::from_utf8_lossy(&output.stdout).lines().filter_map(name).collect())
+        })
+    }
+
+    fn uses_squeue(&self, cluster: Option<&str>) -> bool {
+        self.native_for(cluster).is_none_or(|native| native.why_unavailable().is_some())
+    }
+
+    fn list(&self, clusters: Option<&str>, scope: &Scope) -> Result<Vec<Record>> {
+        let natively = self.native_for(clusters).and_then(|native| native.list(scope));
+        natively.unwrap_or_else(|| squeue::list(&self.commands, clusters, scope))
+    }
+
+    fn script(&self, cluster: Option<&str>, number: u64) -> Result<Script> {
+        let output = self.scontrol(cluster, &["write", "batch_script", &number.to_string(), "-"])?;
+        let why = output.stderr.lines().find_map(|line| line.split_once("job script retrieval failed: "));
+        match why.map(|(_, why)| (errors::kind_of(why), why)) {
+            None if output.status == Some(0) => {
+                Ok(Script::Text(String::from_utf8_lossy(&output.stdout).into()))
+            }
+            Some((Some(ErrorKind::Permission), _)) => Ok(Script::OfAnotherUser),
+            Some((Some(ErrorKind::InvalidJob), _)) => Ok(Script::NoSuchJob),
+            Some((_, "Job script not specified")) => Ok(Script::Text(String::new())),
+            _ => Err(ErrorKind::Communication.because(errors::of_command("scontrol", &output).message)),
+        }
+    }
+
+    fn cancel(&self, job: &JobId) -> Result<()> {
+        let args =
+            cluster_argument(job.cluster.as_deref()).into_iter().chain([job.local().to_string().into()]);
+        self.commands.run("scancel", args).map(drop)
+    }
+
+    fn accounts(
+        &self,
+        clusters: Option<&str>,
+        ids: &[String],
+        with_steps: bool,
+        timeout: Duration,
+    ) -> Result<Vec<Account>> {
+        sacct::query(&self.commands.within(timeout), clusters, ids, with_steps)
+    }
+
+    fn submitted_with(&self, clusters: Option<&str>, tag: &str, period: Range<i64>) -> Result<Option<JobId>> {
+        sacct::submitted_with(&self.commands.within(sacct::TIMEOUT), clusters, tag, period)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn statistics_are_read() {
+        let report = "sdiag output at Fri Jan 15 08:00:00 2027 (1800000000)\nDBD Agent queue size: 3\n\n\
+                      Jobs submitted: 90\nJobs completed: 10\nJobs canceled:  5\nJobs pending:   7\nJobs running:   1\n";
+        assert_eq!(
+            read_statistics(report),
+            Statistics { now: Some(1_800_000_000), jobs: Some(75), backlog: Some(3) }
+        );
+        assert_eq!(read_statistics("maintenance today"), Statistics::default());
+    }
+}

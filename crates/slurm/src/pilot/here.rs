@@ -1,0 +1,160 @@
+//! `pilot:here`: one worker on each node of the allocation that the client runs in.
+
+use std::collections::BTreeSet;
+use std::time::Instant;
+
+use drmaa_core::cluster::Cluster;
+use drmaa_core::error::{ErrorKind, Result};
+use drmaa_core::hostlist;
+use drmaa_core::job::options::{Options, values};
+use drmaa_core::sys::host;
+use drmaa_pool::work::{Digest, Lifetime, Order, Resources, Route, Source, Supply};
+
+use super::placement::{self, OVERHEAD_SECONDS, Objection, Placement, Wish};
+use super::pools::Pool;
+use crate::transport::commands::Commands;
+
+/// The configured pool of this name gives its capabilities, probe and times.
+pub const POOL_NAME: &str = "here";
+
+/// What the environment says of the allocation.
+pub struct Allocation {
+    pub id: u64,
+    nodes: Vec<(String, Resources)>,
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok()
+}
+
+/// Reads a list such as `4(x2),8`, as far as `count` entries.
+fn cpus_per_node(list: &str, count: usize) -> Option<Vec<u32>> {
+    let mut cpus = Vec::new();
+    for item in list.split(',') {
+        let (each, times) =
+            item.strip_suffix(')').and_then(|item| item.split_once("(x")).unwrap_or((item, "1"));
+        cpus.extend(
+            std::iter::repeat_n(values::number::<u32>(each)?, values::number(times)?)
+                .take(count - cpus.len()),
+        );
+    }
+    (cpus.len() == count).then_some(cpus)
+}
+
+impl Allocation {
+    pub fn from_environment() -> Result<Self> {
+        let missing = |name| {
+            ErrorKind::Init.because(format!(
+                "pilot:here works only inside a Slurm allocation, and {name} doesn't describe one"
+            ))
+        };
+        let number = |name| values::number::<u64>(&variable(name)?);
+        let id = number("SLURM_JOB_ID").ok_or_else(|| missing("SLURM_JOB_ID"))?;
+        let names = variable("SLURM_JOB_NODELIST")
+            .and_then(|list| hostlist::expand(&list))
+            .ok_or_else(|| missing("SLURM_JOB_NODELIST"))?;
+        let cpus = variable("SLURM_JOB_CPUS_PER_NODE")
+            .and_then(|list| cpus_per_node(&list, names.len()))
+            .ok_or_else(|| missing("SLURM_JOB_CPUS_PER_NODE"))?;
+        let room = |cpus: u32| Resources {
+            cpus,
+            megabytes: number("SLURM_MEM_PER_NODE")
+                .or_else(|| Some(number("SLURM_MEM_PER_CPU")? * u64::from(cpus)))
+                .unwrap_or(0),
+            gpus: number("SLURM_GPUS_ON_NODE").unwrap_or(0) as u32,
+        };
+        Ok(Self { id, nodes: names.into_iter().zip(cpus.into_iter().map(room)).collect() })
+    }
+}
+
+pub struct Here {
+    /// The allocation's partition, account and quality of service.
+    options: Options,
+    /// What was left of the allocation when the session opened.
+    seconds_left: Option<u64>,
+    opened: Instant,
+    has_probe: bool,
+    /// Each node's room and capabilities, as far as they are known before its worker reports.
+    nodes: Vec<(Resources, BTreeSet<String>)>,
+    pub source: (Digest, Source),
+}
+
+impl Here {
+    pub fn new(allocation: &Allocation, pool: &Pool, cluster: &Cluster, commands: &Commands) -> Result<Self> {
+        let record = commands
+            .run("squeue", ["--noheader", "--format=%e|%P|%a|%q", &format!("--jobs={}", allocation.id)])?;
+        let mut fields = record.lines().next().unwrap_or_default().split('|');
+        let end: Option<i64> = fields.next().and_then(values::number);
+        let mut options = Options::default();
+        for (name, value) in ["partition", "account", "qos"].into_iter().zip(fields) {
+            options.set(name, Some(value.into()));
+        }
+        let (mut orders, mut nodes) = (Vec::new(), Vec::new());
+        for (name, room) in &allocation.nodes {
+            let arguments = [
+                format!("--nodelist={name}"),
+                format!("--cpus-per-task={}", room.cpus),
+                format!("--mem={}", room.megabytes),
+            ];
+            let machine = cluster.machines.iter().find(|machine| machine.name == *name);
+            let megabytes = if room.megabytes > 0 {
+                room.megabytes
+            } else {
+                machine.map_or(0, |machine| machine.memory_mb)
+            };
+            let room = Resources { megabytes, ..*room };
+            let features =
+                machine.into_iter().flat_map(|machine| &machine.features).chain(&pool.tags).cloned();
+            nodes.push((room, features.chain((room.gpus > 0).then(|| "gpu".into())).collect()));
+            orders.push(Order { arguments: arguments.map(Into::into).into(), room });
+        }
+        let mut step = Options::default();
+        step.set("jobid", Some(allocation.id.to_string().into()));
+        step.set("overlap", None);
+        let source = placement::source(
+            pool,
+            commands,
+            &step,
+            Supply::Fixed(orders),
+            end.map_or(Lifetime::Endless, Lifetime::Until),
+        )?;
+        let seconds_left = end.map(|end| end.saturating_sub(host::now()).max(0) as u64);
+        Ok(Self {
+            options,
+            seconds_left,
+            opened: Instant::now(),
+            has_probe: pool.probe.is_some(),
+            nodes,
+            source,
+        })
+    }
+
+    pub fn place(&self, wish: &Wish) -> Result<Placement, Objection> {
+        wish.agrees_with(&self.options)?;
+        let ends_too_soon =
+            |(left, seconds): (u64, u64)| self.opened.elapsed().as_secs() + seconds + OVERHEAD_SECONDS > left;
+        if self.seconds_left.zip(wish.size.seconds).is_some_and(ends_too_soon) {
+            return Err("it is too long for what is left of the allocation".into());
+        }
+        let suits = |(room, capabilities): &(Resources, BTreeSet<String>)| {
+            wish.size.resources.fit_in(*room) && (self.has_probe || wish.constraint.is_met_by(capabilities))
+        };
+        if wish.size.gpu_type.is_some() || !self.nodes.iter().any(suits) {
+            return Err("no node of the allocation suits it".into());
+        }
+        let needs = wish.needs(vec![Route { source: self.source.0, order: None }]);
+        Ok(Placement { needs, partition: self.options.text("partition").unwrap_or_default().into() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cpus_are_listed_for_each_node() {
+        assert_eq!(cpus_per_node("4(x2),8", 3), Some(vec![4, 4, 8]));
+        assert_eq!(cpus_per_node("4(x99999999999)", 1), Some(vec![4]));
+        assert_eq!([cpus_per_node("4", 2), cpus_per_node("4(x", 1)], [None, None]);
+    }
+}

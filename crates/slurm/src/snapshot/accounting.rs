@@ -1,0 +1,92 @@
+//! Associations and qualities of service, from `sacctmgr`.
+
+use drmaa_core::cluster::Cluster;
+use drmaa_core::cluster::accounting::{Accounting, Association, Limits, Quality, Rules};
+use drmaa_core::error::{Error, ErrorKind, Result, quoted};
+use drmaa_core::job::options::values;
+
+use crate::transport::commands::Commands;
+
+/// In both lists the name comes last, as it may hold the separator, after the eight fields that [`rules`] reads.
+const ASSOCIATIONS: &str = "format=ID,ParentID,User,Partition,Share,QOS,DefaultQOS,\
+    MaxJobs,MaxSubmitJobs,MaxWall,MaxTRESMins,MaxTRES,GrpJobs,GrpSubmitJobs,GrpTRES,Account";
+const QUALITIES: &str =
+    "format=Flags,MaxJobsPU,MaxSubmitJobsPU,MaxWall,MaxTRESMins,MaxTRES,GrpJobs,GrpSubmitJobs,GrpTRES,Name";
+
+impl Commands {
+    /// The limits that slurmdbd holds for a cluster.
+    pub fn accounting(&self, cluster: &Cluster) -> Result<Accounting> {
+        let show =
+            |what: &[&str]| self.run("sacctmgr", ["--noheader", "--parsable2", "show"].iter().chain(what));
+        let associations = show(&["associations", &format!("cluster={}", cluster.name), ASSOCIATIONS])?;
+        parse(&associations, &show(&["qos", QUALITIES])?, cluster.version.as_deref().unwrap_or_default())
+    }
+}
+
+/// Reads what that release's `sacctmgr` printed.
+pub fn parse(associations: &str, qualities: &str, release: &str) -> Result<Accounting> {
+    Ok(Accounting {
+        associations: rows(associations, 16, association)?,
+        qualities: rows(qualities, 10, quality)?,
+        lists_cover_subaccounts: release >= "23.02",
+    })
+}
+
+fn rows<T, C: FromIterator<T>>(text: &str, fields: usize, read: fn(&[&str]) -> Option<T>) -> Result<C> {
+    let unreadable = |line| -> Error {
+        ErrorKind::Communication
+            .because(format!("sacctmgr printed a line that can't be read: {}", quoted(line)))
+    };
+    let row =
+        |line| read(&str::splitn(line, fields, '|').collect::<Vec<_>>()).ok_or_else(|| unreadable(line));
+    text.lines().filter(|line| !line.is_empty()).map(row).collect()
+}
+
+fn association(fields: &[&str]) -> Option<(u32, Association)> {
+    let [id, parent, user, queue, share, qualities, default_quality, limits @ .., account] = fields else {
+        return None;
+    };
+    let set = |text: &str| (!text.is_empty()).then(|| text.to_owned());
+    let only_quality = || set(qualities).filter(|list| !list.contains(','));
+    let mut rules = rules(limits)?;
+    // `parent` leaves it to be inherited.
+    rules.each.fairshare = share.parse().ok();
+    let association = Association {
+        parent: parent.parse().ok(),
+        account: account.to_string(),
+        user: set(user),
+        queue: set(queue),
+        quality: set(default_quality).or_else(only_quality).unwrap_or("normal".into()),
+        rules,
+    };
+    Some((id.parse().ok()?, association))
+}
+
+fn quality(fields: &[&str]) -> Option<(String, Quality)> {
+    let [flags, limits @ .., name] = fields else { return None };
+    let beats_queue = flags.split(',').any(|flag| flag == "OverPartQOS");
+    Some((name.to_string(), Quality { beats_queue, rules: rules(limits)? }))
+}
+
+fn rules(fields: &[&str]) -> Option<Rules> {
+    let [running, submitted, wall, minutes, per_job, all_running, all_submitted, in_all] = fields else {
+        return None;
+    };
+    let counts = |running: &str, submitted: &str, resources| Limits {
+        running_jobs: running.parse().ok(),
+        submitted_jobs: submitted.parse().ok(),
+        cpus: resource(resources, "cpu=").and_then(values::number),
+        memory_mb: resource(resources, "mem=").and_then(values::printed_megabytes),
+        ..Limits::default()
+    };
+    let each = Limits {
+        wall_time: values::time_limit(wall).flatten(),
+        cpu_time: resource(minutes, "cpu=").and_then(|text| values::number::<u64>(text)?.checked_mul(60)),
+        ..counts(running, submitted, per_job)
+    };
+    Some(Rules { each, group: counts(all_running, all_submitted, in_all) })
+}
+
+fn resource<'a>(list: &'a str, prefix: &str) -> Option<&'a str> {
+    list.split(',').find_map(|item| item.strip_prefix(prefix))
+}

@@ -1,0 +1,242 @@
+//! What became of jobs that their controller doesn't list. One is lost only once every place that could know of
+//! it has given a whole and current answer.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use drmaa_core::backend::{Report, Tracked};
+use drmaa_core::error::{Error, ErrorKind, Result};
+use drmaa_core::job::Status;
+
+use super::history::{History, Submission, is_final};
+use super::poll::Follower;
+use super::query::{Found, Inquiry, NUMBERS};
+use super::recognise::Sighting;
+use crate::source::{SITE_LIFE, Script, Site, is_federated};
+use crate::transport::sacct;
+
+/// Where `sdiag` tells nothing, accounting is taken to have caught up after this long.
+const BACKLOG_GRACE: Duration = Duration::from_secs(120);
+/// How long it is trusted that accounting has caught up. A controller takes longer to start again.
+const CAUGHT_UP_LIFE: Duration = Duration::from_secs(2);
+/// In milliseconds.
+const CATCH_UP_PAUSES: [u64; 7] = [50, 100, 200, 400, 700, 1000, 1500];
+
+#[derive(Default)]
+pub struct Outcomes {
+    pub reports: Vec<(Tracked, Report)>,
+    pub failure: Option<Error>,
+    /// The error for a job that the caller isn't allowed to see.
+    pub hidden: Option<Error>,
+}
+
+pub fn hidden(job: &Tracked) -> Error {
+    let id = &job.id;
+    ErrorKind::Permission
+        .because(format!("job {id} can't be seen: the site's PrivateData hides other users' jobs"))
+}
+
+impl Follower {
+    pub fn explain(&self, cluster: Option<&str>, absent: Vec<Found>, outcomes: &mut Outcomes) {
+        let (federated, others): (Vec<_>, Vec<_>) =
+            absent.into_iter().partition(|found| is_federated(found.job.id.number));
+        if !others.is_empty() {
+            let clusters = [cluster.map(String::from)];
+            outcomes.failure =
+                self.conclude(&clusters, others, true, outcomes).err().or(outcomes.failure.take());
+        }
+        if !federated.is_empty() {
+            outcomes.failure = self.explain_federated(federated, outcomes).err().or(outcomes.failure.take());
+        }
+    }
+
+    fn explain_federated(&self, mut left: Vec<Found>, outcomes: &mut Outcomes) -> Result<()> {
+        let clusters = self.clusters_of(&left[0].job.id)?;
+        let (mut failure, life) = (None, self.source.site(SITE_LIFE)?.sighting_life());
+        for sibling in clusters.iter().skip(1) {
+            let jobs = left.iter().map(|found| found.best_known().clone()).collect();
+            let Ok(there) = Inquiry::new(self, sibling.as_deref(), Duration::ZERO)
+                .run(jobs, None)
+                .map_err(|error| failure = Some(error))
+            else {
+                continue;
+            };
+            let (mut there, now) = (there.into_iter(), self.source.now());
+            left.retain_mut(|found| match there.next().map_or(Sighting::Unknown, |there| there.sighting) {
+                // The first cluster's word that the job is elsewhere is too old to say that this is it.
+                Sighting::Listed(_)
+                    if matches!(found.sighting, Sighting::Revoked(_)) && now - found.asked > life =>
+                {
+                    true
+                }
+                Sighting::Listed(status) => {
+                    outcomes.reports.push((found.job.clone(), Report::Known(status)));
+                    false
+                }
+                Sighting::Unknown => false,
+                // The job's first cluster knows best, so its word is kept.
+                sighting @ Sighting::Revoked(_) if matches!(found.sighting, Sighting::Absent) => {
+                    found.sighting = sighting;
+                    true
+                }
+                _ => true,
+            });
+        }
+        if !left.is_empty() {
+            self.conclude(&clusters, left, failure.is_none(), outcomes)?;
+        }
+        failure.map_or(Ok(()), Err)
+    }
+
+    /// Whether `PrivateData` could hide the job from the caller.
+    pub fn may_be_hidden(&self, found: &Found, site: &Site) -> bool {
+        site.has_private_jobs
+            && self.source.user().0 != 0
+            && self.owner_of(&found.job).is_none()
+            && !found.listing.has_number(&found.job.id.local())
+    }
+
+    /// `all_answered` tells whether each of the clusters has said that it doesn't run the jobs.
+    fn conclude(
+        &self,
+        clusters: &[Option<String>],
+        found: Vec<Found>,
+        all_answered: bool,
+        outcomes: &mut Outcomes,
+    ) -> Result<()> {
+        let site = self.source.site(SITE_LIFE)?;
+        let mut left = Vec::new();
+        for found in found {
+            let number = found.job.id.number;
+            if self.may_be_hidden(&found, &site)
+                && NUMBERS.contains(&number)
+                && self.source.script(clusters[0].as_deref(), number)? == Script::OfAnotherUser
+            {
+                outcomes.hidden = Some(hidden(&found.job));
+            } else {
+                left.push(found);
+            }
+        }
+        let mut is_current =
+            all_answered && (!site.has_accounting || self.has_just_caught_up(clusters, &site));
+        let next_number =
+            std::cell::LazyCell::new(|| self.source.site(Duration::ZERO).map(|site| site.next_number));
+        loop {
+            let numbers = left
+                .iter()
+                .map(|found| found.job.id.number)
+                .filter(|number| NUMBERS.contains(number) || clusters.len() > 1);
+            let ids: Vec<_> = numbers.collect::<BTreeSet<_>>().iter().map(u64::to_string).collect();
+            let is_asked = site.has_accounting && !ids.is_empty();
+            let history = if is_asked {
+                self.history(clusters, &ids, false, sacct::TIMEOUT)?
+            } else {
+                History::default()
+            };
+            for found in std::mem::take(&mut left) {
+                let (job, number) = (&found.job, found.job.id.number);
+                let submission = history.of(found.best_known(), found.listing.array_status(&job.id.local()));
+                // A cluster that hasn't answered may be running a later job with a bare id's number.
+                let is_known = all_answered || found.best_known().last.is_some();
+                let Some(report) = self
+                    .report(&found, submission, is_current || all_answered && !is_asked)
+                    .filter(|_| is_known)
+                else {
+                    left.push(found);
+                    continue;
+                };
+                // Accounting hides other users' jobs too, and the request for a script can't name a task.
+                let is_unseen = job.last.is_none()
+                    && submission.is_none()
+                    && (site.has_accounting || job.id.task.is_some());
+                if is_unseen
+                    && self.may_be_hidden(&found, &site)
+                    && (clusters.len() > 1
+                        || (*next_number).clone()?.is_none_or(|next| (1..next).contains(&number)))
+                {
+                    outcomes.hidden = Some(hidden(job));
+                } else {
+                    outcomes.reports.push((found.job, report));
+                }
+            }
+            // What accounting lacks counts only if it had all the records before it was asked, so it is asked again.
+            let is_new = left.iter().any(|found| found.job.last.is_none());
+            if is_current || !all_answered || left.is_empty() || !self.accounting_catches_up(clusters, is_new)
+            {
+                return Ok(());
+            }
+            is_current = true;
+        }
+    }
+
+    /// A job that has been purged since had ended before then.
+    fn has_just_caught_up(&self, clusters: &[Option<String>], site: &Site) -> bool {
+        let (now, life) =
+            (self.source.now(), site.longest_gap().map_or(CAUGHT_UP_LIFE, |gap| gap.min(CAUGHT_UP_LIFE)));
+        self.memory
+            .lock()
+            .caught_up
+            .get(clusters)
+            .is_some_and(|then| now.saturating_duration_since(*then) < life)
+    }
+
+    fn report(&self, found: &Found, submission: Option<&Submission>, is_current: bool) -> Option<Report> {
+        let (job, id) = (&found.job, found.job.id.local());
+        let listed = if let Sighting::ArrayEnded(status) = &found.sighting { Some(status) } else { None };
+        let identity = listed.or(job.last.as_ref()).and_then(|status| status.identity.clone());
+        let key = identity.as_deref().map(|identity| (job.id.clone(), identity.clone()));
+        let array = key.and_then(|key| self.memory.lock().whole_arrays.get(&key).cloned());
+        let recorded = submission.map(|submission| &submission.runs);
+        let cut = recorded.and_then(|runs| runs.cut_status(&id));
+        let status = match recorded.and_then(|runs| runs.get(&id)).filter(|_| array.is_none()) {
+            Some(status) if is_final(status) => Some(status.clone()),
+            _ if !is_current => return None,
+            // The federation still has it, and may be moving it between clusters.
+            _ if matches!(found.sighting, Sighting::Revoked(_)) => return None,
+            Some(status) => Some(status.clone()).filter(|status| status.has_ended()),
+            // A list of tasks that sacct has cut is of those that never started, so they all ended alike.
+            None if cut.is_some() => cut.filter(|status| status.has_ended()).cloned(),
+            None if id.task.is_some() => None,
+            None => {
+                let tasks = recorded.map(|runs| runs.tasks(&id)).unwrap_or_default();
+                array.unwrap_or_default().conclude(&tasks, listed)
+            }
+        };
+        let identified = |status: Arc<Status>| Status {
+            identity: identity.or(status.identity.clone()),
+            ..Status::clone(&status)
+        };
+        Some(status.map_or(Report::Missing, |status| Report::Known(Arc::new(identified(status)))))
+    }
+
+    /// A busy controller often has a few records on their way. A job that is followed is asked about again at the
+    /// next poll, but for a new one the caller would get an error.
+    pub fn accounting_catches_up(&self, clusters: &[Option<String>], is_patient: bool) -> bool {
+        let mut pauses = CATCH_UP_PAUSES.into_iter().filter(|_| is_patient).map(Duration::from_millis);
+        self.accounting_has_caught_up(clusters)
+            || pauses.any(|pause| {
+                self.source.sleep(pause);
+                self.accounting_has_caught_up(clusters)
+            })
+    }
+
+    fn accounting_has_caught_up(&self, clusters: &[Option<String>]) -> bool {
+        let backlog = |cluster: &Option<String>| {
+            self.source.statistics(cluster.as_deref()).map(|statistics| statistics.backlog)
+        };
+        let asked = self.source.now();
+        let Ok(backlogs) = clusters.iter().map(backlog).collect::<Result<Option<Vec<_>>>>() else {
+            return false;
+        };
+        let mut memory = self.memory.lock();
+        let Some(backlogs) = backlogs else {
+            return asked.saturating_duration_since(*memory.backlog_unknown.get_or_insert(asked))
+                >= BACKLOG_GRACE;
+        };
+        memory.backlog_unknown = None;
+        let has_caught_up = backlogs.iter().all(|backlog| *backlog == 0);
+        memory.caught_up.extend(has_caught_up.then(|| (clusters.to_vec(), asked)));
+        has_caught_up
+    }
+}

@@ -1,0 +1,161 @@
+//! Where jobs are just before a control call. Slurm acts on whichever job has an id, so an id goes to it only
+//! while a fresh answer shows that it is our job's.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use drmaa_core::backend::Tracked;
+use drmaa_core::error::{Error, ErrorKind, Result};
+use drmaa_core::job::{Action, JobId, State};
+
+use super::absent::hidden;
+use super::poll::{Follower, by_cluster};
+use super::query::{Found, Inquiry, Purpose};
+use super::recognise::Sighting;
+use crate::listing::Listing;
+use crate::source::{SITE_LIFE, is_federated};
+
+/// How long the answers about arrays serve the questions about their tasks that follow.
+const TASKS_LIFE: Duration = Duration::from_secs(1);
+
+/// An unfinished job.
+pub struct Target {
+    pub job: Tracked,
+    pub state: State,
+    /// The task that it is, or the unfinished tasks of the array that it is.
+    tasks: Vec<u32>,
+    listing: Arc<Listing>,
+}
+
+/// By the cluster that has them.
+pub type Targets = BTreeMap<Option<Arc<str>>, Vec<Target>>;
+
+impl Follower {
+    /// The jobs that are there to be acted on, and why each of the others isn't.
+    pub fn locate(&self, jobs: &[Tracked], action: Action) -> Result<(Targets, Vec<(JobId, Error)>)> {
+        let life = self.source.site(SITE_LIFE)?.sighting_life();
+        for _ in 0..2 {
+            let (began, located) = (self.source.now(), self.locate_once(jobs, action)?);
+            if self.source.now() - began < life {
+                return Ok(located);
+            }
+        }
+        Err(ErrorKind::Communication
+            .because(format!("can't {action}: Slurm is too slow to tell which jobs are meant")))
+    }
+
+    fn locate_once(&self, jobs: &[Tracked], action: Action) -> Result<(Targets, Vec<(JobId, Error)>)> {
+        let (mut targets, mut failures) = (Targets::new(), Vec::new());
+        for (cluster, mut left) in by_cluster(jobs.iter().cloned()) {
+            let mut clusters = vec![cluster.clone()];
+            if left.iter().any(|job| is_federated(job.id.number)) {
+                clusters.extend(
+                    self.source
+                        .federation(cluster.as_deref())?
+                        .into_iter()
+                        .skip(1)
+                        .map(|name| Some(name.into())),
+                );
+            }
+            let mut moving = Vec::new();
+            for cluster in clusters {
+                let mut inquiry = Inquiry::new(self, cluster.as_deref(), Duration::ZERO);
+                inquiry.purpose = Purpose::Control;
+                for found in inquiry.run(std::mem::take(&mut left), None)? {
+                    let id = found.job.id.clone();
+                    let refusal = |kind: ErrorKind, why| {
+                        (id.clone(), kind.because(format!("can't {action} job {id}: {why}")))
+                    };
+                    match &found.sighting {
+                        Sighting::Listed(status) if !status.has_ended() => {
+                            match Target::new(status.state, found) {
+                                Some(target) => targets.entry(cluster.clone()).or_default().push(target),
+                                None => {
+                                    failures.push(refusal(ErrorKind::TryLater, "another job has the same id"))
+                                }
+                            }
+                        }
+                        Sighting::Unknown => {
+                            failures.push(refusal(ErrorKind::Communication, "Slurm doesn't tell whose it is"))
+                        }
+                        Sighting::Revoked(job) => {
+                            moving.push(id);
+                            left.push(job.clone());
+                        }
+                        Sighting::Absent if is_federated(id.number) => left.push(found.job),
+                        Sighting::Absent if self.may_be_hidden(&found, &self.source.site(SITE_LIFE)?) => {
+                            failures.push((id, hidden(&found.job)));
+                        }
+                        _ => failures.push(refusal(ErrorKind::InvalidState, "it has ended")),
+                    }
+                }
+            }
+            failures.extend(left.into_iter().map(|Tracked { id, .. }| {
+                let (kind, why) = match moving.contains(&id) {
+                    true => (ErrorKind::TryLater, "it is between two clusters of the federation"),
+                    false => (ErrorKind::InvalidState, "it has ended"),
+                };
+                (id.clone(), kind.because(format!("can't {action} job {id}: {why}")))
+            }));
+        }
+        Ok((targets, failures))
+    }
+
+    /// The listed tasks of those of the numbers that are arrays.
+    pub fn tasks(&self, arrays: Vec<Tracked>) -> Result<Vec<JobId>> {
+        let mut tasks = Vec::new();
+        for (cluster, arrays) in by_cluster(arrays) {
+            let mut inquiry = Inquiry::new(self, cluster.as_deref(), TASKS_LIFE);
+            inquiry.purpose = Purpose::Control;
+            for Found { job, listing, .. } in inquiry.run(arrays, None)? {
+                let indices = listing.entries(&job.id.local()).into_iter().filter_map(|(id, _)| id.task);
+                tasks.extend(indices.map(|task| job.id.with_task(Some(task))));
+            }
+        }
+        Ok(tasks)
+    }
+}
+
+impl Target {
+    /// `None` for a task that Slurm can't tell from one of another array.
+    fn new(state: State, Found { job, tasks, listing, .. }: Found) -> Option<Self> {
+        let (id, tasks) = (job.id.local(), job.id.task.map_or(tasks, |task| vec![task]));
+        let is_alone = |task: &u32| listing.candidates(&id.with_task(Some(*task))).count() == 1;
+        tasks.iter().all(is_alone).then_some(Self { job, state, tasks, listing })
+    }
+
+    /// The ids to give Slurm. Waiting tasks that are cancelled by index vanish, whereas a whole array stays on
+    /// record as cancelled, so an array is named whole where that is the same.
+    pub fn names(targets: &[Self], action: Action) -> Vec<JobId> {
+        let mut arrays: BTreeMap<u64, (&Self, Vec<u32>)> = BTreeMap::new();
+        let mut names = Vec::new();
+        for target in targets {
+            match target.tasks.is_empty() {
+                true => names.push(target.job.id.local()),
+                false => {
+                    arrays.entry(target.job.id.number).or_insert((target, Vec::new())).1.extend(&target.tasks)
+                }
+            }
+        }
+        for (number, (Self { job, listing, .. }, mut tasks)) in arrays {
+            let array = JobId::new(number);
+            tasks.sort_unstable();
+            tasks.dedup();
+            // The bare number means the array only for as long as the array's first record is there.
+            let has_number = || {
+                listing
+                    .entries(&array)
+                    .iter()
+                    .any(|(id, entry)| id.task.is_some() && entry.raw_number == number)
+            };
+            let prefers_whole = job.id.task.is_none() || action == Action::Terminate && tasks.len() > 1;
+            if prefers_whole && listing.has_only(&array, &tasks) && has_number() {
+                names.push(array);
+            } else {
+                names.extend(tasks.into_iter().map(|task| array.with_task(Some(task))));
+            }
+        }
+        names
+    }
+}

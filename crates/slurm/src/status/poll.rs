@@ -1,0 +1,245 @@
+//! Finding out how jobs are doing: first from their controller, and for those that it lacks, in [`super::absent`].
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use drmaa_core::backend::{Pace, Polled, Report, Tracked, ids_of};
+use drmaa_core::error::Result;
+use drmaa_core::job::{Action, Identity, JobId};
+use drmaa_core::sys::sync::Mutex;
+
+use super::absent::Outcomes;
+use super::cost;
+use super::history::History;
+use super::locate::Target;
+use super::query::{Controller, Found, Inquiry, Purpose, Spent};
+use super::recognise::Sighting;
+use super::rotation::Priorities;
+use super::whole_array::WholeArray;
+use crate::source::{SITE_LIFE, Site, Source, is_federated};
+
+/// The longest that we remember having terminated a task.
+const TERMINATION_LIFE: Duration = Duration::from_secs(3600);
+
+pub struct Follower {
+    pub source: Arc<dyn Source>,
+    pub memory: Mutex<Memory>,
+}
+
+/// What is kept between queries.
+#[derive(Default)]
+pub struct Memory {
+    pub controllers: BTreeMap<Option<String>, Controller>,
+    pub whole_arrays: BTreeMap<(JobId, Identity), WholeArray>,
+    /// Waiting tasks that we terminated and have not seen end, each with a moment at which it was still unfinished.
+    terminated: BTreeMap<JobId, (Instant, Tracked)>,
+    /// Requeued runs that accounting has shown to be those of a job: its identity, and their id and time of submission.
+    pub confirmed_runs: BTreeSet<(Option<Identity>, JobId, Option<i64>)>,
+    /// Since when `sdiag` has not told how far accounting is behind.
+    pub backlog_unknown: Option<Instant>,
+    /// When accounting is next asked what jobs used, and how long the pause until then is.
+    pub usage_pause: Option<(Instant, Duration)>,
+    /// The most requests that another cluster has got since the last poll. Polls set the pace for those too.
+    pub requests_elsewhere: u64,
+    /// When each set of clusters was last seen to have handed all its records to accounting.
+    pub caught_up: BTreeMap<Vec<Option<String>>, Instant>,
+    /// What it took, and the site's longest gap.
+    last_poll: (Spent, Option<Duration>),
+}
+
+pub fn by_cluster(jobs: impl IntoIterator<Item = Tracked>) -> BTreeMap<Option<Arc<str>>, Vec<Tracked>> {
+    let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    jobs.into_iter().for_each(|job| groups.entry(job.id.cluster.clone()).or_default().push(job));
+    groups
+}
+
+impl Follower {
+    pub fn new(source: Arc<dyn Source>) -> Self {
+        Self { source, memory: Mutex::default() }
+    }
+
+    pub fn owner_of(&self, job: &Tracked) -> Option<u32> {
+        let (last, (uid, name)) = (job.last.as_ref()?, self.source.user());
+        last.identity
+            .as_ref()
+            .map_or_else(|| (last.owner.as_deref() == Some(name)).then_some(uid), |known| known.uid)
+    }
+
+    /// The clusters that may have records of the job. `None` is the local one.
+    pub fn clusters_of(&self, id: &JobId) -> Result<Vec<Option<String>>> {
+        let cluster = id.cluster.as_deref();
+        let members = if is_federated(id.number) { self.source.federation(cluster)? } else { Vec::new() };
+        Ok(if members.is_empty() {
+            vec![cluster.map(Into::into)]
+        } else {
+            members.into_iter().map(Some).collect()
+        })
+    }
+
+    pub fn history(
+        &self,
+        clusters: &[Option<String>],
+        ids: &[String],
+        with_steps: bool,
+        timeout: Duration,
+    ) -> Result<History> {
+        let names = clusters.iter().cloned().collect::<Option<Vec<_>>>().map(|names| names.join(","));
+        self.source.accounts(names.as_deref(), ids, with_steps, timeout).map(History::new)
+    }
+
+    pub fn is_whole_array(&self, job: &Tracked) -> bool {
+        let arrays = &self.memory.lock().whole_arrays;
+        !arrays.is_empty()
+            && job.identity().is_some_and(|known| arrays.contains_key(&(job.id.clone(), known.clone())))
+    }
+
+    /// Asks the local controller, within its budget. All else is deferred: it may need slurmdbd, which may stall.
+    pub fn poll(self: &Arc<Self>, jobs: Vec<Tracked>, priorities: Priorities) -> Result<Polled> {
+        let mut remote = by_cluster(jobs);
+        let (local, mut polled) = (remote.remove(&None).unwrap_or_default(), Polled::default());
+        let site = self.source.site(SITE_LIFE)?;
+        let mut inquiry = Inquiry::new(self, None, Duration::ZERO);
+        inquiry.purpose = Purpose::Poll;
+        let unanswered = if remote.is_empty() { Vec::new() } else { ids_of(&local) };
+        let found = inquiry.run(local, Some(&priorities));
+        let mut memory = self.memory.lock();
+        let requests = inquiry.spent.requests.max(std::mem::take(&mut memory.requests_elsewhere));
+        memory.last_poll = (Spent { requests, ..inquiry.spent }, site.longest_gap());
+        drop(memory);
+        let found = match found {
+            Err(error) if remote.is_empty() => return Err(error),
+            Err(error) => {
+                log::warn!("can't refresh the states of the local cluster's jobs: {error}");
+                polled.skipped = unanswered;
+                Vec::new()
+            }
+            Ok(found) => found,
+        };
+        let (doubtful, found): (Vec<_>, _) =
+            found.into_iter().partition(|found| matches!(found.sighting, Sighting::Doubtful));
+        remote.extend(
+            (!doubtful.is_empty()).then(|| (None, doubtful.into_iter().map(|found| found.job).collect())),
+        );
+        let mut outcomes = Outcomes::default();
+        let absent = self.sort_out(found, &site, &mut outcomes, &mut polled.skipped);
+        polled.reports = self.close(outcomes)?;
+        let deferred = absent.iter().map(|found| &found.job).chain(remote.values().flatten());
+        let (deferred, follower): (Vec<_>, _) = (deferred.map(|job| job.id.clone()).collect(), self.clone());
+        let work = move || {
+            let mut outcomes = Outcomes::default();
+            follower.explain(None, absent, &mut outcomes);
+            for (cluster, jobs) in remote {
+                follower.inquire(cluster.as_deref(), jobs, Duration::ZERO, Some(&priorities), &mut outcomes);
+            }
+            follower.close(outcomes)
+        };
+        polled.deferred = (!deferred.is_empty()).then(|| (deferred, Box::new(work) as _));
+        Ok(polled)
+    }
+
+    /// Reports on all the jobs that anything is known of, however long that takes.
+    pub fn look_up(&self, jobs: Vec<Tracked>, max_age: Duration) -> Result<Vec<(Tracked, Report)>> {
+        let mut outcomes = Outcomes::default();
+        for (cluster, jobs) in by_cluster(jobs) {
+            self.inquire(cluster.as_deref(), jobs, max_age, None, &mut outcomes);
+        }
+        outcomes.hidden.take().map_or_else(|| self.close(outcomes), Err)
+    }
+
+    fn inquire(
+        &self,
+        cluster: Option<&str>,
+        jobs: Vec<Tracked>,
+        max_age: Duration,
+        priorities: Option<&Priorities>,
+        outcomes: &mut Outcomes,
+    ) {
+        let site = self.source.site(SITE_LIFE);
+        match site.and_then(|site| Ok((Inquiry::new(self, cluster, max_age).run(jobs, priorities)?, site))) {
+            Ok((found, site)) => {
+                let absent = self.sort_out(found, &site, outcomes, &mut Vec::new());
+                self.explain(cluster, absent, outcomes);
+            }
+            Err(error) => outcomes.failure = Some(error),
+        }
+    }
+
+    /// Reports on the jobs that the controller's answer settles, and gives back those that need more.
+    fn sort_out(
+        &self,
+        found: Vec<Found>,
+        site: &Site,
+        outcomes: &mut Outcomes,
+        skipped: &mut Vec<JobId>,
+    ) -> Vec<Found> {
+        let (mut absent, now) = (Vec::new(), self.source.now());
+        // Slurm drops a waiting task that is cancelled. Had it run, it would be listed for `MinJobAge`.
+        let was_dropped = |job: &Tracked| {
+            self.memory.lock().terminated.get(&job.id).is_some_and(|(unfinished, task)| {
+                site.min_job_age.is_none_or(|age| now - *unfinished < age)
+                    && job.last.as_ref().is_some_and(|last| task.is_job_of(last))
+            })
+        };
+        for found in found {
+            match &found.sighting {
+                Sighting::Listed(status) => outcomes.reports.push((found.job, Report::Known(status.clone()))),
+                Sighting::Absent if was_dropped(&found.job) => {
+                    outcomes.reports.push((found.job, Report::Missing))
+                }
+                Sighting::Unknown => skipped.push(found.job.id),
+                _ => absent.push(found),
+            }
+        }
+        absent
+    }
+
+    /// Forgets the jobs that have ended. A failure counts only if there is nothing else to tell.
+    fn close(&self, outcomes: Outcomes) -> Result<Vec<(Tracked, Report)>> {
+        for (job, report) in &outcomes.reports {
+            let identity = match report {
+                Report::Known(status) if !status.has_ended() => continue,
+                Report::Known(status) => status.identity.as_deref(),
+                Report::Missing => {
+                    log::info!("Slurm has no record of job {}", job.id);
+                    job.identity()
+                }
+            };
+            let mut memory = self.memory.lock();
+            memory.terminated.remove(&job.id);
+            identity.map(|identity| memory.whole_arrays.remove(&(job.id.clone(), identity.clone())));
+        }
+        match outcomes.failure.or(outcomes.hidden) {
+            Some(error) if outcomes.reports.is_empty() => return Err(error),
+            Some(error) => log::warn!("some jobs could not be looked up: {error}"),
+            None => {}
+        }
+        Ok(outcomes.reports)
+    }
+
+    /// `unfinished` is a moment before the jobs were located.
+    pub fn note_terminated(&self, targets: impl Iterator<Item = Target>, unfinished: Instant) {
+        let is_waiting_task =
+            |target: &Target| target.job.id.task.is_some() && Action::Hold.applies_to(target.state);
+        let terminated = &mut self.memory.lock().terminated;
+        terminated.retain(|_, (then, _)| unfinished.saturating_duration_since(*then) < TERMINATION_LIFE);
+        terminated.extend(
+            targets.filter(is_waiting_task).map(|Target { job, .. }| (job.id.clone(), (unfinished, job))),
+        );
+    }
+
+    pub fn pace(&self) -> Pace {
+        let (spent, longest_gap) = self.memory.lock().last_poll;
+        let longest_gap = longest_gap.map(|gap| gap / (1 + spent.polls_left as u32));
+        let least = if self.source.uses_squeue(None) { 2 } else { 1 };
+        Pace {
+            requests: match longest_gap.filter(|_| spent.is_overdrawn) {
+                // As many as the budget earns in that time.
+                Some(gap) => (2 * gap.as_secs()).max(least),
+                None => spent.requests.max(least),
+            } as u32,
+            longest_gap,
+            shortest_gap: cost::rest_after(spent.cost).min(longest_gap.unwrap_or(Duration::MAX)),
+        }
+    }
+}

@@ -1,0 +1,332 @@
+//! Asking one controller about some jobs, with the requests that cost it least.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use drmaa_core::backend::Tracked;
+use drmaa_core::error::Result;
+
+use super::cost::{self, Owner, Question};
+use super::poll::Follower;
+use super::recognise::{Recogniser, Sighting};
+use super::rotation::{Priorities, Request, Turns};
+use crate::listing::Listing;
+use crate::source::{SITE_LIFE, is_federated};
+use crate::transport::squeue::Scope;
+
+/// The job numbers that Slurm's commands can be asked about.
+pub const NUMBERS: std::ops::Range<u64> = 1..i32::MAX as u64;
+/// With more arrays than this, a control call takes a listing instead.
+const FEW_ARRAYS: usize = 8;
+/// How long the size of the controller's table is trusted.
+const TABLE_LIFE: Duration = Duration::from_secs(60);
+/// Look-ups this close together count as one question, as when a portal starts and asks about each of its jobs.
+const STREAK_GAP: Duration = Duration::from_secs(2);
+const KEPT_ANSWERS: usize = 4;
+
+/// What is kept between inquiries to one controller.
+#[derive(Default)]
+pub struct Controller {
+    table: Option<(Instant, u64)>,
+    owners: BTreeMap<u32, Owner>,
+    /// The latest answers. They can show that a job exists, but never that it doesn't.
+    answers: VecDeque<(Instant, Arc<Listing>)>,
+    /// For each owner, how many of their jobs have just been met one by one, and when the last was.
+    streaks: BTreeMap<u32, (Instant, u64)>,
+    turns: Turns,
+}
+
+/// What an inquiry took.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Spent {
+    pub requests: u64,
+    /// In the units of [`cost`].
+    pub cost: f64,
+    /// How many more such polls it takes to get round all the jobs.
+    pub polls_left: u64,
+    /// It went past the budget, as otherwise jobs would have ended and been forgotten unseen.
+    pub is_overdrawn: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// Accounting may stall, so it must not be asked.
+    Poll,
+    Report,
+    /// Nothing is remembered of arrays. If they are few each is looked up, which also shows other users' tasks under its number.
+    Control,
+}
+
+pub struct Found {
+    pub job: Tracked,
+    pub sighting: Sighting,
+    /// For an array as a whole, its unfinished tasks, in order.
+    pub tasks: Vec<u32>,
+    /// The answer that it was looked for in.
+    pub listing: Arc<Listing>,
+    /// That answer is no older than this.
+    pub asked: Instant,
+}
+
+impl Found {
+    /// The job, with what its first cluster has shown of it if another has taken it.
+    pub fn best_known(&self) -> &Tracked {
+        if let Sighting::Revoked(job) = &self.sighting { job } else { &self.job }
+    }
+}
+
+pub struct Inquiry<'a> {
+    follower: &'a Follower,
+    cluster: Option<&'a str>,
+    /// How old an answer may be that shows a job which is new to us.
+    max_age: Duration,
+    by_owner: BTreeMap<u32, Arc<Listing>>,
+    by_number: BTreeMap<u64, Arc<Listing>>,
+    pub purpose: Purpose,
+    pub spent: Spent,
+}
+
+impl<'a> Inquiry<'a> {
+    pub fn new(follower: &'a Follower, cluster: Option<&'a str>, max_age: Duration) -> Self {
+        let (by_owner, by_number) = Default::default();
+        Self {
+            follower,
+            cluster,
+            max_age,
+            by_owner,
+            by_number,
+            purpose: Purpose::Report,
+            spent: Spent::default(),
+        }
+    }
+
+    /// With `priorities`, the jobs that the budget doesn't cover come back as [`Sighting::Unknown`].
+    pub fn run(&mut self, jobs: Vec<Tracked>, priorities: Option<&Priorities>) -> Result<Vec<Found>> {
+        let asked = self.follower.source.now();
+        let mut owned: BTreeMap<u32, BTreeSet<u64>> = BTreeMap::new();
+        let mut unowned: BTreeMap<u64, Vec<&Tracked>> = BTreeMap::new();
+        let is_array = |job: &&Tracked| job.id.task.is_some() || self.follower.is_whole_array(job);
+        let arrays = jobs
+            .iter()
+            .filter(|job| self.purpose == Purpose::Control && is_array(job))
+            .map(|job| job.id.number);
+        let arrays: BTreeSet<_> = arrays.filter(|number| NUMBERS.contains(number)).collect();
+        if arrays.len() <= FEW_ARRAYS {
+            arrays.into_iter().try_for_each(|number| self.look_up(number).map(drop))?;
+        }
+        for job in jobs.iter().filter(|job| !self.by_number.contains_key(&job.id.number)) {
+            match self.follower.owner_of(job) {
+                Some(uid) => _ = owned.entry(uid).or_default().insert(job.id.number),
+                None => unowned.entry(job.id.number).or_default().push(job),
+            }
+        }
+        for request in self.plan(owned, priorities)? {
+            match request {
+                Request::List { owner } => _ = self.list(owner)?,
+                Request::LookUp { number, owner } => {
+                    self.look_up(number)?;
+                    self.remember(|controller| controller.owners.entry(owner).or_default().lookups += 1);
+                }
+            }
+        }
+        let mut left = unowned.len() as u64;
+        for (number, jobs) in unowned {
+            self.meet(number, &jobs, left)?;
+            left -= 1;
+        }
+
+        let (mut recogniser, mut found) =
+            (Recogniser::new(self.follower, self.cluster, self.purpose), Vec::with_capacity(jobs.len()));
+        let nothing = Arc::new(Listing::default());
+        for job in jobs {
+            let owner = self.follower.owner_of(&job);
+            let Some(mut listing) =
+                self.by_number.get(&job.id.number).or_else(|| self.by_owner.get(&owner?)).cloned()
+            else {
+                found.push(Found {
+                    job,
+                    sighting: Sighting::Unknown,
+                    tasks: Vec::new(),
+                    listing: nothing.clone(),
+                    asked,
+                });
+                continue;
+            };
+            // Once another job has an array's number, a look-up no longer shows the tasks that are left. That job
+            // may be hidden.
+            if !listing.is_array(&job.id.local())
+                && (job.id.task.is_some() || self.follower.is_whole_array(&job))
+                && (listing.any_owner().is_some()
+                    || owner.is_some() && self.follower.source.site(SITE_LIFE)?.has_private_jobs)
+            {
+                listing = self.list(owner.unwrap_or(self.follower.source.user().0))?;
+            }
+            let sighting = recogniser.find(&job, &listing);
+            found.push(Found { sighting, tasks: std::mem::take(&mut recogniser.tasks), job, listing, asked });
+        }
+        self.spent.requests += recogniser.requests;
+        if self.cluster.is_some() && self.purpose == Purpose::Report {
+            let elsewhere = &mut self.follower.memory.lock().requests_elsewhere;
+            *elsewhere = self.spent.requests.max(*elsewhere);
+        }
+        Ok(found)
+    }
+
+    fn remember<T>(&self, work: impl FnOnce(&mut Controller) -> T) -> T {
+        work(self.follower.memory.lock().controllers.entry(self.cluster.map(Into::into)).or_default())
+    }
+
+    fn requests_each(&self) -> u64 {
+        if self.follower.source.uses_squeue(self.cluster) { 2 } else { 1 }
+    }
+
+    fn prefers_listing(&mut self, uid: u32, jobs: u64) -> Result<bool> {
+        let source = &self.follower.source;
+        let question = Question {
+            jobs,
+            owner: self.remember(|controller| controller.owners.get(&uid).copied().unwrap_or_default()),
+            requests_each: self.requests_each(),
+            lists_everybody: self.lists_everybody(uid),
+            longest_gap: source.site(SITE_LIFE)?.longest_gap(),
+        };
+        Ok(question.prefers_listing(|| self.table()))
+    }
+
+    fn table(&mut self) -> u64 {
+        let (source, known) = (&self.follower.source, self.remember(|controller| controller.table));
+        if let Some((_, size)) = known.filter(|(read, _)| source.now() - *read < TABLE_LIFE) {
+            return size;
+        }
+        self.spent.requests += 1;
+        let size = source
+            .statistics(self.cluster)
+            .ok()
+            .and_then(|statistics| statistics.jobs)
+            .unwrap_or(cost::LARGE_TABLE);
+        let now = source.now();
+        self.remember(|controller| controller.table = Some((now, size)));
+        size
+    }
+
+    fn ask(&mut self, scope: &Scope) -> Result<(Arc<Listing>, u64)> {
+        self.spent.requests += self.requests_each();
+        let records = self.follower.source.list(self.cluster, scope)?;
+        let (count, now) = (records.len() as u64, self.follower.source.now());
+        let listing = Arc::new(Listing::new(records, false));
+        if count > 0 && !self.max_age.is_zero() {
+            let outdated = self.remember(|controller| {
+                controller.answers.push_front((now, listing.clone()));
+                controller.answers.split_off(KEPT_ANSWERS.min(controller.answers.len()))
+            });
+            drop(outdated);
+        }
+        Ok((listing, count))
+    }
+
+    fn list(&mut self, uid: u32) -> Result<Arc<Listing>> {
+        if !self.by_owner.contains_key(&uid) {
+            let (listing, records) = self.ask(&Scope::User(uid))?;
+            let table = self.remember(|controller| {
+                controller.owners.insert(uid, Owner { records: Some(records), lookups: 0 });
+                controller.table.map_or(0, |(_, size)| size)
+            });
+            self.spent.cost += cost::of_listing(table.max(records), records);
+            self.by_owner.insert(uid, listing);
+        }
+        Ok(self.by_owner[&uid].clone())
+    }
+
+    fn look_up(&mut self, number: u64) -> Result<Arc<Listing>> {
+        if !self.by_number.contains_key(&number) {
+            let (listing, records) = self.ask(&Scope::Numbers(vec![number]))?;
+            self.spent.cost += cost::of_listing(0, records.saturating_sub(1));
+            self.by_number.insert(number, listing);
+        }
+        Ok(self.by_number[&number].clone())
+    }
+
+    /// The requests to make now for each owner's numbers.
+    fn plan(
+        &mut self,
+        owned: BTreeMap<u32, BTreeSet<u64>>,
+        priorities: Option<&Priorities>,
+    ) -> Result<Vec<Request>> {
+        let (site, price) = (self.follower.source.site(SITE_LIFE)?, self.requests_each());
+        let is_too_slow = |requests: usize| cost::is_too_slow(requests as u64 * price, site.longest_gap());
+        let (mut owned, mut wanted) = (Vec::from_iter(owned), Vec::new());
+        let mut left: usize = owned.iter().map(|(_, numbers)| numbers.len()).sum();
+        // All owners share one budget. Where it is short, listings of those with the most jobs save the most.
+        owned.sort_by_key(|(_, numbers)| std::cmp::Reverse(numbers.len()));
+        for (owner, numbers) in owned {
+            let must_save =
+                numbers.len() > 1 && is_too_slow(wanted.len() + left) && !self.lists_everybody(owner);
+            left -= numbers.len();
+            if must_save
+                || !numbers.iter().all(|number| NUMBERS.contains(number))
+                || self.prefers_listing(owner, numbers.len() as u64)?
+            {
+                wanted.push((Request::List { owner }, numbers));
+            } else {
+                wanted.extend(
+                    numbers.into_iter().map(|number| (Request::LookUp { number, owner }, [number].into())),
+                );
+            }
+        }
+        self.spent.is_overdrawn = !site.has_accounting && is_too_slow(wanted.len());
+        let Some(priorities) = priorities.filter(|_| !self.spent.is_overdrawn) else {
+            return Ok(wanted.into_iter().map(|(request, _)| request).collect());
+        };
+        let (requests, polls_left) =
+            self.remember(|controller| controller.turns.take(wanted, priorities, price));
+        self.spent.polls_left = polls_left;
+        Ok(requests)
+    }
+
+    fn lists_everybody(&self, owner: u32) -> bool {
+        owner == 0 && self.follower.source.uses_squeue(self.cluster)
+    }
+
+    /// Finds the jobs of a number whose owner we don't know. `left` counts such numbers, from this one on.
+    fn meet(&mut self, number: u64, jobs: &[&Tracked], left: u64) -> Result<()> {
+        let (now, me) = (self.follower.source.now(), self.follower.source.user().0);
+        let mut answers: Vec<_> = self.by_owner.values().cloned().collect();
+        self.remember(|controller| {
+            controller.answers.retain(|(received, _)| now - *received < self.max_age.max(TABLE_LIFE));
+            let young = controller.answers.iter().filter(|(received, _)| now - *received < self.max_age);
+            answers.extend(young.map(|(_, listing)| listing.clone()));
+        });
+        let has_all = |listing: &&Arc<Listing>| jobs.iter().all(|job| listing.has(&job.id.local()));
+        let known = match answers.iter().find(has_all) {
+            Some(listing) => Some(listing.clone()),
+            None if NUMBERS.contains(&number) => None,
+            None if is_federated(number) && !self.follower.source.federation(self.cluster)?.is_empty() => {
+                Some(self.list(me)?)
+            }
+            None => Some(Arc::default()),
+        };
+        if let Some(listing) = known {
+            self.by_number.entry(number).or_insert(listing);
+            return Ok(());
+        }
+        let Some(uid) = self.look_up(number)?.any_owner().filter(|uid| !self.by_owner.contains_key(uid))
+        else {
+            return Ok(());
+        };
+        // Only an answer that can be kept serves the next call.
+        let (is_kept, now) = (!self.max_age.is_zero(), self.follower.source.now());
+        let streak = self.remember(|controller| {
+            controller.streaks.retain(|_, (last, _)| is_kept && now - *last < STREAK_GAP);
+            let (last, count) = controller.streaks.entry(uid).or_insert((now, 0));
+            (*last, *count) = (now, *count + 1);
+            *count
+        });
+        // The others that are left may be other users', until a second has turned out to be this one's.
+        let expected = streak + if streak > 1 || uid == me { left - 1 } else { 0 };
+        if (is_kept || left > 1) && self.prefers_listing(uid, expected)? {
+            self.list(uid)?;
+            self.remember(|controller| controller.streaks.remove(&uid));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,223 @@
+//! Picking our job out of a controller's answer, which may have other jobs under the same id.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use drmaa_core::backend::Tracked;
+use drmaa_core::job::{Identity, JobId, Status};
+
+use super::history::History;
+use super::identity::{self, Place, Verdict};
+use super::poll::Follower;
+use super::query::Purpose;
+use super::whole_array::WholeArray;
+use crate::listing::{Entry, Listing};
+use crate::record::Record;
+use crate::source::{SITE_LIFE, Script, is_federated};
+use crate::transport::sacct;
+use crate::transport::squeue::Scope;
+
+/// How many requeued runs are remembered as confirmed.
+const MOST_CONFIRMED: usize = 10_000;
+
+/// What one controller says of a job.
+#[derive(Clone, Debug)]
+pub enum Sighting {
+    Listed(Arc<Status>),
+    /// It is an array, and each task that is still listed has succeeded. The status is one of theirs.
+    ArrayEnded(Arc<Status>),
+    /// Another cluster of the federation has it, or had it. This is the job to ask that one about.
+    Revoked(Tracked),
+    Absent,
+    /// Accounting has to tell whether the record is its own, and the caller can't wait for that.
+    Doubtful,
+    /// It wasn't asked about, or the answer was in doubt.
+    Unknown,
+}
+
+pub struct Recogniser<'a> {
+    follower: &'a Follower,
+    cluster: Option<&'a str>,
+    /// By tag and record. It is `None` where the request failed.
+    scripts: BTreeMap<(u64, Option<Arc<Identity>>), Option<Script>>,
+    /// What accounting has under each number, and whether that is all. It is `None` where it gave no answer.
+    histories: BTreeMap<u64, Option<(History, bool)>>,
+    /// The last record that got an identity, and the result. An array's waiting tasks all share one.
+    latest: Option<(Arc<Status>, Arc<Status>)>,
+    purpose: Purpose,
+    /// The unfinished tasks of the last job, if that was an array as a whole.
+    pub tasks: Vec<u32>,
+    pub requests: u64,
+}
+
+impl<'a> Recogniser<'a> {
+    pub fn new(follower: &'a Follower, cluster: Option<&'a str>, purpose: Purpose) -> Self {
+        Self {
+            follower,
+            cluster,
+            scripts: BTreeMap::new(),
+            histories: BTreeMap::new(),
+            latest: None,
+            purpose,
+            tasks: Vec::new(),
+            requests: 0,
+        }
+    }
+
+    pub fn find(&mut self, job: &Tracked, listing: &Listing) -> Sighting {
+        let id = job.id.local();
+        let mut candidates: Vec<_> = listing.candidates(&id).collect();
+        if id.task.is_none() && (candidates.is_empty() || self.follower.is_whole_array(job)) {
+            return self.find_array(job, listing.entries(&id)).unwrap_or_else(|undecided| undecided);
+        }
+        candidates.sort_by_key(|entry| std::cmp::Reverse(entry.status.submitted));
+        for entry in candidates {
+            match self.is_same(job, &id, entry) {
+                Err(undecided) => return undecided,
+                Ok(false) => {}
+                Ok(true) if entry.status.native_state.as_deref() == Some("REVOKED") => {
+                    let status = identity::on_a_sibling(&self.with_identity(job, &entry.status));
+                    return Sighting::Revoked(Tracked::new(job.id.clone(), Arc::new(status)));
+                }
+                Ok(true) => return Sighting::Listed(self.with_identity(job, &entry.status)),
+            }
+        }
+        Sighting::Absent
+    }
+
+    /// An error is the sighting to give where that can't be told now.
+    fn find_array(&mut self, job: &Tracked, entries: Vec<(JobId, &Entry)>) -> Result<Sighting, Sighting> {
+        let rank = |entry: &&Entry| (entry.raw_number == job.id.number, entry.status.submitted);
+        let newest = entries.iter().map(|(_, entry)| *entry).max_by_key(rank);
+        let mut tasks = Vec::with_capacity(entries.len());
+        for (id, entry) in &entries {
+            let is_ours = match job.last {
+                Some(_) => self.is_same(job, id, entry)?,
+                None => {
+                    newest.is_some_and(|newest| identity::have_same_origin(&newest.status, &entry.status))
+                }
+            };
+            tasks.extend(is_ours.then(|| (id.clone(), entry.status.clone())));
+        }
+        // The tasks that were never requeued have the array's own time of submission.
+        let first = tasks.iter().map(|(_, status)| status).min_by_key(|status| status.restarts);
+        let Some(seen) = first.and_then(|status| status.identity.as_deref()) else {
+            return Ok(Sighting::Absent);
+        };
+        // A plain job, beside the tasks that are left of an earlier array.
+        if let [(JobId { task: None, .. }, status)] = &tasks[..]
+            && !self.follower.is_whole_array(job)
+        {
+            return Ok(Sighting::Listed(self.with_identity(job, status)));
+        }
+        self.tasks =
+            tasks.iter().filter(|(_, status)| !status.has_ended()).filter_map(|(id, _)| id.task).collect();
+        let known = job.identity().filter(|known| known.submitted.is_some()).cloned();
+        let identity = known.unwrap_or_else(|| identity::merged(job.identity(), seen, Place::Alone));
+        let key = (job.id.clone(), identity.clone());
+        let status = match self.purpose {
+            Purpose::Control => WholeArray::default().update(&tasks),
+            _ => self.follower.memory.lock().whole_arrays.entry(key).or_default().update(&tasks),
+        };
+        let status = status.ok_or(Sighting::Unknown)?;
+        let status = Arc::new(Status { identity: Some(Arc::new(identity)), ..Status::clone(&status) });
+        Ok(if status.is_success() { Sighting::ArrayEnded(status) } else { Sighting::Listed(status) })
+    }
+
+    fn place(&self, job: &Tracked) -> Place {
+        match is_federated(job.id.number) {
+            false => Place::Alone,
+            true if job.id.cluster.as_deref() == self.cluster => Place::Home,
+            true => Place::Sibling,
+        }
+    }
+
+    /// Whether the record, which is listed as `id`, is the job's. An error is the sighting to give where that
+    /// can't be told now.
+    fn is_same(&mut self, job: &Tracked, id: &JobId, entry: &Entry) -> Result<bool, Sighting> {
+        let Some(last) = &job.last else { return Ok(true) };
+        match identity::judge(last, &entry.status, self.place(job)) {
+            Verdict::Same => Ok(true),
+            Verdict::Other => Ok(false),
+            Verdict::AskScript(tag) => match self.script(entry, tag) {
+                None | Some(Script::NoSuchJob) => Err(Sighting::Unknown),
+                Some(Script::Text(text)) => Ok(text.contains(&identity::tag_text(tag))),
+                // A wrapper has submitted ours as another user, so we can't read its script either.
+                Some(Script::OfAnotherUser)
+                    if entry.status.restarts > 0 && identity::have_same_origin(last, &entry.status) =>
+                {
+                    self.is_later_run(job, id, entry)
+                }
+                Some(Script::OfAnotherUser) => Ok(false),
+            },
+            Verdict::AskAccounting => self.is_later_run(job, id, entry),
+        }
+    }
+
+    fn script(&mut self, entry: &Entry, tag: u64) -> Option<Script> {
+        let read = || {
+            self.requests += 1;
+            let (source, number) = (&self.follower.source, entry.raw_number);
+            let script = source.script(self.cluster, number).ok()?;
+            if matches!(&script, Script::Text(text) if text.contains(&identity::tag_text(tag))) {
+                return Some(script);
+            }
+            // It is this record's script only if the record still has the number.
+            self.requests += 1;
+            let is_it = |record: &Record| {
+                record.raw_number == number && entry.status.identity.as_deref() == Some(&record.identity())
+            };
+            source.list(self.cluster, &Scope::Numbers(vec![number])).ok()?.iter().any(is_it).then_some(script)
+        };
+        self.scripts.entry((tag, entry.status.identity.clone())).or_insert_with(read).clone()
+    }
+
+    /// Without accounting nothing more can be known, and the job itself is by far the likelier.
+    fn is_later_run(&mut self, job: &Tracked, id: &JobId, entry: &Entry) -> Result<bool, Sighting> {
+        let follower = self.follower;
+        let key = (job.identity().cloned(), id.clone(), entry.status.submitted);
+        let site = follower.source.site(SITE_LIFE).map_err(|_| Sighting::Unknown)?;
+        if !site.has_accounting || follower.memory.lock().confirmed_runs.contains(&key) {
+            return Ok(true);
+        } else if self.purpose == Purpose::Poll {
+            return Err(Sighting::Doubtful);
+        }
+        let ask = || {
+            let clusters = follower.clusters_of(&job.id).ok()?;
+            let is_current = follower.accounting_catches_up(&clusters, true);
+            Some((
+                follower.history(&clusters, &[id.number.to_string()], false, sacct::TIMEOUT).ok()?,
+                is_current,
+            ))
+        };
+        let is_same = match self.histories.entry(id.number).or_insert_with(ask) {
+            // Until it has caught up, another job's runs may be on their way.
+            Some((history, true)) => history.has_run(job, id, entry),
+            _ => return Err(Sighting::Unknown),
+        };
+        let confirmed = &mut follower.memory.lock().confirmed_runs;
+        if confirmed.len() == MOST_CONFIRMED {
+            confirmed.pop_first();
+        }
+        confirmed.extend(is_same.then_some(key));
+        Ok(is_same)
+    }
+
+    /// The record's status, with what only we know of the job's identity.
+    fn with_identity(&mut self, job: &Tracked, status: &Arc<Status>) -> Arc<Status> {
+        let Some(seen) = &status.identity else { return status.clone() };
+        let identity = identity::merged(job.identity(), seen, self.place(job));
+        match &self.latest {
+            _ if identity == **seen => status.clone(),
+            Some((record, known))
+                if Arc::ptr_eq(record, status) && known.identity.as_deref() == Some(&identity) =>
+            {
+                known.clone()
+            }
+            _ => {
+                let known = Arc::new(Status { identity: Some(Arc::new(identity)), ..Status::clone(status) });
+                self.latest.insert((status.clone(), known)).1.clone()
+            }
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! A job as `sbatch` takes it: options, a script and an environment. Both transports start from this.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
+
+use drmaa_core::error::{ErrorKind, Result};
+use drmaa_core::job::launch::{Launch, Stream};
+use drmaa_core::job::options::Options;
+use drmaa_core::job::{JobSpec, Piece, Text, script, tasks};
+use drmaa_core::sys::process::Environment;
+
+use crate::transport::commands::{Commands, steers_commands};
+
+const INDEX: &str = "SLURM_ARRAY_TASK_ID";
+/// The controller refuses a longer list of indices.
+const MAX_ARRAY_TEXT: usize = 4096;
+
+pub struct Batch {
+    pub options: Options,
+    pub environment: Environment,
+    body: String,
+}
+
+impl Batch {
+    pub fn new(spec: &JobSpec, commands: &Commands) -> Result<Self> {
+        let mut options = Options::of(spec)?;
+        let mut launch = Launch::resolve(spec, &options)?;
+        if let Some(array) = &spec.array {
+            let limit = array.max_parallel.map_or(String::new(), |most| format!("%{most}"));
+            let text = tasks::runs(&array.indices, true).join(",") + &limit;
+            if text.len() > MAX_ARRAY_TEXT {
+                return Err(ErrorKind::InvalidValue.because(format!("the array's indices are too scattered: Slurm takes a list of at most {MAX_ARRAY_TEXT} bytes")));
+            }
+            options.set("array", Some(text.into()));
+        }
+        // With this, Slurm cuts a time limit that runs past the deadline instead of refusing the job, and
+        // starts none in the last minute, where it would set no limit at all.
+        if spec.deadline.is_some() && !options.has("time-min") {
+            options.set("time-min", Some("1".into()));
+        }
+        let fixed_directory =
+            if launch.working_dir.has(&Piece::Index) { "/".into() } else { launch.working_dir.for_task(0) };
+        options.set("chdir", Some(fixed_directory));
+        let redirections = place_streams(spec, &launch, &mut options);
+
+        let (withheld, mut environment): (Environment, Environment) = std::env::vars_os()
+            .filter(|(name, _)| !is_replaced(name))
+            .partition(|(name, _)| steers_commands(name));
+        environment.extend(commands.configuration_file().map(|file| ("SLURM_CONF".into(), file.into())));
+        // sbatch must not see the withheld variables, and the job must.
+        let exports_all = options
+            .text("export")
+            .is_none_or(|list| list.split(',').any(|item| item.eq_ignore_ascii_case("all")));
+        let mut variables = if exports_all { withheld } else { Vec::new() };
+        variables.push(("DRMAA_JOB_ID".into(), "SLURM_JOB_ID".into()));
+        variables.extend(spec.array.as_ref().map(|_| ("DRMAA_INDEX_VAR".into(), INDEX.into())));
+        launch.env.splice(..0, variables);
+        Ok(Self { options, environment, body: script::body(&launch, INDEX, &redirections) })
+    }
+
+    /// The script, with the tag by which the controller can show which job is this one submission's.
+    pub fn script(&self, tag: &str) -> String {
+        format!("#!/bin/bash\n# {tag}\n{}", self.body)
+    }
+
+    /// The options as `sbatch`'s arguments. Accounting keeps those and not the script, so the tag is here
+    /// too, as a name that the job's own then replaces.
+    pub fn arguments(&self, tag: &str) -> Vec<OsString> {
+        [format!("--job-name={tag}").into()].into_iter().chain(self.options.arguments()).collect()
+    }
+}
+
+/// Variables that describe the caller's own job or submission, and would be wrong for the new one.
+fn is_replaced(name: &std::ffi::OsStr) -> bool {
+    ["SLURM_CONF", "SLURM_UMASK", "SLURM_STEPMGR", "DRMAA_INDEX_VAR"].iter().any(|known| name == *known)
+        || name.as_bytes().starts_with(b"_SLURM_SPANK_OPTION_")
+}
+
+/// Sets the options for the streams that Slurm can open, so that its own messages, such as why it
+/// killed the job, land in them. Gives the redirections for those that the script has to open.
+fn place_streams(spec: &JobSpec, launch: &Launch, options: &mut Options) -> Vec<String> {
+    let first = spec.array.as_ref().map_or(0, |array| array.indices[0]);
+    let directory = launch.working_dir.for_task(first);
+    let directory_is_missing = !Path::new(&directory).is_dir();
+    // A backslash means something else in each release. And from 23.02, Slurm would create a missing
+    // working directory on the way to an output file, and the job would run in it.
+    let needs_script = |path: &Text| {
+        path.bytes().any(|byte| byte == b'\\')
+            || directory_is_missing && Path::new(&path.for_task(first)).starts_with(&directory)
+    };
+    let (id_pattern, id_word) = match spec.array {
+        Some(_) => ("%A_%a", "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID"),
+        None => ("%j", "$SLURM_JOB_ID"),
+    };
+    let write = if launch.append { ">>" } else { ">" };
+    let streams = [
+        ("input", "<".into(), "", &launch.stdin),
+        ("output", write.into(), "out", &launch.stdout),
+        ("error", format!("2{write}"), "err", &launch.stderr),
+    ];
+    let mut redirections = Vec::new();
+    let mut script_opens_stdout = false;
+    for (option, operator, ending, stream) in streams {
+        let file_name = |id| {
+            if matches!(stream, Stream::Inside(_)) { format!("/slurm-{id}.{ending}") } else { String::new() }
+        };
+        let path = match stream {
+            Stream::Null => Some("/dev/null".into()),
+            Stream::Pattern(path) => Some(pattern(path, false)),
+            Stream::File(path) | Stream::Inside(path) if needs_script(path) => {
+                redirections.push(format!("{operator}{}{}", script::word(path, INDEX), file_name(id_word)));
+                script_opens_stdout |= option == "output";
+                Some("/dev/null".into())
+            }
+            Stream::File(path) | Stream::Inside(path) => {
+                Some([pattern(path, true), file_name(id_pattern).into()].into_iter().collect())
+            }
+            Stream::Joined => {
+                redirections.extend(script_opens_stdout.then(|| "2>&1".into()));
+                None
+            }
+        };
+        if path.is_some() {
+            options.set(option, path);
+        }
+    }
+    redirections
+}
+
+/// A path in Slurm's pattern language.
+fn pattern(path: &Text, is_literal: bool) -> OsString {
+    let piece = |piece: &Piece| match piece {
+        Piece::Literal(bytes) if is_literal => {
+            bytes.split(|&byte| byte == b'%').collect::<Vec<_>>().join(&b"%%"[..])
+        }
+        Piece::Literal(bytes) => bytes.clone(),
+        _ => b"%a".into(),
+    };
+    OsString::from_vec(path.0.iter().flat_map(piece).collect())
+}

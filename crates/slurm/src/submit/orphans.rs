@@ -1,0 +1,126 @@
+//! Cancelling jobs that turn up after their submissions were given up. Nobody has an id for one, so it must not run.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use drmaa_core::backend::Tracked;
+use drmaa_core::error::{ErrorKind, Result};
+use drmaa_core::job::{Action, Identity, JobId, Status};
+use drmaa_core::sys::signal;
+use drmaa_core::sys::sync::{self, Mutex};
+
+use super::reconcile::Search;
+use crate::record::Record;
+use crate::status::locate::Target;
+use crate::status::poll::Follower;
+
+/// A request can't be accepted once its MUNGE credential has expired, by default after 300 s.
+const CREDENTIAL_LIFE: Duration = Duration::from_secs(330);
+const TICK: Duration = Duration::from_secs(1);
+
+/// One thread serves all the watches, for as long as there are any.
+pub struct Strays {
+    follower: Arc<Follower>,
+    desk: Mutex<Desk>,
+}
+
+#[derive(Default)]
+struct Desk {
+    /// Those that the thread has yet to take over.
+    new: Vec<Watch>,
+    /// The fork generation in which the thread runs.
+    thread: Option<u32>,
+}
+
+pub struct Watch {
+    search: Search,
+    began: Instant,
+    due: Instant,
+}
+
+impl Strays {
+    pub fn new(follower: Arc<Follower>) -> Self {
+        Self { follower, desk: Mutex::default() }
+    }
+
+    pub fn watch_for(self: &Arc<Self>, search: Search) {
+        let mut desk = self.desk.lock();
+        if desk.thread != Some(sync::generation()) {
+            // What is left over is a parent process's to watch.
+            desk.new.clear();
+            let strays = self.clone();
+            if let Err(error) = signal::spawn_thread("drmaa-stray", move || strays.run()) {
+                drop(desk);
+                return log::error!("can't watch for a job whose submission failed: {error}");
+            }
+            desk.thread = Some(sync::generation());
+        }
+        desk.new.push(Watch::new(search, self.follower.source.now()));
+    }
+
+    fn run(&self) {
+        let mut watches = Vec::new();
+        loop {
+            let mut desk = self.desk.lock();
+            watches.append(&mut desk.new);
+            if watches.is_empty() {
+                return desk.thread = None;
+            }
+            drop(desk);
+            Watch::tend(&mut watches, &self.follower);
+            self.follower.source.sleep(TICK);
+        }
+    }
+}
+
+impl Watch {
+    pub fn new(search: Search, now: Instant) -> Self {
+        Self { search, began: now, due: now }
+    }
+
+    /// If one of them is due, looks for all their jobs, and drops the watches that are over.
+    pub fn tend(watches: &mut Vec<Self>, follower: &Follower) {
+        let source = &*follower.source;
+        let (asked, mut listings) = (source.now(), BTreeMap::new());
+        if watches.iter().any(|watch| watch.due <= asked) {
+            watches.retain_mut(|watch| {
+                let listed = listings
+                    .entry(watch.search.clusters.clone())
+                    .or_insert_with(|| watch.search.list(source));
+                watch.goes_on(follower, listed, asked)
+            });
+        }
+    }
+
+    /// Acts on a listing that was asked for at `asked`.
+    fn goes_on(&mut self, follower: &Follower, listed: &Result<Vec<Record>>, asked: Instant) -> bool {
+        let age = asked.saturating_duration_since(self.began);
+        match listed.as_ref().map(|records| self.search.look_among(&*follower.source, records)) {
+            Ok(Ok(Some((id, identity)))) if cancel(follower, &id, identity.clone()).unwrap_or(false) => {
+                log::error!(
+                    "job {id} appeared after its submission had failed; it has been cancelled, or has ended"
+                );
+                return false;
+            }
+            Ok(Ok(None)) if age > CREDENTIAL_LIFE => return false,
+            Ok(Ok(None)) => self.due = follower.source.now() + age.min(Duration::from_secs(60)) / 2,
+            _ => {}
+        }
+        age < 10 * CREDENTIAL_LIFE
+    }
+}
+
+/// Tells whether nothing of the job is left to run.
+fn cancel(follower: &Follower, id: &JobId, identity: Identity) -> Result<bool> {
+    let status =
+        Status { submitted: identity.submitted, identity: Some(Arc::new(identity)), ..Status::default() };
+    let (located, failures) =
+        follower.locate(&[Tracked::new(id.clone(), Arc::new(status))], Action::Terminate)?;
+    for (cluster, targets) in located {
+        for name in Target::names(&targets, Action::Terminate) {
+            follower.source.cancel(&JobId { cluster: cluster.clone(), ..name })?;
+        }
+    }
+    Ok(failures.iter().all(|(_, error)| error.kind == ErrorKind::InvalidState))
+}

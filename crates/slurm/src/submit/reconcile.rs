@@ -1,0 +1,139 @@
+//! Finding the job of a submission that got no answer, so that it is not submitted twice.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use drmaa_core::error::{ErrorKind, Result};
+use drmaa_core::job::{Identity, JobId};
+
+use crate::record::Record;
+use crate::source::{SITE_LIFE, Script, Source};
+use crate::status::identity;
+use crate::transport::squeue::Scope;
+
+/// A controller that answers again may still be working through what piled up.
+const SETTLING: Duration = Duration::from_secs(2);
+/// How much older than the request a job may look and still be checked, in seconds: on the controller, where
+/// each check is a request, and in accounting.
+const MARGINS: (i64, i64) = (300, 86_400);
+/// Up to this many listed jobs are all checked, whatever the clocks say.
+const FEW: usize = 100;
+
+/// A search for the job of one request.
+pub struct Search {
+    tag: u64,
+    /// The session id that the job has, unless a wrapper around `sbatch` is in the way.
+    pub session: Option<u32>,
+    /// When the request was sent, and what this machine's clock said.
+    sent: (Instant, i64),
+    /// Where it was sent, as in `--clusters`.
+    pub clusters: Option<String>,
+    /// Listed jobs that are not the one.
+    pub checked: BTreeSet<(u64, Identity)>,
+}
+
+impl Search {
+    /// For a request that is about to be sent.
+    pub fn new(source: &dyn Source, tag: u64, clusters: Option<&str>) -> Self {
+        let sent = (source.now(), source.wall_clock());
+        Self { tag, session: None, sent, clusters: clusters.map(Into::into), checked: BTreeSet::new() }
+    }
+
+    /// The job, or `None` once it is certain that the request has made none so far.
+    pub fn settle(&mut self, source: &dyn Source, patience: Duration) -> Result<Option<(JobId, Identity)>> {
+        let (began, mut answered) = (source.now(), false);
+        loop {
+            let found = match self.list(source).and_then(|records| self.look_among(source, &records)) {
+                Ok(None) if answered => self.look_among_purged(source),
+                found => found,
+            };
+            match found {
+                Ok(None) if !answered => answered = true,
+                Err(error) if error.kind != ErrorKind::Unsupported && source.now() - began < patience => {
+                    answered = false
+                }
+                settled => return settled,
+            }
+            source.sleep(SETTLING);
+        }
+    }
+
+    pub fn list(&self, source: &dyn Source) -> Result<Vec<Record>> {
+        source.list(self.clusters.as_deref(), &Scope::Own)
+    }
+
+    pub fn look_among(
+        &mut self,
+        source: &dyn Source,
+        records: &[Record],
+    ) -> Result<Option<(JobId, Identity)>> {
+        let since = if self.session.is_none() && records.len() > FEW {
+            self.earliest_time(source)? - MARGINS.0
+        } else {
+            0
+        };
+        let may_be_ours = |record: &&Record| match self.session {
+            Some(session) => record.session == Some(session),
+            None => record.submitted.is_none_or(|time| time >= since),
+        };
+        let candidates: Vec<_> = records.iter().rev().filter(may_be_ours).collect();
+        for record in candidates {
+            let key = (record.number, record.identity());
+            if self.checked.contains(&key) {
+                continue;
+            }
+            let cluster = self.clusters.as_ref().map(|_| record.cluster.as_str());
+            // A cluster that has passed a job on to a sibling may not have its script.
+            let is_certain = record.session == Some(identity::session_of(self.tag))
+                || self.session.is_some() && record.state == "REVOKED";
+            let script = match is_certain {
+                true => Script::Text(identity::tag_text(self.tag)),
+                false => source.script(cluster, record.raw_number)?,
+            };
+            match script {
+                Script::Text(text) if text.contains(&identity::tag_text(self.tag)) => {
+                    let id = JobId { cluster: cluster.map(Into::into), ..JobId::new(record.number) };
+                    return Ok(Some((id, key.1.with_tag(Some(self.tag)))));
+                }
+                // Another task of the array may still have it.
+                Script::NoSuchJob => {}
+                _ => _ = self.checked.insert(key),
+            }
+        }
+        Ok(None)
+    }
+
+    /// The time that the controller's clock showed at the request, or an earlier one. That clock or ours may have
+    /// been stepped since, so both are asked.
+    fn earliest_time(&self, source: &dyn Source) -> Result<i64> {
+        let cluster = self.clusters.as_deref().and_then(|names| names.split(',').next());
+        let (now, age) = (source.statistics(cluster)?.now, (source.now() - self.sent.0).as_secs() as i64);
+        Ok(now.map_or(self.sent.1, |now| self.sent.1.min(now - age)))
+    }
+
+    /// A short job may have come and gone, if the request is as old as `MinJobAge`.
+    fn look_among_purged(&self, source: &dyn Source) -> Result<Option<(JobId, Identity)>> {
+        let (site, clusters) = (source.site(SITE_LIFE)?, self.clusters.as_deref());
+        // Another cluster has a `MinJobAge` of its own.
+        if clusters.is_none() && site.min_job_age.is_none_or(|age| source.now() - self.sent.0 < age) {
+            return Ok(None);
+        } else if !site.has_accounting {
+            return Err(ErrorKind::Unsupported.because("Slurm could have run and forgotten it by now"));
+        }
+        let has_caught_up =
+            |cluster| source.statistics(cluster).is_ok_and(|statistics| statistics.backlog == Some(0));
+        let is_current = clusters
+            .map_or_else(|| has_caught_up(None), |names| names.split(',').map(Some).all(has_caught_up));
+        let period = self.earliest_time(source)? - MARGINS.1..i64::from(i32::MAX);
+        match source.submitted_with(clusters, &identity::tag_text(self.tag), period)? {
+            None if !is_current => {
+                Err(ErrorKind::Communication.because("accounting is behind the controller"))
+            }
+            found => {
+                let identity =
+                    Identity::new(Some(source.user().0), self.session, None).with_tag(Some(self.tag));
+                Ok(found.map(|id| (id, identity)))
+            }
+        }
+    }
+}

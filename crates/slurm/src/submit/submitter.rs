@@ -1,0 +1,122 @@
+//! Sending a submission so that it makes one job, whose identity we know.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use drmaa_core::error::{Error, Result};
+use drmaa_core::job::{Identity, JobId};
+use drmaa_core::sys::sync::Mutex;
+
+use super::reconcile::Search;
+use crate::source::Source;
+use crate::transport::squeue::Scope;
+
+/// A controller can't lose its state, start again and give the number to another job within this time.
+const AT_ONCE: Duration = Duration::from_secs(2);
+
+const MOST_RECENT: usize = 10_000;
+
+/// What came of one request.
+#[derive(Debug, PartialEq)]
+pub enum Attempt {
+    Accepted(JobId),
+    /// There is no job.
+    Refused(Error),
+    /// There may be a job, now or later.
+    Unanswered(Error),
+    /// A wrapper around `sbatch` failed, in words that Slurm doesn't use. There may be a job, or it may be a refusal.
+    Unclear(Error),
+}
+
+/// Who made a request.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sender {
+    /// libslurm or `sbatch` itself, so the job has the caller's uid and the session id that was sent.
+    Slurm,
+    /// A wrapper, which may run `sbatch` in another session or as another user, and need not do so for every job.
+    Wrapper,
+    /// `sbatch --uid`.
+    OtherUser,
+}
+
+pub struct Sent {
+    pub attempt: Attempt,
+    pub sender: Sender,
+    pub session: u32,
+}
+
+pub struct Placer {
+    source: Arc<dyn Source>,
+    patience: Duration,
+    /// The latest jobs that went through a wrapper. A search can pass over them.
+    recent: Mutex<VecDeque<(u64, Identity)>>,
+}
+
+impl Placer {
+    pub fn new(source: Arc<dyn Source>, patience: Duration) -> Self {
+        Self { source, patience, recent: Mutex::default() }
+    }
+
+    /// `send` makes one request with a tag. `give_up` gets each request that may still make a job.
+    pub fn place(
+        &self,
+        clusters: Option<&str>,
+        mut send: impl FnMut(u64) -> Sent,
+        mut give_up: impl FnMut(Search),
+    ) -> Result<(JobId, Identity)> {
+        let (source, mut may_repeat) = (&*self.source, true);
+        loop {
+            let tag = source.random();
+            let mut search = Search::new(source, tag, clusters);
+            let Sent { attempt, sender, session } = send(tag);
+            let is_plain = sender == Sender::Slurm;
+            let expected = Identity::new(Some(source.user().0), Some(session), None).with_tag(Some(tag));
+            let error = match attempt {
+                Attempt::Accepted(id) if is_plain => return Ok((id, expected)),
+                Attempt::Accepted(id) => return Ok((id.clone(), self.identify(&id, expected))),
+                Attempt::Refused(error) => return Err(error),
+                Attempt::Unanswered(error) => error,
+                Attempt::Unclear(error) => {
+                    may_repeat = false;
+                    error
+                }
+            };
+            log::warn!("a submission got no answer, so its job is being searched for: {error}");
+            search.session = is_plain.then_some(session);
+            search.checked.extend(self.recent.lock().iter().cloned());
+            let doubt = match search.settle(source, self.patience) {
+                Ok(Some(found)) => return Ok(found),
+                // The search sees only the caller's own jobs.
+                Ok(None) if sender == Sender::OtherUser => {
+                    Some("; it may have been submitted all the same".into())
+                }
+                Ok(None) => None,
+                Err(why) => Some(format!("; it may have been submitted all the same ({why})")),
+            };
+            give_up(search);
+            if doubt.is_some() || !std::mem::take(&mut may_repeat) {
+                let doubt = doubt.unwrap_or_default();
+                return Err(error
+                    .kind
+                    .because(format!("{error}{doubt}; should the job appear, it will be cancelled")));
+            }
+        }
+    }
+
+    /// Looks at a job right after its submission, to learn whose it is.
+    fn identify(&self, id: &JobId, expected: Identity) -> Identity {
+        let asked = self.source.now();
+        let records =
+            self.source.list(id.cluster.as_deref(), &Scope::Numbers(vec![id.number])).unwrap_or_default();
+        let seen =
+            records.iter().find(|record| record.raw_number == id.number).map(|record| record.identity());
+        let Some(seen) = seen.filter(|_| self.source.now() - asked < AT_ONCE) else {
+            return Identity::new(None, expected.session, None).with_tag(expected.tag);
+        };
+        let mut recent = self.recent.lock();
+        recent.truncate(MOST_RECENT);
+        recent.push_front((id.number, seen.clone()));
+        seen.with_tag(expected.tag)
+    }
+}

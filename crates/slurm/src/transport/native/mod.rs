@@ -1,0 +1,262 @@
+//! The native transport: a helper process that keeps libslurm loaded, which saves starting a command
+//! for each call. libslurm exits on errors and rewrites signal handlers, so the host never loads it.
+//!
+//! Each call here gives `None` where the commands have to do the work instead.
+
+mod callbacks;
+mod client;
+#[cfg(libslurm)]
+mod helper;
+#[cfg(libslurm)]
+mod libslurm;
+#[cfg(libslurm)]
+mod listener;
+#[cfg_attr(not(libslurm), allow(dead_code))]
+mod protocol;
+#[cfg(libslurm)]
+mod site;
+mod translate;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use drmaa_core::backend::Cue;
+use drmaa_core::error::{ErrorKind, Result};
+use drmaa_core::job::JobId;
+use drmaa_core::sys::host;
+use drmaa_core::sys::sync::Mutex;
+
+use super::commands::Commands;
+use super::squeue::Scope;
+use crate::control::Complaint;
+use crate::errors;
+use crate::record::Record;
+use crate::submit::batch::Batch;
+use crate::submit::refusal;
+use crate::submit::submitter::Attempt;
+use callbacks::Callbacks;
+use client::{Broken, Link};
+use protocol::{Reply, Request};
+
+/// The first argument that makes the `drmaa` executable the helper.
+pub const HELPER_ARGUMENT: &str = "--slurm-helper";
+
+const FIRST_RETRY: Duration = Duration::from_secs(2);
+const LONGEST_RETRY: Duration = Duration::from_secs(600);
+
+/// The helper's `main`, given the arguments after [`HELPER_ARGUMENT`].
+pub fn helper_main(args: &[OsString]) -> ExitCode {
+    let Ok(sockets) = drmaa_core::sys::process::detach(protocol::LANES + 1)
+        .inspect_err(|error| eprintln!("drmaa: {error}"))
+    else {
+        return ExitCode::FAILURE;
+    };
+    let mut sockets: Vec<std::os::unix::net::UnixStream> = sockets.into_iter().map(Into::into).collect();
+    let why = match args {
+        [version, ..] if version != protocol::VERSION => {
+            "the drmaa executable is of another version than the library".into()
+        }
+        #[cfg(libslurm)]
+        [_, release, sbatch, callbacks] => {
+            match helper::Helper::start(&release.to_string_lossy(), sbatch.as_ref(), callbacks == "callbacks")
+            {
+                Ok(helper) => helper.serve(sockets),
+                Err(why) => why,
+            }
+        }
+        _ => format!("this build has no libslurm bindings: {}", env!("WHY_NO_LIBSLURM")),
+    };
+    let _ = drmaa_core::wire::send(&mut sockets[0], &protocol::Greeting::Err(why));
+    ExitCode::FAILURE
+}
+
+pub struct Native {
+    commands: Commands,
+    cue: Option<Cue>,
+    callbacks: Arc<Callbacks>,
+    state: Mutex<State>,
+}
+
+struct State {
+    link: Result<Arc<Link>, String>,
+    /// When to start a helper again, and how long to wait after that.
+    retry: (Instant, Duration),
+}
+
+impl Native {
+    pub fn start(commands: &Commands, cue: Option<Cue>) -> Self {
+        let state = State { link: Err("it is starting".into()), retry: (Instant::now(), FIRST_RETRY) };
+        let native =
+            Self { commands: commands.clone(), cue, callbacks: Arc::default(), state: Mutex::new(state) };
+        native.link();
+        native
+    }
+
+    /// The helper, started anew if that is due. Meanwhile other threads use the commands.
+    fn link(&self) -> Option<Arc<Link>> {
+        let mut state = self.state.lock();
+        match &state.link {
+            Ok(link) if link.is_ours() => return Some(link.clone()),
+            Err(_) if Instant::now() < state.retry.0 => return None,
+            _ => {}
+        }
+        let pause = state.retry.1;
+        state.retry = (Instant::now() + pause.max(Duration::from_secs(15)), (pause * 2).min(LONGEST_RETRY));
+        let old = std::mem::replace(&mut state.link, Err("it is starting".into()));
+        drop(state);
+        drop(old);
+        let link = Link::start(&self.commands, self.cue.is_some()).map(Arc::new);
+        match &link {
+            Ok(link) => log::debug!("the native transport's helper is process {}", link.hello.pid),
+            Err(why) => log::info!("using Slurm's commands: {why}"),
+        }
+        let mut state = self.state.lock();
+        let old = std::mem::replace(&mut state.link, link.clone());
+        state.retry.0 = Instant::now() + pause;
+        drop(state);
+        drop(old);
+        link.ok()
+    }
+
+    /// Stops using a helper. Another is started after a pause, which grows while they keep failing.
+    fn retire(&self, link: &Arc<Link>, why: String) {
+        log::warn!("using Slurm's commands for now: {why}");
+        let mut state = self.state.lock();
+        if state.link.as_ref().is_ok_and(|current| Arc::ptr_eq(current, link)) {
+            state.link = Err(why);
+            state.retry.0 = Instant::now() + state.retry.1;
+        }
+    }
+
+    /// `Err` tells whether the helper may have acted on the request.
+    fn call(&self, link: &Arc<Link>, request: &Request) -> Result<Reply, bool> {
+        let (why, in_doubt) = match link.call(request) {
+            Ok(Reply::Outdated) => ("Slurm's configuration or commands have changed".into(), false),
+            Ok(reply) => {
+                if !matches!(reply, Reply::Failed { .. }) {
+                    self.state.lock().retry.1 = FIRST_RETRY;
+                }
+                return Ok(reply);
+            }
+            Err(Broken::Before(error)) => (format!("the helper is gone: {error}"), false),
+            Err(Broken::During(error)) => (format!("the helper gave no answer: {error}"), true),
+        };
+        self.retire(link, why);
+        Err(in_doubt)
+    }
+
+    pub fn submit(&self, batch: &Batch, tag: u64) -> Option<Attempt> {
+        let link = self.link()?;
+        if self.commands.path("sbatch").ok()? != link.sbatch {
+            self.retire(&link, "another sbatch has come first on PATH".into());
+            return None;
+        }
+        let job =
+            link.hello.needs_sbatch.clone().map_or_else(|| translate::describe(batch, tag, &link.hello), Err);
+        let mut job = job.inspect_err(|why| log::debug!("submitting through sbatch: {why}")).ok()?;
+        // Each task of an array would be a callback.
+        let cue = self.cue.as_ref().filter(|_| link.hello.callback.is_some() && !batch.options.has("array"));
+        job.wants_callback =
+            cue.is_some_and(|cue| self.callbacks.reserve(tag) && link.listen(cue, &self.callbacks));
+        if job.wants_callback {
+            log::debug!("asking for a callback");
+        }
+        let attempt = match self.call(&link, &Request::Submit(Box::new(job))) {
+            Ok(Reply::Submitted(number)) => Some(Attempt::Accepted(JobId::new(number))),
+            // The controller knows the caller by other ids. That is no verdict on the job, and sbatch can leave them open.
+            Ok(Reply::Failed { verdict, log })
+                if log.is_empty() && matches!(&*verdict, "Invalid user id" | "Invalid group id") =>
+            {
+                None
+            }
+            Ok(Reply::Failed { verdict, log }) => {
+                let message = errors::tidy(
+                    &format!("{log}\n{}{verdict}", refusal::VERDICT).replace("drmaa: error: ", ""),
+                );
+                Some(refusal::judge(&verdict, &log, message))
+            }
+            Err(false) => None,
+            _ => Some(Attempt::Unanswered(
+                ErrorKind::Communication.because("the helper ended during the submission"),
+            )),
+        };
+        if matches!(attempt, None | Some(Attempt::Refused(_))) {
+            self.callbacks.withdraw(tag);
+        }
+        attempt
+    }
+
+    pub fn list(&self, scope: &Scope) -> Option<Result<Vec<Record>>> {
+        let request = match scope {
+            Scope::Own => Request::JobsOf(host::uid()),
+            Scope::User(uid) => Request::JobsOf(*uid),
+            Scope::Numbers(numbers) if numbers.len() == 1 => Request::Job(numbers[0].try_into().ok()?),
+            _ => return None,
+        };
+        let link = self.link()?;
+        match self.call(&link, &request).ok()? {
+            Reply::Jobs(records) => Some(Ok(records)),
+            Reply::Failed { verdict, .. } if errors::kind_of(&verdict) == Some(ErrorKind::InvalidJob) => {
+                Some(Ok(Vec::new()))
+            }
+            Reply::Failed { verdict, .. }
+                if verdict.contains("connect failure") || verdict.contains("timed out") =>
+            {
+                Some(Err(ErrorKind::Communication.because(verdict)))
+            }
+            // Such as a controller that has been upgraded past this libslurm.
+            other => {
+                self.retire(&link, format!("libslurm failed: {other:?}"));
+                None
+            }
+        }
+    }
+
+    pub fn terminate(&self, targets: &[String]) -> Option<Vec<Complaint>> {
+        let reply = self.call(&self.link()?, &Request::Terminate(targets.into())).ok()?;
+        let Reply::Terminated(complaints) = reply else { return None };
+        // scancel knows how to wait for a job that is between two states.
+        complaints
+            .iter()
+            .all(|(_, why)| errors::kind_of(why) != Some(ErrorKind::TryLater))
+            .then_some(complaints)
+    }
+
+    pub fn expect_waits(&self) {
+        self.callbacks.expect_waits();
+    }
+
+    /// The jobs with these tags have ended.
+    pub fn note_ends(&self, tags: impl Iterator<Item = u64>) {
+        self.callbacks.note_ends(tags);
+    }
+
+    pub fn why_unavailable(&self) -> Option<String> {
+        self.state.lock().link.as_ref().err().cloned()
+    }
+
+    /// Which transport is in use, and why.
+    pub fn describe(&self) -> String {
+        let link = self.state.lock().link.clone();
+        let link = match link {
+            Ok(link) => link,
+            Err(why) => return format!("commands, because {why}"),
+        };
+        let submissions = link
+            .hello
+            .needs_sbatch
+            .as_ref()
+            .map(|why| format!(", but submissions go through sbatch because {why}"));
+        let callback = link.hello.callback;
+        format!(
+            "native{}",
+            submissions
+                .or(callback.map(|address| format!(
+                    ", with end-of-job callbacks to {address} for programs that wait"
+                )))
+                .unwrap_or_default()
+        )
+    }
+}

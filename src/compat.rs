@@ -1,0 +1,72 @@
+//! Paths that earlier releases made public, and that are not part of the documented API. They keep programs
+//! compiling. Nothing new is added here.
+#![allow(deprecated)]
+
+/// Declares modules that only re-export.
+macro_rules! deprecated_modules {
+    ($(mod $name:ident { $($item:item)* })*) => {
+        $(#[deprecated = "not part of the documented API"] pub mod $name { $($item)* })*
+    };
+}
+
+pub mod top {
+    pub use drmaa_core::{error, logging, spread, sys, wire};
+
+    deprecated_modules! {
+        mod cli { pub use drmaa_cli::{ABORTED, FAILED, TIMED_OUT, TROUBLE, arguments, info, main, ranges, table, tile}; }
+        mod glue { pub use drmaa_cli::glue::*; }
+        mod store { pub use drmaa2::*; }
+        mod tile { pub use drmaa_cli::tiling::*; }
+    }
+}
+
+pub mod cluster {
+    pub use drmaa_core::cluster::{Constraint, GresRequest, Ledger, Request, accounting};
+    pub use drmaa_core::hostlist;
+}
+
+pub mod backend {
+    pub use drmaa_core::backend::dummy;
+    pub use drmaa_core::job::{launch, options, script};
+    pub use drmaa_registry::open;
+
+    deprecated_modules! {
+        mod slurm {
+            pub use drmaa_core::hostlist;
+            pub use drmaa_slurm::transport::{commands, sacct as accounting, squeue};
+            pub use drmaa_slurm::{HELPER_ARGUMENT, Slurm, control, errors, helper_main, listing, record};
+            pub use drmaa_slurm::{reservation, snapshot, trace};
+        }
+    }
+
+    #[deprecated = "not part of the documented API"]
+    pub mod pool {
+        pub use drmaa_pool::{HELPER_ARGUMENT, channel, protocol};
+        pub use drmaa_registry::open;
+
+        pub fn helper_main(args: &[std::ffi::OsString]) -> std::process::ExitCode {
+            drmaa_pool::helper_main(args, &drmaa_slurm::SlurmProvider)
+        }
+
+        pub mod dispatcher {
+            pub use drmaa_pool::dispatcher::journal;
+
+            pub fn main(folder: &std::path::Path) -> std::io::Result<()> {
+                drmaa_pool::dispatcher::main(folder, &drmaa_slurm::SlurmProvider)
+            }
+        }
+
+        pub mod wishes {
+            pub use std::ffi::OsString;
+
+            pub use drmaa_core::job::dependency::{Condition, Dependency};
+            pub use drmaa_pool::features::Constraint;
+            pub use drmaa_pool::request::*;
+        }
+
+        pub mod work {
+            pub use drmaa_core::job::Key;
+            pub use drmaa_pool::work::*;
+        }
+    }
+}
