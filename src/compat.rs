@@ -61,7 +61,45 @@ pub mod backend {
 
             pub use drmaa_core::job::dependency::{Condition, Dependency};
             pub use drmaa_pool::features::Constraint;
-            pub use drmaa_pool::request::*;
+            pub use drmaa_pool::request::{HONOURED, capabilities, exported, is_among};
+
+            use drmaa_core::job::options::Options;
+            use drmaa_core::job::{Array, JobSpec, ResourceRequest};
+            use drmaa_pool::request;
+
+            use super::work::{Resources, Terms};
+
+            #[derive(Clone, Debug, Default, PartialEq, Eq)]
+            pub struct Size {
+                pub resources: Resources,
+                pub gpu_type: Option<String>,
+                pub has_other_gres: bool,
+                pub least_nodes: u32,
+                pub seconds: Option<u64>,
+                request: ResourceRequest,
+            }
+
+            impl Size {
+                pub fn of(options: &Options) -> crate::Result<Self> {
+                    ResourceRequest::default().with(options).map(|request| Self {
+                        resources: request::on_one_machine(&request),
+                        gpu_type: request.gpus_on_one_node().and_then(|gpus| gpus.model),
+                        has_other_gres: request.has_other_gres(),
+                        least_nodes: request.min_nodes(),
+                        seconds: request.time_limit,
+                        request,
+                    })
+                }
+
+                pub fn variables(&self, array: Option<&Array>) -> Vec<(String, OsString)> {
+                    request::size_variables(&self.request, array)
+                }
+            }
+
+            pub fn terms(options: &Options, queue: &str) -> crate::Result<Terms> {
+                let spec = JobSpec { name: Some("".into()), options: options.clone(), ..JobSpec::default() };
+                request::scheduling_params(&spec, queue)
+            }
         }
 
         pub mod work {

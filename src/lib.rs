@@ -77,11 +77,14 @@ pub mod drmaa2 {
 
 /// What a job is, and how it is doing.
 pub mod job {
+    pub use drmaa_core::gres::GresRequest;
+    pub use drmaa_core::job::dependency::{Condition, Dependency};
+    pub use drmaa_core::job::options::Options;
     #[doc(hidden)]
     pub use drmaa_core::job::tasks;
     pub use drmaa_core::job::{
-        Action, Actor, Array, Cause, Ending, Identity, JobId, JobSpec, Limit, MAX_TASKS, Mail, Outcome,
-        Piece, State, Status, Text, Usage,
+        Action, Actor, Array, Cause, Ending, Identity, JobId, JobSpec, Key, Limit, MAX_TASKS, Mail, Memory,
+        Outcome, Piece, ResourceRequest, State, Status, Text, Usage,
     };
 }
 

@@ -1,27 +1,25 @@
 //! Task indices as `sbatch --array` writes them: `1-100:2,200%10`.
 
 use drmaa_core::error::{ErrorKind, Result, quoted};
-use drmaa_core::job::options::values::number;
+use drmaa_core::job::options::values;
 use drmaa_core::job::{Array, JobId, MAX_TASKS, tasks};
 
 /// Reads a list of at most [`MAX_TASKS`] indices, counting repeated ones.
 pub fn parse(text: &str) -> Result<Array> {
     let refuse = |why: String| ErrorKind::InvalidArgument.because(why);
-    let whole = |text: &str| {
-        number::<u32>(text.trim()).ok_or_else(|| {
-            refuse(format!("{} is not a whole number; arrays look like 1-100:2,200%10", quoted(text)))
-        })
+    let malformed = |text| {
+        refuse(format!("{} is not a whole number or a range; arrays look like 1-100:2,200%10", quoted(text)))
     };
     let (list, limit) = text.split_once('%').map_or((text, None), |(list, limit)| (list, Some(limit)));
-    let max_parallel = limit.map(whole).transpose()?;
+    let max_parallel =
+        limit.map(|limit| values::number(limit.trim()).ok_or_else(|| malformed(limit))).transpose()?;
     if max_parallel == Some(0) {
         return Err(refuse("the number after % must be at least 1".into()));
     }
     let mut indices = Vec::new();
     for part in list.split(',') {
-        let (span, step) = part.split_once(':').unwrap_or((part, "1"));
-        let (first, last) = span.split_once('-').unwrap_or((span, span));
-        indices.extend(Array::range(whole(first)?.into(), whole(last)?.into(), whole(step)?.into())?.indices);
+        let (first, last, step) = values::range(part).ok_or_else(|| malformed(part))?;
+        indices.extend(Array::range(first.into(), last.into(), step.into())?.indices);
         if indices.len() as u64 > MAX_TASKS {
             return Err(refuse(format!("more than the limit of {MAX_TASKS} tasks")));
         }

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use drmaa_core::error::{ErrorKind, Result};
+use drmaa_core::job::options::Options;
 use drmaa_core::job::{Cause, Ending, JobSpec, Outcome};
 use drmaa_registry::Session;
 use serde_json::json;
@@ -81,13 +82,9 @@ fn describe(args: &Run) -> Result<JobSpec> {
     if let Some(path) = args.input.as_ref().filter(|_| !reads_stdin(args)) {
         path.metadata().map_err(|error| invalid(format!("--input {}: {error}", path.display())))?;
     }
-    let mut native = args.native.clone();
-    for (option, path) in [("output", &args.output), ("error", &args.error)] {
-        if let Some(path) = path {
-            let path = shlex::try_quote(path).map_err(|error| invalid(format!("--{option}: {error}")))?;
-            native.push(format!("--{option}={path}"));
-        }
-    }
+    let mut options = Options::default();
+    args.output.iter().for_each(|path| options.set("output", Some(path.into())));
+    args.error.iter().for_each(|path| options.set("error", Some(path.into())));
     let (program, arguments) = (&args.command[0], &args.command[1..]);
     Ok(JobSpec {
         name: args.name.clone(),
@@ -95,7 +92,8 @@ fn describe(args: &Run) -> Result<JobSpec> {
         category: args.category.clone(),
         hold: args.hold,
         stdin: args.input.as_ref().and_then(|path| std::path::absolute(path).ok()).map(Into::into),
-        native,
+        native: args.native.clone(),
+        options,
         placements: args.across.clone(),
         placement_seed: args.seed,
         ..JobSpec::new(program, arguments)

@@ -56,6 +56,11 @@ pub struct Error {
 }
 
 impl Error {
+    /// Adds that the value which was refused may instead be too large.
+    pub(crate) fn or_over(self, limit: usize, unit: &str) -> Self {
+        self.kind.because(format!("{self}, or is over the limit of {limit} {unit}"))
+    }
+
     /// The same error, prefixed with where it happened.
     pub fn within(self, place: impl std::fmt::Display) -> Self {
         self.kind.because(format!("{place}: {}", self.message))

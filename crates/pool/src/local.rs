@@ -12,7 +12,7 @@ use drmaa_core::job::options::{Options, is_known, values};
 use drmaa_core::job::{Action, JobId, JobSpec, Status};
 
 use crate::client::{Client, Destination};
-use crate::request::{self, Size};
+use crate::request;
 use crate::work::{self, Digest, Lifetime, Needs, Order, Resources, Route, Source, Supply};
 
 const NAME: &str = "local";
@@ -73,15 +73,16 @@ impl Backend for Local {
     }
 
     fn submit(&self, spec: &JobSpec) -> Result<Submitted> {
-        let options = Options::of(spec)?;
-        for (name, _) in options.iter().filter(|(name, _)| !request::is_among(name, request::HONOURED)) {
+        for (name, _) in
+            Options::of(spec)?.iter().filter(|(name, _)| !request::is_among(name, request::HONOURED))
+        {
             if !is_known(name) {
                 return Err(ErrorKind::InvalidValue.because(format!("--{name} is not an option of sbatch")));
             }
             log::warn!("ignoring --{name}: it has no meaning on the local backend");
         }
-        let size = Size::of(&options)?;
-        let resources = Resources { gpus: 0, ..size.resources };
+        let asked = spec.resources()?;
+        let resources = Resources { gpus: 0, ..request::on_one_machine(&asked) };
         if !resources.fit_in(self.room) {
             let Resources { cpus, megabytes, .. } = self.room;
             return Err(ErrorKind::Denied.because(format!(
@@ -90,9 +91,9 @@ impl Backend for Local {
             )));
         }
         let routes = vec![Route { source: self.source[0].0, order: None }];
-        let needs = Needs { resources, seconds: size.seconds, routes, ..Needs::default() };
+        let needs = Needs { resources, seconds: asked.time_limit, routes, ..Needs::default() };
         let to = Destination { needs, queue: NAME, sources: &self.source, passes_limit: &|_| true };
-        self.client.submit(spec, &options, &size, to)
+        self.client.submit(spec, &asked, to)
     }
 
     fn look_up(&self, jobs: &[JobId], _max_age: Duration) -> Result<Vec<(JobId, Report)>> {

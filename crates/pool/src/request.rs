@@ -1,12 +1,10 @@
-//! Reads what a job's `sbatch` options ask of one machine.
+//! Turns a job into what a pool works with: amounts on one machine, scheduling parameters and variables.
 
 use std::ffi::OsString;
 
 use drmaa_core::error::Result;
-use drmaa_core::gres::GresRequest;
-use drmaa_core::job::Array;
-use drmaa_core::job::dependency::Dependency;
-use drmaa_core::job::options::{Options, moment, values};
+use drmaa_core::job::options::{Options, moment};
+use drmaa_core::job::{Array, JobSpec, Memory, ResourceRequest};
 
 use crate::work::{Resources, Terms};
 
@@ -23,108 +21,56 @@ pub fn capabilities(list: &str) -> impl Iterator<Item = String> {
     list.split(|c: char| c == ',' || c.is_whitespace()).filter(|word| !word.is_empty()).map(Into::into)
 }
 
-fn count(text: &str) -> Option<u32> {
-    values::number(text).filter(|&count| count > 0)
+/// What a job takes if it runs on one machine.
+pub fn on_one_machine(request: &ResourceRequest) -> Resources {
+    let gpus = request.gpus_on_one_node().map_or(0, |gpus| u32::try_from(gpus.count).unwrap_or(u32::MAX));
+    let cpus = (request.tasks_on_one_node().unwrap_or(1).saturating_mul(request.cpus_per_task.unwrap_or(1)))
+        .max(request.min_cpus_per_node.unwrap_or(0))
+        .max(request.cpus_per_gpu.unwrap_or(0).saturating_mul(gpus));
+    let megabytes = match request.memory {
+        None => 0,
+        Some(Memory::PerMachine(all)) => all,
+        Some(Memory::PerCpu(each)) => each.saturating_mul(cpus.into()),
+        Some(Memory::PerGpu(each)) => each.saturating_mul(gpus.into()),
+    };
+    Resources { cpus, megabytes, gpus }
 }
 
-/// The size of a job, or of a pilot.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Size {
-    pub resources: Resources,
-    pub gpu_type: Option<String>,
-    /// It asks for generic resources other than GPUs.
-    pub has_other_gres: bool,
-    pub least_nodes: u32,
-    pub seconds: Option<u64>,
-    tasks: Option<u32>,
-    cpus_per_task: Option<u32>,
+/// The variables in which a Slurm job finds its size.
+pub fn size_variables(request: &ResourceRequest, array: Option<&Array>) -> Vec<(String, OsString)> {
+    let (amounts, indices) = (on_one_machine(request), array.map(|array| &array.indices[..]));
+    let step = indices.map(|indices| indices.get(1).map_or(1, |second| second - indices[0]));
+    let values = [
+        ("SLURM_CPUS_ON_NODE", Some(amounts.cpus.into())),
+        ("SLURM_CPUS_PER_TASK", request.cpus_per_task.map(u64::from)),
+        ("SLURM_NTASKS", request.tasks_on_one_node().map(u64::from)),
+        ("SLURM_MEM_PER_NODE", Some(amounts.megabytes).filter(|&megabytes| megabytes > 0)),
+        ("SLURM_ARRAY_TASK_COUNT", indices.map(|indices| indices.len() as u64)),
+        ("SLURM_ARRAY_TASK_MIN", indices.and_then(|indices| Some((*indices.first()?).into()))),
+        ("SLURM_ARRAY_TASK_MAX", indices.and_then(|indices| Some((*indices.last()?).into()))),
+        ("SLURM_ARRAY_TASK_STEP", step.map(u64::from)),
+    ];
+    values.into_iter().filter_map(|(name, value)| Some((name.into(), value?.to_string().into()))).collect()
 }
 
-impl Size {
-    pub fn of(options: &Options) -> Result<Self> {
-        let tasks = options.read("ntasks", count)?.or(options.read("ntasks-per-node", count)?);
-        let cpus_per_task = options.read("cpus-per-task", count)?;
-        let least_nodes = |text: &str| {
-            let (least, most) = text.split_once('-').unwrap_or((text, text));
-            count(least).filter(|&least| count(most) >= Some(least))
-        };
-        let mut size = Self {
-            least_nodes: options.read("nodes", least_nodes)?.unwrap_or(1),
-            seconds: options.read("time", values::time_limit)?.flatten(),
-            tasks,
-            cpus_per_task,
-            ..Self::default()
-        };
-        let tasks = tasks.unwrap_or(1);
-        for (name, times) in [("gres", 1), ("gpus", 1), ("gpus-per-node", 1), ("gpus-per-task", tasks)] {
-            let as_gres = |list: &str| format!("gpu:{}", list.replace(',', ",gpu:"));
-            let read =
-                |list: &str| GresRequest::parse(&if name == "gres" { list.into() } else { as_gres(list) });
-            options.read(name, read)?.into_iter().flatten().for_each(|gres| size.add_gres(gres, times));
-        }
-        let gpus = size.resources.gpus;
-        let cpus = tasks
-            .saturating_mul(cpus_per_task.unwrap_or(1))
-            .max(options.read("mincpus", count)?.unwrap_or(0))
-            .max(options.read("cpus-per-gpu", count)?.unwrap_or(0).saturating_mul(gpus));
-        size.resources.cpus = cpus;
-        for (name, times) in [("mem", 1), ("mem-per-cpu", cpus), ("mem-per-gpu", gpus)] {
-            if let Some(megabytes) = options.read(name, values::megabytes)? {
-                size.resources.megabytes = megabytes.saturating_mul(times.into());
-            }
-        }
-        Ok(size)
-    }
-
-    fn add_gres(&mut self, gres: GresRequest, times: u32) {
-        // Two types at once are more than a count of devices can express.
-        self.has_other_gres |= gres.name != "gpu" || self.resources.gpus > 0;
-        if gres.name == "gpu" {
-            self.resources.gpus = u32::try_from(gres.count).unwrap_or(u32::MAX).saturating_mul(times);
-            self.gpu_type = gres.model;
-        }
-    }
-
-    /// The variables in which a Slurm job finds its size.
-    pub fn variables(&self, array: Option<&Array>) -> Vec<(String, OsString)> {
-        let indices = array.map(|array| &array.indices[..]);
-        let step = indices.map(|indices| indices.get(1).map_or(1, |second| second - indices[0]));
-        let values = [
-            ("SLURM_CPUS_ON_NODE", Some(self.resources.cpus.into())),
-            ("SLURM_CPUS_PER_TASK", self.cpus_per_task.map(u64::from)),
-            ("SLURM_NTASKS", self.tasks.map(u64::from)),
-            ("SLURM_MEM_PER_NODE", Some(self.resources.megabytes).filter(|&megabytes| megabytes > 0)),
-            ("SLURM_ARRAY_TASK_COUNT", indices.map(|indices| indices.len() as u64)),
-            ("SLURM_ARRAY_TASK_MIN", indices.and_then(|indices| Some((*indices.first()?).into()))),
-            ("SLURM_ARRAY_TASK_MAX", indices.and_then(|indices| Some((*indices.last()?).into()))),
-            ("SLURM_ARRAY_TASK_STEP", step.map(u64::from)),
-        ];
-        values
-            .into_iter()
-            .filter_map(|(name, value)| Some((name.into(), value?.to_string().into())))
-            .collect()
-    }
-}
-
-pub fn terms(options: &Options, queue: &str) -> Result<Terms> {
-    let is_no =
-        |text: &str| ["yes", "no"].iter().position(|word| word.eq_ignore_ascii_case(text)).map(|at| at == 1);
-    let mode = |text: &str| text.starts_with(['a', 'A', 't', 'T']).then_some(());
-    options.read("open-mode", mode)?;
-    let bare_nice = if options.has("nice") { 100 } else { 0 };
+pub fn scheduling_params(spec: &JobSpec, queue: &str) -> Result<Terms> {
+    let options = spec.native_options()?;
+    options.read("open-mode", |mode| mode.starts_with(['a', 'A', 't', 'T']).then_some(()))?;
+    let nice = if options.has("nice") { 100 } else { spec.nice.unwrap_or(0) };
     Ok(Terms {
-        name: options.value("job-name").unwrap_or_default().to_string_lossy().into_owned(),
+        name: job_name(spec, &options).to_string_lossy().into_owned(),
         queue: queue.into(),
-        hold: options.has("hold"),
-        rerunnable: options.has("requeue"),
-        nice: options.read("nice", |text| text.parse().ok())?.unwrap_or(bare_nice),
-        start_after: options.read("begin", moment::read)?,
-        deadline: options.read("deadline", moment::read)?,
-        dependency: Dependency {
-            is_patient: options.read("kill-on-invalid-dep", is_no)?.unwrap_or(false),
-            ..options.read("dependency", Dependency::parse)?.unwrap_or_default()
-        },
+        hold: spec.hold || options.has("hold"),
+        rerunnable: options.has("requeue") || spec.rerunnable == Some(true) && !options.has("no-requeue"),
+        nice: options.read("nice", |text| text.parse().ok())?.unwrap_or(nice),
+        start_after: options.read("begin", moment::read)?.or(spec.start_after),
+        deadline: options.read("deadline", moment::read)?.or(spec.deadline),
+        dependency: spec.dependencies()?,
     })
+}
+
+pub fn job_name(spec: &JobSpec, options: &Options) -> OsString {
+    options.value("job-name").map_or_else(|| spec.name_or_default(), Into::into)
 }
 
 /// The caller's variables, as `--export` selects and adds to them.
@@ -148,8 +94,8 @@ pub fn exported(options: &Options, mut all: Vec<(OsString, OsString)>) -> Vec<(O
 mod tests {
     use super::*;
 
-    fn size(text: &str) -> Result<Size> {
-        Size::of(&Options::parse(text).unwrap())
+    fn size(text: &str) -> Result<Resources> {
+        Ok(on_one_machine(&JobSpec { native: vec![text.into()], ..JobSpec::default() }.resources()?))
     }
 
     #[test]
@@ -162,7 +108,7 @@ mod tests {
             ("-n2 --gpus-per-task=1", "2 CPUs, 2 GPUs"),
             ("--gres=gpu,tmp:5G", "1 CPU, 1 GPU"),
         ] {
-            assert_eq!(size(text).unwrap().resources.to_string(), shown);
+            assert_eq!(size(text).unwrap().to_string(), shown);
         }
     }
 

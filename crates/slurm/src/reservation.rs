@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use drmaa_core::error::{Error, ErrorKind, Result};
 use drmaa_core::hostlist;
+use drmaa_core::job::options::values;
 use drmaa_core::reservation::{Request, Reservation, Reservations};
 use drmaa_core::sys::host;
 
@@ -195,8 +196,8 @@ fn parse_one(record: &str) -> Option<Reservation> {
 /// How many numbers there are in a list like `0-3,8`.
 fn count(ranges: &str) -> Option<u32> {
     ranges.split(',').try_fold(0u32, |total, range| {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        total.checked_add(last.parse::<u32>().ok()?.checked_sub(first.parse().ok()?)?)?.checked_add(1)
+        let (first, last, _) = values::range(range)?;
+        total.checked_add(last.checked_sub(first)?)?.checked_add(1)
     })
 }
 

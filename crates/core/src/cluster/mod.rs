@@ -13,6 +13,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 pub use crate::gres::{Gres, GresRequest};
+pub use crate::job::Memory;
 pub use capacity::Ledger;
 pub use constraint::Constraint;
 pub use shape::Request;
@@ -117,13 +118,6 @@ pub enum QueueState {
     Drain,
     /// Does neither.
     Inactive,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Memory {
-    PerMachine(u64),
-    PerCpu(u64),
-    PerGpu(u64),
 }
 
 /// The smallest part of a machine that a job gets.

@@ -1,14 +1,15 @@
-//! What a job asks of the machines, read from its `sbatch` options.
+//! A job as the count of free room sees it: where it may run, and its resources with the defaults filled in.
 
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Constraint, Memory, constraint};
-use crate::error::{Error, Result};
-use crate::gres::{self, GresRequest};
+use super::constraint::{self, Constraint};
+use crate::error::Result;
+use crate::gres::GresRequest;
 use crate::hostlist;
 use crate::job::options::{Options, values};
+use crate::job::{Memory, ResourceRequest};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Request {
@@ -64,29 +65,19 @@ impl Default for Request {
 
 impl Request {
     pub fn of(options: &Options) -> Result<Self> {
-        let count = |name| options.read(name, positive);
-        let resources = |name, prefix: &str| {
-            let read = |list: &str| {
-                GresRequest::parse(&format!("{prefix}{}", list.replace(',', &format!(",{prefix}"))))
-            };
-            let list = options.read(name, read).map_err(|error| or_over(error, gres::MAX_ITEMS, "items"));
-            list.map(Option::unwrap_or_default)
-        };
-        let gpus = |name| resources(name, "gpu:");
+        let asked = ResourceRequest::default().with(options)?;
         let constraint = options
             .read("constraint", Constraint::parse)
-            .map_err(|error| or_over(error, constraint::MAX_LENGTH, "bytes"))?;
+            .map_err(|error| error.or_over(constraint::MAX_LENGTH, "bytes"))?;
         let hosts = |name| {
             // With a slash it names a file, which only Slurm reads.
             let read =
                 |list: &str| if list.contains('/') { Some(Vec::new()) } else { hostlist::expand(list) };
             options.read(name, read).map(|hosts| hosts.into_iter().flatten().collect::<BTreeSet<_>>())
         };
-        let megabytes = |name| options.read(name, values::megabytes);
-
-        let (listed, machines) = (hosts("nodelist")?, options.read("nodes", machine_range)?);
-        let (tasks, per_machine) = (count("ntasks")?, count("ntasks-per-node")?);
-        let min_machines = machines.map_or((listed.len() as u64).max(1), |(least, _)| least);
+        let (listed, tasks, per_machine) =
+            (hosts("nodelist")?, asked.tasks.map(u64::from), asked.tasks_per_node.map(u64::from));
+        let min_machines = asked.nodes.map_or((listed.len() as u64).max(1), |(least, _)| least.into());
         let mut request = Self {
             queues: options
                 .text("partition")
@@ -99,22 +90,20 @@ impl Request {
             excluded_hosts: hosts("exclude")?,
             reservation: options.text("reservation").map(Into::into),
             time: options
-                .read(if options.has("time-min") { "time-min" } else { "time" }, values::time_limit)?
-                .flatten()
+                .read("time-min", values::time_limit)?
+                .unwrap_or(asked.time_limit)
                 .filter(|_| !options.has("qos")),
             min_machines: min_machines.min(tasks.unwrap_or(u64::MAX)),
-            max_machines: machines.map(|(_, most)| most),
+            max_machines: asked.nodes.map(|(_, most)| most.into()),
             tasks: tasks.unwrap_or(min_machines * per_machine.unwrap_or(1)),
             max_tasks_per_machine: per_machine,
-            cpus_per_task: count("cpus-per-task")?.unwrap_or(1),
-            min_cpus_per_machine: count("mincpus")?.unwrap_or(1),
-            cpus_per_gpu: count("cpus-per-gpu")?.unwrap_or(0),
-            memory: (megabytes("mem")?.map(Memory::PerMachine))
-                .or(megabytes("mem-per-cpu")?.map(Memory::PerCpu))
-                .or(megabytes("mem-per-gpu")?.map(Memory::PerGpu)),
-            gres_per_machine: [resources("gres", "")?, gpus("gpus-per-node")?].concat(),
-            gres_per_task: gpus("gpus-per-task")?,
-            gres_per_job: gpus("gpus")?,
+            cpus_per_task: asked.cpus_per_task.unwrap_or(1).into(),
+            min_cpus_per_machine: asked.min_cpus_per_node.unwrap_or(1).into(),
+            cpus_per_gpu: asked.cpus_per_gpu.unwrap_or(0).into(),
+            memory: asked.memory,
+            gres_per_machine: [asked.gres_per_node, asked.gpus_per_node].concat(),
+            gres_per_task: asked.gpus_per_task,
+            gres_per_job: asked.gpus_per_job,
             // `--exclusive=user` and the like leave room for the user's other jobs.
             exclusive: options.has("exclusive") && options.value("exclusive").is_none(),
         };
@@ -137,20 +126,4 @@ impl Request {
         (self.tasks.saturating_mul(self.cpus_per_task))
             .max(self.min_machines.saturating_mul(self.min_cpus_per_machine))
     }
-}
-
-/// Adds the other thing that may be wrong with a value.
-fn or_over(error: Error, limit: usize, unit: &str) -> Error {
-    error.kind.because(format!("{error}, or is over the limit of {limit} {unit}"))
-}
-
-fn positive(text: &str) -> Option<u64> {
-    values::number::<u32>(text).filter(|count| *count > 0).map(u64::from)
-}
-
-/// The least and most of `2`, `2-4`, `2-8:2` or `2,4,8`.
-fn machine_range(text: &str) -> Option<(u64, u64)> {
-    let ranges = text.split(',').map(|range| range.split_once(':').map_or(range, |(range, _step)| range));
-    let counts: Vec<_> = ranges.flat_map(|range| range.split('-')).map(positive).collect::<Option<_>>()?;
-    Some((*counts.iter().min()?, *counts.iter().max()?))
 }

@@ -1,4 +1,6 @@
-//! `--dependency`, in `sbatch`'s syntax.
+//! What a job waits for, and its text in `--dependency`.
+
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
@@ -66,6 +68,25 @@ impl Dependency {
             }
         }
         (conditions.len() <= MAX_CONDITIONS).then_some(Self { conditions, is_any, is_patient: false })
+    }
+}
+
+impl fmt::Display for Dependency {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let text = |condition: &Condition| match condition {
+            Condition::Started(job, 0) => format!("after:{job}"),
+            Condition::Started(job, minutes) => format!("after:{job}+{minutes}"),
+            Condition::Ended(job) => format!("afterany:{job}"),
+            Condition::Succeeded(job) => format!("afterok:{job}"),
+            Condition::Failed(job) => format!("afternotok:{job}"),
+            Condition::TwinSucceeded(job) => format!("aftercorr:{job}"),
+            Condition::Singleton => "singleton".into(),
+        };
+        out.write_str(&self.conditions.iter().map(text).collect::<Vec<_>>().join(if self.is_any {
+            "?"
+        } else {
+            ","
+        }))
     }
 }
 

@@ -118,7 +118,7 @@ impl Launch {
             },
             stdin,
             stdout,
-            append: options.value("open-mode").is_some_and(|mode| mode.as_bytes().starts_with(b"a")),
+            append: options.value("open-mode").map_or(spec.append, |mode| mode.as_bytes().starts_with(b"a")),
             limits: spec.limits.clone(),
             stage_in: spec
                 .stage_in

@@ -5,14 +5,17 @@ mod id;
 mod identity;
 pub mod launch;
 pub mod options;
+mod resources;
 pub mod script;
 mod spec;
 mod status;
 pub mod tasks;
 mod text;
+mod to_options;
 
 pub use id::{JobId, Key};
 pub use identity::Identity;
+pub use resources::{Memory, ResourceRequest};
 pub use spec::{Array, JobSpec, Limit, MAX_TASKS, Mail};
 pub use status::{Action, Actor, Cause, Ending, Outcome, State, Status, Usage};
 pub use text::{Piece, Text};

@@ -1,10 +1,16 @@
+use std::borrow::Cow;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
 use super::Text;
+use super::dependency::Dependency;
+use super::options::Options;
+use super::resources::{Memory, ResourceRequest};
 use crate::error::{ErrorKind, Result, quoted};
+use crate::gres::GresRequest;
 
 /// The most tasks in one array: Slurm's own ceiling.
 pub const MAX_TASKS: u64 = 4_000_001;
@@ -38,6 +44,9 @@ pub struct JobSpec {
     pub category: Option<String>,
     /// `sbatch` options, as shell-style words. They beat the category and the other fields; later beats earlier.
     pub native: Vec<String>,
+    /// Options that are parsed already. They beat `native`, which a session moves here before a backend sees the job.
+    #[serde(default)]
+    pub options: Options,
     /// Alternative sets of `sbatch` options to spread the job or its tasks over.
     pub placements: Vec<String>,
     /// Makes the random part of spreading repeatable.
@@ -56,8 +65,14 @@ pub struct JobSpec {
     pub queue: Option<String>,
     pub account: Option<String>,
     pub reservation: Option<String>,
-    /// How many tasks of one CPU it needs.
+    /// How many tasks it runs side by side, such as the ranks of an MPI program.
     pub slots: Option<u32>,
+    /// The CPUs for each of those. Default: 1.
+    pub cpus_per_task: Option<u32>,
+    /// The GPUs on each node.
+    pub gpus: Option<u32>,
+    /// The jobs that it waits for.
+    pub dependency: Option<Dependency>,
     /// Memory for each node, in units of 1024 bytes.
     pub memory_kb: Option<u64>,
     /// Higher values start later.
@@ -135,6 +150,58 @@ impl JobSpec {
         self.array.as_ref().map_or(vec![None], |array| array.indices.iter().copied().map(Some).collect())
     }
 
+    /// `native` and `options` together. It parses nothing once a session has moved the one into the other.
+    pub fn native_options(&self) -> Result<Cow<'_, Options>> {
+        if self.native.is_empty() {
+            return Ok(Cow::Borrowed(&self.options));
+        }
+        let mut options = Options::default();
+        for text in &self.native {
+            options.overlay(Options::parse(text)?);
+        }
+        options.overlay(self.options.clone());
+        Ok(Cow::Owned(options))
+    }
+
+    /// The CPUs, memory, GPUs and time that the job asks for, by its fields and by the options that beat them.
+    pub fn resources(&self) -> Result<ResourceRequest> {
+        let gpus =
+            self.gpus.map(|count| GresRequest { name: "gpu".into(), model: None, count: count.into() });
+        let fields = ResourceRequest {
+            tasks: self.slots,
+            cpus_per_task: self.cpus_per_task,
+            memory: self.memory_mb().map(Memory::PerMachine),
+            gpus_per_node: gpus.into_iter().collect(),
+            time_limit: self.time_limit.filter(|seconds| *seconds > 0),
+            ..ResourceRequest::default()
+        };
+        fields.with(&*self.native_options()?)
+    }
+
+    /// What the job waits for, by its field and by the options that beat it.
+    pub fn dependencies(&self) -> Result<Dependency> {
+        let (options, field) = (self.native_options()?, self.dependency.clone().unwrap_or_default());
+        let is_no = |text: &str| {
+            ["yes", "no"].iter().position(|word| word.eq_ignore_ascii_case(text)).map(|at| at == 1)
+        };
+        Ok(Dependency {
+            is_patient: options.read("kill-on-invalid-dep", is_no)?.unwrap_or(field.is_patient),
+            ..options.read("dependency", Dependency::parse)?.unwrap_or(field)
+        })
+    }
+
+    /// `name`, or else the program's file name, as `sbatch` would take the script's.
+    pub fn name_or_default(&self) -> OsString {
+        self.name.clone().unwrap_or_else(|| {
+            let command = self.command.for_task(0);
+            Path::new(&command).file_name().filter(|name| name.len() <= 64).unwrap_or("drmaa".as_ref()).into()
+        })
+    }
+
+    pub(super) fn memory_mb(&self) -> Option<u64> {
+        self.memory_kb.map(|kilobytes| kilobytes.div_ceil(1024).max(1))
+    }
+
     /// Refuses what no backend could run.
     pub fn check(&self) -> Result<()> {
         let invalid = |why: String| Err(ErrorKind::InvalidValue.because(why));
@@ -149,6 +216,9 @@ impl JobSpec {
             self.env.iter().find(|(name, _)| name.is_empty() || name.as_bytes().contains(&b'='))
         {
             return invalid(format!("{} is not a variable's name", quoted(&name.to_string_lossy())));
+        }
+        if [self.slots, self.cpus_per_task].contains(&Some(0)) {
+            return invalid("a job needs at least one task, and one CPU for each".into());
         }
         if self.start_after.zip(self.deadline).is_some_and(|(start, deadline)| deadline <= start) {
             return Err(ErrorKind::Conflict.because("the deadline is not after the start time"));

@@ -1,5 +1,7 @@
 //! Sets of array indices in Slurm's notation, such as `1-2,4,7-99:3`.
 
+use super::options::values;
+
 /// Runs of (first, last, step), in order.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Tasks(Vec<(u32, u32, u32)>);
@@ -8,11 +10,7 @@ impl Tasks {
     /// Brackets and a `%` limit are allowed and passed over.
     pub fn parse(text: &str) -> Option<Self> {
         let list = text.trim_start_matches('[').split([']', '%']).next()?;
-        let run = |run: &str| {
-            let (range, step) = run.split_once(':').unwrap_or((run, "1"));
-            let (first, last) = range.split_once('-').unwrap_or((range, range));
-            Some((first.parse().ok()?, last.parse().ok()?, step.parse().ok().filter(|step| *step > 0)?))
-        };
+        let run = |run| values::range(run).filter(|(.., step)| *step > 0);
         let mut runs: Vec<_> = list.split(',').map(run).collect::<Option<_>>()?;
         runs.sort_unstable();
         Some(Self(runs))

@@ -103,7 +103,8 @@ impl SessionCore {
 
     /// Submits a job or an array, and gives one id for each task, in the order of the indices.
     pub fn submit(&self, spec: &JobSpec) -> Result<Vec<JobId>> {
-        let spec = self.resolve(spec)?;
+        let mut spec = self.resolve(spec)?;
+        (spec.options, spec.native) = (spec.native_options()?.into_owned(), Vec::new());
         let mut jobs: Vec<_> = if spec.placements.is_empty() {
             let Submitted { ids, status } = self.backend().submit(&spec)?;
             ids.into_iter().map(|id| (id, status.clone())).collect()

@@ -79,22 +79,20 @@ fn parts(spec: &JobSpec) -> Result<Vec<Part>> {
             .because(format!("{count} placements; there must be 1 to {MAX_PLACEMENTS}")));
     }
     let within = |placement: &str| format!("placement {}", quoted(placement));
-    let mut shared = Options::default();
-    for text in &spec.native {
-        shared.overlay(Options::parse(text)?);
-    }
-    let mut base = JobSpec { placements: Vec::new(), array: None, ..spec.clone() };
+    let options = spec.native_options()?.into_owned();
+    let mut base =
+        JobSpec { native: Vec::new(), options, placements: Vec::new(), array: None, ..spec.clone() };
     base.env.splice(..0, spec.array.iter().flat_map(whole_array_variables));
+    let mut parsed = Vec::new();
     for placement in &spec.placements {
         let options = Options::parse(placement).map_err(|error| error.within(within(placement)))?;
-        DIMENSIONS.into_iter().filter(|name| options.has(name)).for_each(|name| shared.remove(name));
+        DIMENSIONS.into_iter().filter(|name| options.has(name)).for_each(|name| base.options.remove(name));
         base.queue.take_if(|_| options.has("partition"));
+        parsed.push((placement, options));
     }
-    let shared = shared.arguments();
-    let shared = shlex::try_join(shared.iter().filter_map(|word| word.to_str()))
-        .map_err(|error| ErrorKind::InvalidValue.because(format!("native specification: {error}")))?;
-    let part = |placement: &String| {
-        let job = JobSpec { native: vec![shared.clone(), placement.clone()], ..base.clone() };
+    let part = |placement: &String, options| {
+        let mut job = base.clone();
+        job.options.overlay(options);
         let options = Options::of(&job)?;
         if options.has("clusters") {
             return Err(ErrorKind::Unsupported.because("a job with --clusters can't be spread"));
@@ -110,9 +108,9 @@ fn parts(spec: &JobSpec) -> Result<Vec<Part>> {
             job,
         })
     };
-    spec.placements
-        .iter()
-        .map(|placement| part(placement).map_err(|error| error.within(within(placement))))
+    parsed
+        .into_iter()
+        .map(|(placement, options)| part(placement, options).map_err(|error| error.within(within(placement))))
         .collect()
 }
 

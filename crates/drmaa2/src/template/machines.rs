@@ -6,10 +6,9 @@ use std::time::Duration;
 
 use drmaa_core::cache::Cached;
 use drmaa_core::cluster::{Cluster, Machine};
-use drmaa_core::config::{Category, Config};
-use drmaa_core::error::{Error, Result, quoted};
+use drmaa_core::error::{Result, quoted};
+use drmaa_core::hostlist;
 use drmaa_core::job::JobSpec;
-use drmaa_core::job::options::Options;
 use drmaa_registry::Session;
 use serde::{Deserialize, Serialize};
 
@@ -124,26 +123,23 @@ impl RecentCluster {
                 needs.select(&cluster)?.into_iter().map(|machine| &machine.name).collect();
             let names = cluster.machines.iter().map(|machine| &machine.name);
             spec.excluded_hosts = names.filter(|name| !allowed.contains(name)).cloned().collect();
-            keep_exclusions(&*session.config()?, spec)?;
+            keep_exclusions(session, spec)?;
         }
         Ok(())
     }
 }
 
 /// An `--exclude` in the category or the native specification would replace ours, so the two are joined.
-fn keep_exclusions(config: &Config, spec: &mut JobSpec) -> Result<()> {
-    let excluded = |spec: &JobSpec| Ok::<_, Error>(Options::of(spec)?.text("exclude").map(String::from));
-    let mut native = spec.native.clone();
-    if let Some(Category::Options(options)) = config.category(spec.category.as_deref())? {
-        native.insert(0, options.clone());
-    }
-    let ours = excluded(&JobSpec { excluded_hosts: spec.excluded_hosts.clone(), ..JobSpec::default() })?;
-    if let Some((ours, theirs)) = ours.zip(excluded(&JobSpec { native, ..JobSpec::default() })?) {
-        let joined = format!("--exclude={ours},{theirs}");
-        let word = shlex::try_quote(&joined).ok().filter(|_| !theirs.contains('/'));
-        let word =
-            word.ok_or_else(|| invalid("candidateMachines", "it can't be combined with --exclude=FILE"))?;
-        spec.native.push(word.into());
+fn keep_exclusions(session: &Session, spec: &mut JobSpec) -> Result<()> {
+    let resolved = session.resolve(spec)?;
+    if let Some(theirs) =
+        resolved.native_options()?.text("exclude").filter(|_| !spec.excluded_hosts.is_empty())
+    {
+        if theirs.contains('/') {
+            return Err(invalid("candidateMachines", "it can't be combined with --exclude=FILE"));
+        }
+        spec.options
+            .set("exclude", Some(format!("{},{theirs}", hostlist::fold(&spec.excluded_hosts)).into()));
     }
     Ok(())
 }

@@ -7,15 +7,14 @@ use std::sync::Arc;
 use drmaa_core::backend::{Cue, Report, Submitted};
 use drmaa_core::error::{Error, ErrorKind, Result};
 use drmaa_core::job::launch::Launch;
-use drmaa_core::job::options::Options;
-use drmaa_core::job::{Action, JobId, JobSpec, Key, Status};
+use drmaa_core::job::{Action, JobId, JobSpec, Key, ResourceRequest, Status};
 use drmaa_core::sys::host;
 use drmaa_core::sys::process::Environment;
 use drmaa_core::sys::sync::Mutex;
 
 use crate::pool_dir::Home;
 use crate::protocol::{Cursor, Found, Reply, Request, WorkerSummary};
-use crate::request::{self, Size};
+use crate::request;
 use crate::work::{self, Context, Digest, Inheritance, Needs, Program, Source, Submission};
 use crate::worker::environment::POOL_VARIABLE;
 use connection::Line;
@@ -71,16 +70,10 @@ impl Client {
         &self.line.home
     }
 
-    pub fn submit(
-        &self,
-        spec: &JobSpec,
-        options: &Options,
-        size: &Size,
-        to: Destination,
-    ) -> Result<Submitted> {
-        let Destination { needs, queue, sources, passes_limit } = to;
-        let mut variables = size.variables(spec.array.as_ref());
-        variables.push(("SLURM_JOB_NAME".into(), options.value("job-name").unwrap_or_default().into()));
+    pub fn submit(&self, spec: &JobSpec, resources: &ResourceRequest, to: Destination) -> Result<Submitted> {
+        let (Destination { needs, queue, sources, passes_limit }, options) = (to, &*spec.native_options()?);
+        let mut variables = request::size_variables(resources, spec.array.as_ref());
+        variables.push(("SLURM_JOB_NAME".into(), request::job_name(spec, options)));
         variables.extend(std::env::current_dir().map(|here| ("SLURM_SUBMIT_DIR".into(), here.into())));
         let program = Program { launch: Launch::resolve(spec, options)?, variables };
         let limits = host::soft_limits().into_iter().filter(|(name, _)| passes_limit(name));
@@ -98,7 +91,7 @@ impl Client {
             token: host::random(),
             context: work::digest(&(&inheritance, source_digests)),
             array: spec.array.clone(),
-            terms: request::terms(options, queue)?,
+            terms: request::scheduling_params(spec, queue)?,
             needs,
             program: postcard::to_stdvec(&program)
                 .map_err(|error| ErrorKind::Internal.because(error.to_string()))?,

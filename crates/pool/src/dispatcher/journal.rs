@@ -176,7 +176,7 @@ mod tests {
         let constraint = Constraint::parse("a|b").unwrap();
         let submission = Submission {
             array: Some(Array::range(1, 2, 1).unwrap()),
-            terms: request::terms(&options, "q").unwrap(),
+            terms: request::scheduling_params(&JobSpec { options, ..JobSpec::default() }, "q").unwrap(),
             needs: Needs {
                 constraint,
                 routes: vec![Route { source: 10, order: Some(order) }],

@@ -133,13 +133,13 @@ impl Here {
         wish.agrees_with(&self.options)?;
         let ends_too_soon =
             |(left, seconds): (u64, u64)| self.opened.elapsed().as_secs() + seconds + OVERHEAD_SECONDS > left;
-        if self.seconds_left.zip(wish.size.seconds).is_some_and(ends_too_soon) {
+        if self.seconds_left.zip(wish.time_limit).is_some_and(ends_too_soon) {
             return Err("it is too long for what is left of the allocation".into());
         }
         let suits = |(room, capabilities): &(Resources, BTreeSet<String>)| {
-            wish.size.resources.fit_in(*room) && (self.has_probe || wish.constraint.is_met_by(capabilities))
+            wish.amounts.fit_in(*room) && (self.has_probe || wish.constraint.is_met_by(capabilities))
         };
-        if wish.size.gpu_type.is_some() || !self.nodes.iter().any(suits) {
+        if wish.gpu_model.is_some() || !self.nodes.iter().any(suits) {
             return Err("no node of the allocation suits it".into());
         }
         let needs = wish.needs(vec![Route { source: self.source.0, order: None }]);

@@ -26,7 +26,7 @@ use drmaa_core::reservation::Reservations;
 use drmaa_core::sys::sync::Mutex;
 use drmaa_pool::client::{Client, Destination};
 use drmaa_pool::pool_dir::PILOT_BASE;
-use drmaa_pool::request::{self, Size};
+use drmaa_pool::request;
 use drmaa_pool::work::{Digest, Source};
 
 use crate::backend::Slurm;
@@ -263,8 +263,8 @@ impl Backend for Pilot {
     fn submit(&self, spec: &JobSpec) -> Result<Submitted> {
         let options = Options::of(spec)?;
         // Slurm may know a form that we don't.
-        let (size, terms) =
-            match Size::of(&options).and_then(|size| Ok((size, request::terms(&options, "")?))) {
+        let (resources, terms) =
+            match spec.resources().and_then(|asked| Ok((asked, request::scheduling_params(spec, "")?))) {
                 Ok(read) => read,
                 Err(error) => return self.pass_on(spec, &options, &error.message),
             };
@@ -273,7 +273,7 @@ impl Backend for Pilot {
         let (in_pool, in_slurm) = split(&awaited);
         let wish = match in_slurm.first() {
             Some(job) => Err(format!("it depends on Slurm's job {job}")),
-            None => Wish::of(&options, &size),
+            None => Wish::of(&options, &resources),
         };
         let why = match wish {
             Err(why) => why,
@@ -284,7 +284,7 @@ impl Backend for Pilot {
                         let passes_limit = &|name: &str| survey.passes_limit(name);
                         let to =
                             Destination { needs, queue: &partition, sources: &survey.sources, passes_limit };
-                        return self.client.submit(spec, &options, &size, to);
+                        return self.client.submit(spec, &resources, to);
                     }
                     Err(why) => why,
                 }

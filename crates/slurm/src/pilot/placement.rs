@@ -5,9 +5,10 @@ use std::ffi::OsString;
 
 use drmaa_core::cluster::{Cluster, Memory, Queue, Request};
 use drmaa_core::error::{ErrorKind, Result};
+use drmaa_core::job::ResourceRequest;
 use drmaa_core::job::options::Options;
 use drmaa_pool::features::Constraint;
-use drmaa_pool::request::{self, Size, is_among};
+use drmaa_pool::request::{self, is_among, on_one_machine};
 use drmaa_pool::work::{self, Digest, Lifetime, Needs, Order, Remote, Resources, Route, Source, Supply};
 
 use super::pools::Pool;
@@ -30,7 +31,9 @@ pub type Objection = String;
 /// All of a job that its placement depends on.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Wish {
-    pub size: Size,
+    pub amounts: Resources,
+    pub gpu_model: Option<String>,
+    pub time_limit: Option<u64>,
     pub constraint: Constraint,
     partition: Option<String>,
     /// Options that a pilot must have been allocated with.
@@ -38,21 +41,23 @@ pub struct Wish {
 }
 
 impl Wish {
-    pub fn of(options: &Options, size: &Size) -> Result<Self, Objection> {
-        if size.least_nodes > 1 {
+    pub fn of(options: &Options, request: &ResourceRequest) -> Result<Self, Objection> {
+        if request.min_nodes() > 1 {
             return Err("it needs several nodes".into());
         }
-        if size.has_other_gres {
+        if request.has_other_gres() {
             return Err("it needs generic resources other than GPUs of one type".into());
         }
-        if options.has("mem") && size.resources.megabytes == 0 {
+        if request.memory == Some(Memory::PerMachine(0)) {
             return Err("it needs all of a node's memory".into());
         }
         let others = options
             .iter()
             .filter(|(name, _)| !is_among(name, request::HONOURED) && !is_among(name, ABSORBED));
         Ok(Self {
-            size: size.clone(),
+            amounts: on_one_machine(request),
+            gpu_model: gpu_model(request),
+            time_limit: request.time_limit,
             constraint: options
                 .read("constraint", Constraint::parse)
                 .map_err(|error| error.message)?
@@ -81,8 +86,8 @@ impl Wish {
 
     pub fn needs(&self, routes: Vec<Route>) -> Needs {
         Needs {
-            resources: self.size.resources,
-            seconds: self.size.seconds,
+            resources: self.amounts,
+            seconds: self.time_limit,
             constraint: self.constraint.clone(),
             routes,
         }
@@ -138,6 +143,10 @@ pub struct Plan {
     pub source: (Digest, Source),
 }
 
+fn gpu_model(request: &ResourceRequest) -> Option<String> {
+    request.gpus_on_one_node()?.model
+}
+
 fn fits(cluster: &Cluster, options: &Options) -> Result<(), Objection> {
     Request::of(options).map_err(|error| error.message).and_then(|request| cluster.fits(&request))
 }
@@ -156,9 +165,9 @@ impl Plan {
         }
         let longest = queues.iter().filter_map(|queue| queue.max_time).min();
         let minutes =
-            pool.size.seconds.unwrap_or(DEFAULT_SECONDS.min(longest.unwrap_or(u64::MAX))).div_ceil(60);
+            pool.request.time_limit.unwrap_or(DEFAULT_SECONDS.min(longest.unwrap_or(u64::MAX))).div_ceil(60);
         pool.options.set("time", Some(minutes.to_string().into()));
-        let mut room = pool.size.resources;
+        let mut room = on_one_machine(&pool.request);
         if !pool.options.has("cpus-per-task") && !pool.options.has("cpus-per-gpu") {
             let widths =
                 queues.iter().flat_map(|queue| cluster.machines_of(queue)).map(|machine| machine.cpus as u32);
@@ -168,7 +177,7 @@ impl Plan {
                 widths.max().map(|most| most.min(DEFAULT_CPUS))
             };
             pool.options.set("cpus-per-task", Some(width.unwrap_or(1).to_string().into()));
-            room = Size::of(&pool.options)?.resources;
+            room = on_one_machine(&ResourceRequest::default().with(&pool.options)?);
         }
         let has_fixed_memory = room.megabytes > 0;
         let smallest = || {
@@ -198,16 +207,16 @@ impl Plan {
 
     /// The pilot that would suit the job.
     fn order(&self, wish: &Wish, cluster: &Cluster) -> Result<Order, Objection> {
-        let (pool, wanted) = (&self.pool, wish.size.resources);
+        let (pool, wanted) = (&self.pool, wish.amounts);
         wish.agrees_with(&pool.options)?;
-        if wish.size.seconds.is_some_and(|seconds| seconds + OVERHEAD_SECONDS > self.seconds) {
+        if wish.time_limit.is_some_and(|seconds| seconds + OVERHEAD_SECONDS > self.seconds) {
             return Err(format!("it is too long for pilots of {} minutes", self.seconds / 60));
         }
         let mut room = Resources {
             megabytes: if self.has_fixed_memory { self.room.megabytes } else { u64::MAX },
             ..self.room
         };
-        if !wanted.fit_in(room) || wish.size.gpu_type.is_some() && wish.size.gpu_type != pool.size.gpu_type {
+        if !wanted.fit_in(room) || wish.gpu_model.is_some() && wish.gpu_model != gpu_model(&pool.request) {
             return Err(format!("it needs {wanted}, and a pilot has {}", self.room));
         }
         let mut own = Options::default();
@@ -257,7 +266,7 @@ pub fn place(wish: &Wish, plans: &[Plan], cluster: &Cluster) -> Result<Placement
             Ok(order) => {
                 let first: &Plan = first.get_or_insert(plan);
                 // A job may use a GPU pilot's spare CPUs, but no GPU is allocated for it where another pool would do.
-                let is_wasteful = wish.size.resources.gpus == 0 && plan.room.gpus > 0 && first.room.gpus == 0;
+                let is_wasteful = wish.amounts.gpus == 0 && plan.room.gpus > 0 && first.room.gpus == 0;
                 routes.push(Route { source: plan.source.0, order: (!is_wasteful).then_some(order) });
             }
             Err(why) => objections.push(format!("pool {}: {why}", plan.pool.name)),

@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use drmaa_core::config::Config;
 use drmaa_core::config::syntax::Pair;
 use drmaa_core::error::{Result, quoted};
+use drmaa_core::job::ResourceRequest;
 use drmaa_core::job::options::Options;
 use drmaa_pool::features::Constraint;
-use drmaa_pool::request::{Size, capabilities, is_among};
+use drmaa_pool::request::{capabilities, is_among, on_one_machine};
 
 /// They concern one job, or would make a pilot something other than one task with known limits on this cluster.
 const NOT_FOR_PILOTS: &str = "begin chdir clusters deadline dependency error export export-file get-user-env hold input \
@@ -18,7 +19,7 @@ pub struct Pool {
     pub name: String,
     /// For each pilot's allocation.
     pub options: Options,
-    pub size: Size,
+    pub request: ResourceRequest,
     pub constraint: Constraint,
     pub max_pilots: u32,
     pub idle_seconds: u32,
@@ -32,7 +33,7 @@ impl Pool {
         Self {
             name: name.into(),
             options: Options::default(),
-            size: Size::default(),
+            request: ResourceRequest::default(),
             constraint: Constraint::default(),
             max_pilots: 4,
             idle_seconds: 30,
@@ -45,7 +46,9 @@ impl Pool {
     /// The configured pools, the least special first.
     pub fn all(config: &Config) -> Result<Vec<Self>> {
         let mut pools: Vec<_> = config.pilot_pools.values().map(Self::read).collect::<Result<_>>()?;
-        pools.sort_by_key(|pool| (pool.size.resources.gpus, !pool.constraint.is_empty(), pool.tags.len()));
+        pools.sort_by_key(|pool| {
+            (on_one_machine(&pool.request).gpus, !pool.constraint.is_empty(), pool.tags.len())
+        });
         Ok(pools)
     }
 
@@ -74,14 +77,14 @@ impl Pool {
     fn set_options(&mut self, pair: &Pair) -> Result<()> {
         let placed = |error| pair.place.error(error);
         self.options = Options::parse(pair.text()?).map_err(placed)?;
-        self.size = Size::of(&self.options).map_err(placed)?;
+        self.request = ResourceRequest::default().with(&self.options).map_err(placed)?;
         self.constraint =
             self.options.read("constraint", Constraint::parse).map_err(placed)?.unwrap_or_default();
         if let Some((name, _)) = self.options.iter().find(|(name, _)| is_among(name, NOT_FOR_PILOTS)) {
             let hint = if name.starts_with("ntasks") { "; --cpus-per-task gives its CPUs" } else { "" };
             return Err(pair.place.error(format!("--{name} can't be used for a pilot{hint}")));
         }
-        if self.size.least_nodes > 1 {
+        if self.request.min_nodes() > 1 {
             return Err(pair.place.error("a pilot has one node; max_pilots says how many there may be"));
         }
         self.options.remove("nodes");

@@ -7,7 +7,7 @@ use std::path::Path;
 use drmaa_core::error::{ErrorKind, Result};
 use drmaa_core::job::launch::{Launch, Stream};
 use drmaa_core::job::options::Options;
-use drmaa_core::job::{JobSpec, Piece, Text, script, tasks};
+use drmaa_core::job::{JobSpec, Piece, ResourceRequest, Text, script, tasks};
 use drmaa_core::sys::process::Environment;
 
 use crate::transport::commands::{Commands, steers_commands};
@@ -18,6 +18,8 @@ const MAX_ARRAY_TEXT: usize = 4096;
 
 pub struct Batch {
     pub options: Options,
+    /// `None` if the options have a form that only `sbatch` reads.
+    pub resources: Option<ResourceRequest>,
     pub environment: Environment,
     body: String,
 }
@@ -56,7 +58,12 @@ impl Batch {
         variables.push(("DRMAA_JOB_ID".into(), "SLURM_JOB_ID".into()));
         variables.extend(spec.array.as_ref().map(|_| ("DRMAA_INDEX_VAR".into(), INDEX.into())));
         launch.env.splice(..0, variables);
-        Ok(Self { options, environment, body: script::body(&launch, INDEX, &redirections) })
+        Ok(Self {
+            options,
+            resources: spec.resources().ok(),
+            environment,
+            body: script::body(&launch, INDEX, &redirections),
+        })
     }
 
     /// The script, with the tag by which the controller can show which job is this one submission's.

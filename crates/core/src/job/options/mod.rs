@@ -1,8 +1,5 @@
-//! A job's scheduling wishes in `sbatch`'s language, which every backend reads.
-//!
-//! Lowest precedence first: the job's attributes, its category, its native specification.
+//! Native specifications: a job's options as text, in the syntax of `sbatch`'s command line on every backend.
 
-mod attributes;
 pub mod moment;
 pub mod values;
 mod words;
@@ -10,31 +7,19 @@ mod words;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
-use super::JobSpec;
+use serde::{Deserialize, Serialize};
+
 use crate::error::{ErrorKind, Result, quoted};
 
 pub use words::is_known;
 
 /// Options under their full long names, each at most once.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Options(Vec<(String, Option<OsString>)>);
 
 const MEMORY: [&str; 3] = ["mem", "mem-per-cpu", "mem-per-gpu"];
 
 impl Options {
-    /// Everything that a job asks for, except its array and the streams and directory of its attributes.
-    pub fn of(spec: &JobSpec) -> Result<Self> {
-        let mut options = attributes::lower(spec);
-        for text in &spec.native {
-            options.overlay(Self::parse(text)?);
-        }
-        if spec.mail.blocked {
-            options.remove("mail-type");
-            options.remove("mail-user");
-        }
-        Ok(options)
-    }
-
     /// Reads one native specification.
     pub fn parse(text: &str) -> Result<Self> {
         let mut options = Self::default();
@@ -111,6 +96,7 @@ impl Options {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::job::JobSpec;
 
     fn shown(options: Options) -> String {
         options.arguments().join(" ".as_ref()).into_string().unwrap()

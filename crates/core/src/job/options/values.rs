@@ -5,6 +5,13 @@ pub fn number<T: std::str::FromStr>(text: &str) -> Option<T> {
     text.bytes().all(|byte| byte.is_ascii_digit()).then(|| text.parse().ok())?
 }
 
+/// The first number, the last and the step of `3`, `3-9` or `3-9:2`.
+pub fn range(text: &str) -> Option<(u32, u32, u32)> {
+    let (span, step) = text.split_once(':').unwrap_or((text, "1"));
+    let (first, last) = span.split_once('-').unwrap_or((span, span));
+    Some((number(first.trim())?, number(last.trim())?, number(step.trim())?))
+}
+
 /// A size with an optional unit, K to T. Kilobytes round up.
 pub fn megabytes(text: &str) -> Option<u64> {
     let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));

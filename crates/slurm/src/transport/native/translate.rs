@@ -6,6 +6,7 @@ use std::ffi::{CString, OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use drmaa_core::job::options::{Options, values};
+use drmaa_core::job::{Memory, ResourceRequest};
 use drmaa_core::sys::host;
 
 use super::protocol::{Description, Field, Hello};
@@ -15,6 +16,7 @@ use crate::submit::batch::Batch;
 /// The releases whose handling of CPU, node and GRES counts is compared with ours by the tests.
 const COMPARED_RELEASES: [u32; 3] = [2205, 2411, 2605];
 
+const MAX_MEGABYTES: u64 = 1 << 40;
 /// In the order of Slurm's `MAIL_*` bits.
 const MAIL_EVENTS: [&str; 4] = ["BEGIN", "END", "FAIL", "REQUEUE"];
 
@@ -27,8 +29,9 @@ pub fn describe(batch: &Batch, tag: u64, site: &Hello) -> Result<Description, St
     if variables.contains_key(OsStr::new("SLURM_JWT")) {
         return Err("SLURM_JWT is set".into());
     }
+    let asked = batch.resources.as_ref().ok_or("it asks for resources in a form that only sbatch reads")?;
     for (name, value) in batch.options.iter() {
-        take_option(&mut job, name, value, site.release).ok_or_else(|| format!("it has --{name}"))?;
+        take_option(&mut job, name, value, asked, site.release).ok_or_else(|| format!("it has --{name}"))?;
     }
     if job.tasks.zip(job.nodes).is_some_and(|(tasks, nodes)| tasks < nodes) {
         return Err("it has fewer tasks than nodes".into());
@@ -60,15 +63,18 @@ pub fn describe(batch: &Batch, tag: u64, site: &Hello) -> Result<Description, St
     Ok(job)
 }
 
-fn take_option(job: &mut Description, name: &str, value: Option<&OsStr>, release: u32) -> Option<()> {
+fn take_option(
+    job: &mut Description,
+    name: &str,
+    value: Option<&OsStr>,
+    asked: &ResourceRequest,
+    release: u32,
+) -> Option<()> {
     let text = value.and_then(OsStr::to_str);
-    let count = || {
-        values::number::<u16>(text?)
-            .filter(|count| (1..0x7fff).contains(count) && COMPARED_RELEASES.contains(&release))
-    };
+    let count =
+        |count: Option<u32>| count.filter(|count| *count < 0x7fff && COMPARED_RELEASES.contains(&release));
     let minutes =
-        || u32::try_from(values::time_limit(text?)??.div_ceil(60)).ok().filter(|minutes| *minutes < 1 << 24);
-    let megabytes = || values::megabytes(text?).filter(|size| *size < 1 << 40);
+        |seconds: Option<u64>| u32::try_from(seconds?.div_ceil(60)).ok().filter(|minutes| *minutes < 1 << 24);
     let mut set = |field, value: &OsStr| {
         CString::new(value.as_bytes())
             .ok()
@@ -111,18 +117,23 @@ fn take_option(job: &mut Description, name: &str, value: Option<&OsStr>, release
             )?;
         }
         ("cpus-per-task", _) => {
-            let cpus = count()?;
+            let cpus = count(asked.cpus_per_task)? as u16;
             if release >= 2311 {
                 set(Field::TresPerTask, format!("cpu={cpus}").as_ref())?;
             }
             job.cpus_per_task = Some(cpus);
         }
-        ("ntasks", _) => job.tasks = Some(count()?.into()),
-        ("nodes", _) => job.nodes = Some(count()?.into()),
-        ("mem", _) if job.megabytes_per_cpu.is_none() => job.megabytes_per_node = Some(megabytes()?),
-        ("mem-per-cpu", _) if job.megabytes_per_node.is_none() => job.megabytes_per_cpu = Some(megabytes()?),
-        ("time", _) => job.minutes = Some(minutes()?),
-        ("time-min", _) => job.min_minutes = Some(minutes()?),
+        ("ntasks", _) => job.tasks = Some(count(asked.tasks)?),
+        ("nodes", Some(text)) if !text.contains(['-', ',', ':', ' ']) => {
+            job.nodes = Some(count(Some(asked.min_nodes()))?)
+        }
+        ("mem" | "mem-per-cpu", _) => match (name, asked.memory?) {
+            ("mem", Memory::PerMachine(size @ ..MAX_MEGABYTES)) => job.megabytes_per_node = Some(size),
+            ("mem-per-cpu", Memory::PerCpu(size @ ..MAX_MEGABYTES)) => job.megabytes_per_cpu = Some(size),
+            _ => return None,
+        },
+        ("time", _) => job.minutes = Some(minutes(asked.time_limit)?),
+        ("time-min", Some(text)) => job.min_minutes = Some(minutes(values::time_limit(text)?)?),
         ("begin", Some(moment)) => job.begin = Some(values::epoch(moment)?),
         ("deadline", Some(moment)) => job.deadline = Some(values::epoch(moment)?),
         ("nice", Some(nice)) => job.nice = Some(values::number::<u16>(nice)?.into()),
