@@ -34,8 +34,9 @@ pub mod backend {
         mod slurm {
             pub use drmaa_core::hostlist;
             pub use drmaa_slurm::transport::{commands, sacct as accounting, squeue};
-            pub use drmaa_slurm::{HELPER_ARGUMENT, Slurm, control, errors, helper_main, listing, record};
+            pub use drmaa_slurm::{HELPER_ARGUMENT, Slurm, errors, helper_main, listing, record};
             pub use drmaa_slurm::{reservation, snapshot, trace};
+            pub mod control { pub use drmaa_slurm::errors::{Complaint, complaints}; }
         }
     }
 

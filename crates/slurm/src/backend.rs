@@ -16,20 +16,20 @@ use drmaa_core::reservation::Reservations;
 
 use crate::live::Live;
 use crate::source::{SITE_LIFE, Source};
-use crate::status::identity;
-use crate::status::poll::Follower;
 use crate::status::rotation::Priorities;
-use crate::submit::{orphans, submitter};
+use crate::status::tracker::Follower;
+use crate::submit::{self, orphans, submitter};
 use crate::transport::commands::Commands;
+use crate::transport::interface::Transport;
 use crate::transport::native::Native;
 use crate::transport::squeue::Scope;
-use crate::{listing, snapshot};
+use crate::{control, identity, listing, snapshot};
 
 pub struct Slurm {
-    pub(crate) live: Arc<Live>,
-    pub(crate) follower: Arc<Follower>,
-    pub(crate) placer: submitter::Placer,
-    pub(crate) strays: Arc<orphans::Strays>,
+    live: Arc<Live>,
+    follower: Arc<Follower>,
+    placer: submitter::Placer,
+    strays: Arc<orphans::Strays>,
 }
 
 /// Users expect these variables to apply, as they do to `sbatch`.
@@ -64,14 +64,22 @@ impl Slurm {
         }
         let commands = Commands::find()?;
         let cue = (config.job_end_cue && config.wait_thread).then_some(cue);
-        let native = (transport != "commands").then(|| Native::start(&commands, cue));
-        let why_not_native = native.as_ref().and_then(Native::why_unavailable);
-        if let Some(why) = why_not_native.as_ref().filter(|_| transport == "native") {
-            return Err(ErrorKind::Init.because(format!("the native transport is not available: {why}")));
-        } else if native.is_none() || why_not_native.is_some() {
+        let transport: Box<dyn Transport> =
+            match (transport != "commands").then(|| Native::start(&commands, cue)) {
+                None => Box::new(commands.clone()),
+                Some(native) => match native.why_unavailable().filter(|_| transport == "native") {
+                    Some(why) => {
+                        return Err(
+                            ErrorKind::Init.because(format!("the native transport is not available: {why}"))
+                        );
+                    }
+                    None => Box::new(native),
+                },
+            };
+        if transport.uses_squeue(None) {
             commands.check_configuration()?;
         }
-        let live = Arc::new(Live::new(commands, native));
+        let live = Arc::new(Live::new(commands, transport));
         let follower = Arc::new(Follower::new(live.clone()));
         Ok(Self {
             placer: submitter::Placer::new(live.clone(), config.submit_patience),
@@ -104,8 +112,7 @@ impl Slurm {
 impl Backend for Slurm {
     fn about(&self) -> About {
         let commands = &self.live.commands;
-        let transport =
-            self.live.native.as_ref().map_or("commands, as the contact asks".into(), Native::describe);
+        let transport = self.live.transport.describe();
         let (mut facts, mut warnings) = (vec![("transport".into(), transport)], Vec::new());
         facts.extend(commands.path("sbatch").map(|path| ("sbatch".into(), path.display().to_string())));
         facts.extend(
@@ -133,7 +140,7 @@ impl Backend for Slurm {
     }
 
     fn submit(&self, spec: &JobSpec) -> Result<Submitted> {
-        self.submit_job(spec)
+        submit::submit(&self.live, &self.placer, &self.strays, spec)
     }
 
     fn look_up(&self, jobs: &[JobId], max_age: Duration) -> Result<Vec<(JobId, Report)>> {
@@ -146,11 +153,11 @@ impl Backend for Slurm {
     }
 
     fn control(&self, jobs: &[JobId], action: Action) -> Result<Vec<(JobId, Error)>> {
-        self.control_jobs(&Tracked::bare(jobs), action)
+        self.control_tracked(&Tracked::bare(jobs), action)
     }
 
     fn control_tracked(&self, jobs: &[Tracked], action: Action) -> Result<Vec<(JobId, Error)>> {
-        self.control_jobs(jobs, action)
+        control::control(&self.live, &self.follower, jobs, action)
     }
 
     fn jobs(&self, all_users: bool) -> Result<Vec<(JobId, Arc<Status>)>> {
@@ -183,7 +190,7 @@ impl Backend for Slurm {
     }
 
     fn expect_waits(&self) {
-        self.live.native.as_ref().inspect(|native| native.expect_waits());
+        self.live.transport.expect_waits();
     }
 
     fn is_same_job(&self, known: &Status, listed: &Status) -> bool {

@@ -1,24 +1,20 @@
 //! Control calls: jobs are named in as few words as Slurm allows, and its complaints traced back to them.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
 
 use drmaa_core::backend::Tracked;
 use drmaa_core::error::{Error, ErrorKind, Result};
 use drmaa_core::job::tasks::{self, Tasks};
 use drmaa_core::job::{Action, JobId};
 
-use crate::backend::Slurm;
-use crate::errors;
+use crate::errors::{self, Complaint};
+use crate::live::Live;
 use crate::source::Source;
 use crate::status::locate::Target;
-use crate::transport::commands::cluster_argument;
+use crate::status::tracker::Follower;
 
-/// Jobs in one command, and ranges of tasks in one word.
+/// Ranges of tasks in one word.
 const CHUNK: usize = 200;
-
-/// Slurm's refusal for some jobs, named as in `12`, `12_3` or `12_[3-5]`.
-pub type Complaint = (String, String);
 
 /// One word for each job, and for each array's tasks.
 fn targets<'a>(jobs: impl IntoIterator<Item = &'a JobId>) -> Vec<String> {
@@ -38,17 +34,6 @@ fn targets<'a>(jobs: impl IntoIterator<Item = &'a JobId>) -> Vec<String> {
         }));
     }
     words
-}
-
-/// Finds the complaints in what `scancel -v` or `scontrol` printed.
-pub fn complaints(stderr: &str) -> Vec<Complaint> {
-    let complaint = |line: &str| {
-        let line = line.rsplit("Kill job error on job id ").next()?;
-        let (jobs, why) =
-            line.rsplit_once(" for job ").map(|(why, jobs)| (jobs, why)).or(line.split_once(": "))?;
-        jobs.starts_with(|c: char| c.is_ascii_digit()).then(|| (jobs.trim().into(), why.trim().into()))
-    };
-    stderr.lines().filter_map(complaint).collect()
 }
 
 /// The jobs that the complaints are about.
@@ -75,96 +60,50 @@ fn blame(jobs: &[&JobId], action: Action, complaints: Vec<Complaint>) -> Vec<(Jo
     jobs.iter().filter_map(failure).collect()
 }
 
-impl Slurm {
-    pub(crate) fn control_jobs(&self, jobs: &[Tracked], action: Action) -> Result<Vec<(JobId, Error)>> {
-        let before = self.live.now();
-        let (located, mut failures) = self.follower.locate(jobs, action)?;
-        for (cluster, found) in located {
-            let (cluster, words) = (cluster.as_deref(), targets(&Target::names(&found, action)));
-            let native = self.live.native_for(cluster).filter(|_| action == Action::Terminate);
-            let complaints = match native.and_then(|native| native.terminate(&words)) {
-                Some(complaints) => complaints,
-                None => self.control_by_command(cluster, &words, action)?,
-            };
-            let ids: Vec<_> = found.iter().map(|target| &target.job.id).collect();
-            let mut failed: BTreeMap<_, _> = blame(&ids, action, complaints).into_iter().collect();
-            let accepted = found.into_iter().filter(|target| !failed.contains_key(&target.job.id));
-            match action {
-                Action::Hold => {
-                    let held: Vec<_> = accepted.map(|target| target.job).collect();
-                    failed.extend(self.undo_late_holds(cluster, &held));
-                }
-                Action::Terminate => self.follower.note_terminated(accepted, before),
-                _ => {}
+pub fn control(
+    live: &Live,
+    follower: &Follower,
+    jobs: &[Tracked],
+    action: Action,
+) -> Result<Vec<(JobId, Error)>> {
+    let before = live.now();
+    let (located, mut failures) = follower.locate(jobs, action)?;
+    for (cluster, found) in located {
+        let (cluster, words) = (cluster.as_deref(), targets(&Target::names(&found, action)));
+        let complaints = live.transport.control(cluster, &words, action)?;
+        let ids: Vec<_> = found.iter().map(|target| &target.job.id).collect();
+        let mut failed: BTreeMap<_, _> = blame(&ids, action, complaints).into_iter().collect();
+        let accepted = found.into_iter().filter(|target| !failed.contains_key(&target.job.id));
+        match action {
+            Action::Hold => {
+                let held: Vec<_> = accepted.map(|target| target.job).collect();
+                failed.extend(undo_late_holds(live, follower, cluster, &held));
             }
-            failures.extend(failed);
+            Action::Terminate => follower.note_terminated(accepted, before),
+            _ => {}
         }
-        Ok(failures)
+        failures.extend(failed);
     }
+    Ok(failures)
+}
 
-    /// Slurm accepts a hold on a job that has just started, and lets it run on.
-    fn undo_late_holds(&self, cluster: Option<&str>, held: &[Tracked]) -> Vec<(JobId, Error)> {
-        let located =
-            self.follower.locate(held, Action::Release).map(|(located, _)| located).unwrap_or_default();
-        let late = located.into_values().flatten().filter(|target| !Action::Hold.applies_to(target.state));
-        let late: Vec<_> = late.map(|target| target.job.id).collect();
-        if !late.is_empty() {
-            // Left at priority 0, it would be held if it were ever requeued.
-            let _ = self.control_by_command(cluster, &targets(&late), Action::Release);
-        }
-        let refusal =
-            |id: &JobId| ErrorKind::InvalidState.because(format!("can't hold job {id}: it has started"));
-        late.into_iter().map(|id| (id.clone(), refusal(&id))).collect()
+/// Slurm accepts a hold on a job that has just started, and lets it run on.
+fn undo_late_holds(
+    live: &Live,
+    follower: &Follower,
+    cluster: Option<&str>,
+    held: &[Tracked],
+) -> Vec<(JobId, Error)> {
+    let located = follower.locate(held, Action::Release).map(|(located, _)| located).unwrap_or_default();
+    let late = located.into_values().flatten().filter(|target| !Action::Hold.applies_to(target.state));
+    let late: Vec<_> = late.map(|target| target.job.id).collect();
+    if !late.is_empty() {
+        // Left at priority 0, it would be held if it were ever requeued.
+        let _ = live.transport.control(cluster, &targets(&late), Action::Release);
     }
-
-    fn control_by_command(
-        &self,
-        cluster: Option<&str>,
-        targets: &[String],
-        action: Action,
-    ) -> Result<Vec<Complaint>> {
-        let (program, verb) = match action {
-            // Without -v, scancel keeps quiet about jobs that have already ended.
-            Action::Terminate => ("scancel", "-v"),
-            // An administrator's plain `hold` would be a system hold, even of their own job.
-            Action::Hold => ("scontrol", "uhold"),
-            Action::Release => ("scontrol", "release"),
-            Action::Suspend => ("scontrol", "suspend"),
-            Action::Resume => ("scontrol", "resume"),
-        };
-        let mut all: Vec<Complaint> = Vec::new();
-        let mut outage: Option<String> = None;
-        // scancel sends its requests side by side, so it gets more at once. scontrol would sit out an outage
-        // once for each job, so it is first tried on one.
-        let (first, rest) = targets.split_at(usize::from(program == "scontrol"));
-        for chunk in [first]
-            .into_iter()
-            .filter(|first| !first.is_empty())
-            .chain(rest.chunks(if program == "scancel" { 25 * CHUNK } else { CHUNK }))
-        {
-            if outage.is_none() {
-                let args = cluster_argument(cluster)
-                    .into_iter()
-                    .chain([verb.into()])
-                    .chain(chunk.iter().map(OsString::from));
-                let output = self.live.commands.output(program, args)?;
-                let found = complaints(&output.stderr);
-                let is_outage = |why: &String| errors::kind_of(why) == Some(ErrorKind::Communication);
-                outage = found.iter().map(|(_, why)| why.clone()).find(is_outage);
-                if output.status == Some(0) || output.status.is_some() && !found.is_empty() {
-                    all.extend(found);
-                    continue;
-                }
-                let error = errors::of_command(program, &output);
-                if chunk.as_ptr() == targets.as_ptr() {
-                    return Err(error);
-                }
-                outage = Some(error.message);
-            }
-            all.extend(chunk.iter().cloned().zip(std::iter::repeat(outage.clone().unwrap_or_default())));
-        }
-        Ok(all)
-    }
+    let refusal =
+        |id: &JobId| ErrorKind::InvalidState.because(format!("can't hold job {id}: it has started"));
+    late.into_iter().map(|id| (id.clone(), refusal(&id))).collect()
 }
 
 #[cfg(test)]
@@ -179,7 +118,7 @@ mod tests {
         let stderr = "scancel: Terminating job 9\n\
                       scancel: error: Kill job error on job id 5: Job/step already completing or completed\n\
                       Access/permission denied for job 6\n7_1,4: No error\n7_2: Job has already finished\n";
-        let blamed = blame(&jobs, Action::Hold, complaints(stderr));
+        let blamed = blame(&jobs, Action::Hold, errors::complaints(stderr));
         let blamed: Vec<_> = blamed.iter().map(|(id, error)| format!("{id} {:?}", error.kind)).collect();
         assert_eq!(blamed, ["5 InvalidState", "6 Permission", "7_2 InvalidState"]);
     }

@@ -4,6 +4,9 @@
 use drmaa_core::error::{Error, ErrorKind};
 use drmaa_core::sys::process::Output;
 
+/// What `sbatch` puts before the text of Slurm's error code.
+pub(crate) const VERDICT: &str = "Batch job submission failed: ";
+
 /// The request never reached the controller, or was turned away unread.
 const NOT_DELIVERED: &[&str] = &[
     "connect failure",
@@ -126,4 +129,18 @@ pub fn not_started(program: &str, error: &std::io::Error) -> Error {
         _ => ErrorKind::Communication,
     };
     kind.because(format!("can't start {program}: {error}"))
+}
+
+/// Slurm's refusal for some jobs, named as in `12`, `12_3` or `12_[3-5]`.
+pub type Complaint = (String, String);
+
+/// Finds the complaints in what `scancel -v` or `scontrol` printed.
+pub fn complaints(stderr: &str) -> Vec<Complaint> {
+    let complaint = |line: &str| {
+        let line = line.rsplit("Kill job error on job id ").next()?;
+        let (jobs, why) =
+            line.rsplit_once(" for job ").map(|(why, jobs)| (jobs, why)).or(line.split_once(": "))?;
+        jobs.starts_with(|c: char| c.is_ascii_digit()).then(|| (jobs.trim().into(), why.trim().into()))
+    };
+    stderr.lines().filter_map(complaint).collect()
 }

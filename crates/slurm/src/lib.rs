@@ -2,8 +2,9 @@
 //! that Slurm starts.
 
 mod backend;
-pub mod control;
+mod control;
 pub mod errors;
+mod identity;
 pub mod listing;
 mod live;
 mod pilot;

@@ -1,4 +1,4 @@
-//! The real cluster as a [`Source`], through the native transport where that can do the work.
+//! The real cluster as a [`Source`].
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -15,33 +15,28 @@ use drmaa_core::sys::sync::Mutex;
 
 use crate::errors;
 use crate::record::Record;
-use crate::source::{SITE_LIFE, Script, Site, Source, Statistics};
+use crate::source::{SITE_LIFE, Script, Site, Source};
 use crate::transport::commands::{Commands, cluster_argument};
-use crate::transport::native::Native;
+use crate::transport::interface::Transport;
 use crate::transport::sacct::{self, Account};
-use crate::transport::squeue::{self, Scope};
+use crate::transport::sdiag::{self, Statistics};
+use crate::transport::squeue::Scope;
 
 /// The names of a federation's clusters.
 type Members = Arc<Cached<Vec<String>>>;
 
 pub struct Live {
     pub commands: Commands,
-    /// `None` with `transport=commands`.
-    pub native: Option<Native>,
+    pub transport: Box<dyn Transport>,
     user: String,
     site: Cached<Site>,
     federations: Mutex<BTreeMap<Option<String>, Members>>,
 }
 
 impl Live {
-    pub fn new(commands: Commands, native: Option<Native>) -> Self {
+    pub fn new(commands: Commands, transport: Box<dyn Transport>) -> Self {
         let user = host::user_name(host::uid());
-        Self { commands, native, user, site: Cached::default(), federations: Mutex::default() }
-    }
-
-    /// The native transport serves the local cluster only.
-    pub fn native_for(&self, cluster: Option<&str>) -> Option<&Native> {
-        self.native.as_ref().filter(|_| cluster.is_none())
+        Self { commands, transport, user, site: Cached::default(), federations: Mutex::default() }
     }
 
     /// Jobs that have ended no longer count against the limit on callbacks.
@@ -49,9 +44,7 @@ impl Live {
         let ended = reports
             .iter()
             .filter(|(_, report)| !matches!(report, Report::Known(status) if !status.has_ended()));
-        self.native
-            .as_ref()
-            .inspect(|native| native.note_ends(ended.filter_map(|(job, _)| job.identity()?.tag)));
+        self.transport.note_ends(&mut ended.filter_map(|(job, _)| job.identity()?.tag));
     }
 
     fn scontrol(&self, cluster: Option<&str>, words: &[&str]) -> Result<drmaa_core::sys::process::Output> {
@@ -73,34 +66,6 @@ fn read_site(settings: &BTreeMap<String, String>) -> Site {
         has_private_jobs: lists("PrivateData", "jobs"),
         max_job_count: number("MaxJobCount").map(|count| count as usize),
         next_number: number("NEXT_JOB_ID"),
-    }
-}
-
-pub fn statistics(commands: &Commands, cluster: Option<&str>) -> Result<Statistics> {
-    if commands.path("sdiag").is_err() {
-        return Ok(Statistics::default());
-    }
-    let output = commands.output("sdiag", cluster.map(|name| format!("--cluster={name}")))?;
-    if output.status.is_none()
-        || output.status != Some(0) && errors::kind_of(&output.stderr) == Some(ErrorKind::Communication)
-    {
-        return Err(errors::of_command("sdiag", &output));
-    }
-    Ok(read_statistics(&String::from_utf8_lossy(&output.stdout)))
-}
-
-fn read_statistics(report: &str) -> Statistics {
-    let after = |label: &str| report.lines().find_map(|line| line.strip_prefix(label));
-    let number = |label| after(label).and_then(|text| text.trim().parse::<u64>().ok());
-    let sum = |labels: &[&'static str]| labels.iter().filter_map(|label| number(label)).sum::<u64>();
-    // The first two are counted only now and then, and the others start again each midnight.
-    let unfinished = sum(&["Jobs pending:", "Jobs running:"]);
-    let ended = sum(&["Jobs completed:", "Jobs canceled:", "Jobs failed:"]);
-    Statistics {
-        now: after("sdiag output at")
-            .and_then(|text| text.rsplit_once('(')?.1.trim_end_matches(')').parse().ok()),
-        jobs: number("Jobs submitted:").map(|submitted| unfinished.max(submitted.saturating_sub(ended))),
-        backlog: number("DBD Agent queue size:"),
     }
 }
 
@@ -133,7 +98,7 @@ impl Source for Live {
     }
 
     fn statistics(&self, cluster: Option<&str>) -> Result<Statistics> {
-        statistics(&self.commands, cluster)
+        sdiag::statistics(&self.commands, cluster)
     }
 
     fn federation(&self, cluster: Option<&str>) -> Result<Vec<String>> {
@@ -154,12 +119,11 @@ impl Source for Live {
     }
 
     fn uses_squeue(&self, cluster: Option<&str>) -> bool {
-        self.native_for(cluster).is_none_or(|native| native.why_unavailable().is_some())
+        self.transport.uses_squeue(cluster)
     }
 
     fn list(&self, clusters: Option<&str>, scope: &Scope) -> Result<Vec<Record>> {
-        let natively = self.native_for(clusters).and_then(|native| native.list(scope));
-        natively.unwrap_or_else(|| squeue::list(&self.commands, clusters, scope))
+        self.transport.list(clusters, scope)
     }
 
     fn script(&self, cluster: Option<&str>, number: u64) -> Result<Script> {
@@ -194,21 +158,5 @@ impl Source for Live {
 
     fn submitted_with(&self, clusters: Option<&str>, tag: &str, period: Range<i64>) -> Result<Option<JobId>> {
         sacct::submitted_with(&self.commands.within(sacct::TIMEOUT), clusters, tag, period)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn statistics_are_read() {
-        let report = "sdiag output at Fri Jan 15 08:00:00 2027 (1800000000)\nDBD Agent queue size: 3\n\n\
-                      Jobs submitted: 90\nJobs completed: 10\nJobs canceled:  5\nJobs pending:   7\nJobs running:   1\n";
-        assert_eq!(
-            read_statistics(report),
-            Statistics { now: Some(1_800_000_000), jobs: Some(75), backlog: Some(3) }
-        );
-        assert_eq!(read_statistics("maintenance today"), Statistics::default());
     }
 }

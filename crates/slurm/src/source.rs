@@ -9,6 +9,7 @@ use drmaa_core::job::JobId;
 
 use crate::record::Record;
 use crate::transport::sacct::Account;
+use crate::transport::sdiag::Statistics;
 use crate::transport::squeue::Scope;
 
 /// How long the controller's settings are trusted.
@@ -39,17 +40,6 @@ impl Site {
     pub fn sighting_life(&self) -> Duration {
         self.min_job_age.map_or(Duration::MAX, |age| age.max(Duration::from_secs(20)))
     }
-}
-
-/// What `sdiag` tells. It is all `None` where a site doesn't let users run that.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Statistics {
-    /// The controller's clock.
-    pub now: Option<i64>,
-    /// Roughly how many jobs it holds.
-    pub jobs: Option<u64>,
-    /// The messages that it has yet to hand over to slurmdbd.
-    pub backlog: Option<u64>,
 }
 
 /// The answer to a request for a job's script. It comes even for a job that `PrivateData` hides.

@@ -138,6 +138,27 @@ pub struct Pace {
     pub longest_gap: Option<Duration>,
     /// A shorter gap would take too much of the controller's time.
     pub shortest_gap: Duration,
+    /// How many of those requests the controller allows.
+    pub rate_limit: Option<RateLimit>,
+}
+
+/// Polls may make `burst` requests at once, and after that `per_second`.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct RateLimit {
+    pub burst: u32,
+    pub per_second: u32,
+}
+
+impl RateLimit {
+    pub const fn new(burst: u32, per_second: u32) -> Self {
+        Self { burst, per_second }
+    }
+
+    /// The time in which that many requests are earned.
+    pub fn time_for(self, requests: f64) -> Duration {
+        Duration::from_secs_f64(requests.max(0.0) / f64::from(self.per_second.max(1)))
+    }
 }
 
 /// A backend's account of itself.

@@ -5,11 +5,6 @@ use std::time::{Duration, Instant};
 use crate::backend::Pace;
 use crate::job::State;
 
-/// Slurm's default rate limit is a burst of 30 requests, then 2 a second. Some of the burst is left for
-/// the caller's own submissions.
-const BURST: f64 = 20.0;
-const REQUESTS_PER_SECOND: f64 = 2.0;
-
 const fn millis(count: u64) -> Duration {
     Duration::from_millis(count)
 }
@@ -45,7 +40,8 @@ pub struct Schedule {
     affordable: Instant,
     /// The earliest that the budget and the last poll's duration allow.
     not_before: Instant,
-    tokens: f64,
+    /// How much of the rate limit's burst is used up.
+    spent: f64,
     last_end: Instant,
     quiet_since: Instant,
     activity: Activity,
@@ -62,7 +58,7 @@ impl Schedule {
             next: None,
             affordable: now,
             not_before: now,
-            tokens: BURST,
+            spent: 0.0,
             last_end: now,
             quiet_since: now,
             activity: Activity::Held,
@@ -114,7 +110,7 @@ impl Schedule {
 
     pub fn cued(&mut self, now: Instant) {
         self.quiet_since = now;
-        // Slurm calls back just before the node has confirmed the end.
+        // A shared controller may call back a moment before it shows the end.
         self.no_later_than(if self.pace.requests == 0 { now } else { now + millis(10) });
     }
 
@@ -144,11 +140,13 @@ impl Schedule {
 
     /// `activity` is `None` when no unfinished job is left.
     pub fn poll_ended(&mut self, began: Instant, now: Instant, changed: bool, activity: Option<Activity>) {
-        let cost = f64::from(self.pace.requests);
-        let earned = now.saturating_duration_since(self.last_end).as_secs_f64() * REQUESTS_PER_SECOND;
-        self.tokens = ((self.tokens + earned).min(BURST) - cost).max(0.0);
-        let for_requests =
-            Duration::from_secs_f64((cost.min(BURST) - self.tokens).max(0.0) / REQUESTS_PER_SECOND);
+        let for_requests = self.pace.rate_limit.map_or(Duration::ZERO, |limit| {
+            let (cost, burst) = (f64::from(self.pace.requests), f64::from(limit.burst));
+            let earned =
+                now.saturating_duration_since(self.last_end).as_secs_f64() * f64::from(limit.per_second);
+            self.spent = ((self.spent - earned).max(0.0) + cost).min(burst);
+            limit.time_for(cost.min(burst) - (burst - self.spent))
+        });
         let for_budget = for_requests.max(self.pace.shortest_gap);
         self.affordable = now + for_budget;
         // A slow answer means a large table or a busy controller: never keep it occupied.
@@ -167,6 +165,7 @@ impl Schedule {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::backend::RateLimit;
 
     /// The seconds at which a waiter's polls fall, if each finds no change. `each` runs after every poll.
     fn polls(pace: Pace, activity: Activity, seconds: u64, each: fn(&mut Schedule, Instant)) -> Vec<f64> {
@@ -189,7 +188,12 @@ mod tests {
         (times.windows(2).map(|pair| pair[1] - pair[0]).fold(0.0, f64::max) * 1000.0).round() / 1000.0
     }
 
-    const NATIVE: Pace = Pace { requests: 1, longest_gap: None, shortest_gap: Duration::ZERO };
+    const NATIVE: Pace = Pace {
+        requests: 1,
+        longest_gap: None,
+        shortest_gap: Duration::ZERO,
+        rate_limit: Some(RateLimit::new(20, 2)),
+    };
 
     #[test]
     fn quiet_jobs_back_off_to_the_pool_delay() {

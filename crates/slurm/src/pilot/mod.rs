@@ -43,8 +43,6 @@ const SURVEY_LIFE: Duration = Duration::from_secs(600);
 const FRESH_SURVEY: Duration = Duration::from_secs(10);
 /// Placements are remembered for this many kinds of job.
 const MAX_REMEMBERED: usize = 64;
-/// The time that one request takes out of the controller's budget.
-const PER_REQUEST: Duration = Duration::from_millis(500);
 
 pub struct Pilot {
     client: Client,
@@ -197,7 +195,9 @@ impl Pilot {
         let reports = self.slurm.poll_jobs(jobs, query);
         // While Slurm is slow to answer, most polls must still be free for the pool's jobs.
         let pace = self.slurm.pace();
-        let pause = (PER_REQUEST * pace.requests).max(pace.shortest_gap).max(4 * began.elapsed());
+        let for_requests =
+            pace.rate_limit.map_or(Duration::ZERO, |limit| limit.time_for(pace.requests.into()));
+        let pause = for_requests.max(pace.shortest_gap).max(4 * began.elapsed());
         self.slurm_poll.lock().get_or_insert(Instant::now() + pause);
         reports
             .inspect_err(|error| log::warn!("can't refresh the states of Slurm's jobs: {error}"))

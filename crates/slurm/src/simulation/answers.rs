@@ -8,10 +8,11 @@ use drmaa_core::job::JobId;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::cluster::{CLUSTERS, Cluster, ME};
+use crate::identity;
 use crate::record::Record;
-use crate::source::{Script, Site, Source, Statistics};
-use crate::status::identity;
+use crate::source::{Script, Site, Source};
 use crate::transport::sacct::Account;
+use crate::transport::sdiag::Statistics;
 use crate::transport::squeue::Scope;
 
 const SLURMDBD: usize = 2;

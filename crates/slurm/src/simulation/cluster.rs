@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use drmaa_core::job::Usage;
 
+use crate::identity;
 use crate::record::Record;
-use crate::status::identity;
 use crate::transport::sacct::Account;
 
 pub const ME: u32 = 1000;

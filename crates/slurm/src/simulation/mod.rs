@@ -15,13 +15,14 @@ use drmaa_core::backend::{Report, Tracked};
 use drmaa_core::error::ErrorKind;
 use drmaa_core::job::{Action, Cause, JobId, Status};
 
+use crate::identity;
 use crate::source::Source;
-use crate::status::identity;
 use crate::status::locate::Target;
-use crate::status::poll::Follower;
 use crate::status::rotation::Priorities;
+use crate::status::tracker::Follower;
 use crate::submit::orphans::Watch;
-use crate::submit::submitter::{Attempt, Placer, Sender, Sent};
+use crate::submit::submitter::Placer;
+use crate::transport::interface::{Attempt, Sender, Sent};
 use answers::Model;
 use cluster::{Cluster, Job, ME, Request};
 

@@ -10,9 +10,9 @@ use drmaa_core::error::{Error, ErrorKind, Result};
 use drmaa_core::job::Status;
 
 use super::history::{History, Submission, is_final};
-use super::poll::Follower;
 use super::query::{Found, Inquiry, NUMBERS};
 use super::recognise::Sighting;
+use super::tracker::Follower;
 use crate::source::{SITE_LIFE, Script, Site, is_federated};
 use crate::transport::sacct;
 

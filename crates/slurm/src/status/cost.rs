@@ -4,14 +4,16 @@
 
 use std::time::Duration;
 
+use drmaa_core::backend::RateLimit;
+
 const RECORDS_SCANNED_PER_LOOKUP: f64 = 1300.0;
 const RECORDS_PACKED_PER_LOOKUP: f64 = 20.0;
 const LOOKUP_TIME: Duration = Duration::from_micros(200);
 /// Polls leave the controller alone for this many times as long as they keep it busy.
 const REST: f64 = 20.0;
-/// Slurm's default rate limit, and the part of its burst that look-ups may take.
-const REQUESTS_PER_SECOND: u64 = 2;
-const BURST: u64 = 20;
+/// Slurm's default rate limit is a burst of 30 requests, then 2 a second. Some of the burst is left for the
+/// caller's own submissions.
+pub const RATE_LIMIT: RateLimit = RateLimit::new(20, 2);
 /// With more jobs than this a listing is worth it in a table of any likely size, so the size isn't asked for.
 const MANY: u64 = 200;
 /// For fewer jobs than this, no listing of unknown size is risked.
@@ -56,7 +58,8 @@ impl Question {
         if jobs < 2 {
             return false;
         } else if self.lists_everybody {
-            return jobs > BURST && (self.is_too_slow(requests) || is_affordable(0, table()));
+            return jobs > RATE_LIMIT.burst.into()
+                && (self.is_too_slow(requests) || is_affordable(0, table()));
         } else if self.is_too_slow(requests)
             || jobs > MANY && is_affordable(0, self.owner.records.unwrap_or(0))
         {
@@ -81,7 +84,8 @@ impl Question {
 
 /// Whether the rate limit keeps that many requests from being made within the gap.
 pub fn is_too_slow(requests: u64, longest_gap: Option<Duration>) -> bool {
-    requests > BURST && longest_gap.is_some_and(|gap| requests / REQUESTS_PER_SECOND > gap.as_secs())
+    requests > RATE_LIMIT.burst.into()
+        && longest_gap.is_some_and(|gap| requests / u64::from(RATE_LIMIT.per_second) > gap.as_secs())
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use drmaa_core::backend::Tracked;
 use drmaa_core::job::{Cause, JobId, Status, Usage};
 
-use super::identity;
+use crate::identity;
 use crate::listing::{Entry, Listing};
 use crate::record::Record;
 use crate::source::is_federated;

@@ -10,9 +10,9 @@ use drmaa_core::error::{Error, ErrorKind, Result};
 use drmaa_core::job::{Action, JobId, State};
 
 use super::absent::hidden;
-use super::poll::{Follower, by_cluster};
-use super::query::{Found, Inquiry, Purpose};
+use super::query::{Found, Inquiry};
 use super::recognise::Sighting;
+use super::tracker::{Follower, Purpose, by_cluster};
 use crate::listing::Listing;
 use crate::source::{SITE_LIFE, is_federated};
 

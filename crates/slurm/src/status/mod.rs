@@ -1,13 +1,14 @@
-//! Finding out what has become of jobs. [`poll`] is the entry point.
+//! Finding out what has become of jobs. It starts in `poll`, which makes a `query` to the controller, has `recognise` pick
+//! our jobs out of the answer, and has `absent` explain those that are not in it.
 
-pub mod absent;
-pub mod cost;
-pub mod history;
-pub mod identity;
+mod absent;
+mod cost;
+mod history;
 pub mod locate;
-pub mod poll;
-pub mod query;
-pub mod recognise;
+mod poll;
+mod query;
+mod recognise;
 pub mod rotation;
-pub mod usage;
-pub mod whole_array;
+pub mod tracker;
+mod usage;
+mod whole_array;

@@ -1,99 +1,25 @@
 //! Finding out how jobs are doing: first from their controller, and for those that it lacks, in [`super::absent`].
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use drmaa_core::backend::{Pace, Polled, Report, Tracked, ids_of};
 use drmaa_core::error::Result;
-use drmaa_core::job::{Action, Identity, JobId};
-use drmaa_core::sys::sync::Mutex;
+use drmaa_core::job::{Action, JobId};
 
 use super::absent::Outcomes;
 use super::cost;
-use super::history::History;
 use super::locate::Target;
-use super::query::{Controller, Found, Inquiry, Purpose, Spent};
+use super::query::{Found, Inquiry};
 use super::recognise::Sighting;
 use super::rotation::Priorities;
-use super::whole_array::WholeArray;
-use crate::source::{SITE_LIFE, Site, Source, is_federated};
+use super::tracker::{Follower, Purpose, Spent, by_cluster};
+use crate::source::{SITE_LIFE, Site, Source};
 
 /// The longest that we remember having terminated a task.
 const TERMINATION_LIFE: Duration = Duration::from_secs(3600);
 
-pub struct Follower {
-    pub source: Arc<dyn Source>,
-    pub memory: Mutex<Memory>,
-}
-
-/// What is kept between queries.
-#[derive(Default)]
-pub struct Memory {
-    pub controllers: BTreeMap<Option<String>, Controller>,
-    pub whole_arrays: BTreeMap<(JobId, Identity), WholeArray>,
-    /// Waiting tasks that we terminated and have not seen end, each with a moment at which it was still unfinished.
-    terminated: BTreeMap<JobId, (Instant, Tracked)>,
-    /// Requeued runs that accounting has shown to be those of a job: its identity, and their id and time of submission.
-    pub confirmed_runs: BTreeSet<(Option<Identity>, JobId, Option<i64>)>,
-    /// Since when `sdiag` has not told how far accounting is behind.
-    pub backlog_unknown: Option<Instant>,
-    /// When accounting is next asked what jobs used, and how long the pause until then is.
-    pub usage_pause: Option<(Instant, Duration)>,
-    /// The most requests that another cluster has got since the last poll. Polls set the pace for those too.
-    pub requests_elsewhere: u64,
-    /// When each set of clusters was last seen to have handed all its records to accounting.
-    pub caught_up: BTreeMap<Vec<Option<String>>, Instant>,
-    /// What it took, and the site's longest gap.
-    last_poll: (Spent, Option<Duration>),
-}
-
-pub fn by_cluster(jobs: impl IntoIterator<Item = Tracked>) -> BTreeMap<Option<Arc<str>>, Vec<Tracked>> {
-    let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    jobs.into_iter().for_each(|job| groups.entry(job.id.cluster.clone()).or_default().push(job));
-    groups
-}
-
 impl Follower {
-    pub fn new(source: Arc<dyn Source>) -> Self {
-        Self { source, memory: Mutex::default() }
-    }
-
-    pub fn owner_of(&self, job: &Tracked) -> Option<u32> {
-        let (last, (uid, name)) = (job.last.as_ref()?, self.source.user());
-        last.identity
-            .as_ref()
-            .map_or_else(|| (last.owner.as_deref() == Some(name)).then_some(uid), |known| known.uid)
-    }
-
-    /// The clusters that may have records of the job. `None` is the local one.
-    pub fn clusters_of(&self, id: &JobId) -> Result<Vec<Option<String>>> {
-        let cluster = id.cluster.as_deref();
-        let members = if is_federated(id.number) { self.source.federation(cluster)? } else { Vec::new() };
-        Ok(if members.is_empty() {
-            vec![cluster.map(Into::into)]
-        } else {
-            members.into_iter().map(Some).collect()
-        })
-    }
-
-    pub fn history(
-        &self,
-        clusters: &[Option<String>],
-        ids: &[String],
-        with_steps: bool,
-        timeout: Duration,
-    ) -> Result<History> {
-        let names = clusters.iter().cloned().collect::<Option<Vec<_>>>().map(|names| names.join(","));
-        self.source.accounts(names.as_deref(), ids, with_steps, timeout).map(History::new)
-    }
-
-    pub fn is_whole_array(&self, job: &Tracked) -> bool {
-        let arrays = &self.memory.lock().whole_arrays;
-        !arrays.is_empty()
-            && job.identity().is_some_and(|known| arrays.contains_key(&(job.id.clone(), known.clone())))
-    }
-
     /// Asks the local controller, within its budget. All else is deferred: it may need slurmdbd, which may stall.
     pub fn poll(self: &Arc<Self>, jobs: Vec<Tracked>, priorities: Priorities) -> Result<Polled> {
         let mut remote = by_cluster(jobs);
@@ -235,10 +161,11 @@ impl Follower {
         Pace {
             requests: match longest_gap.filter(|_| spent.is_overdrawn) {
                 // As many as the budget earns in that time.
-                Some(gap) => (2 * gap.as_secs()).max(least),
+                Some(gap) => (u64::from(cost::RATE_LIMIT.per_second) * gap.as_secs()).max(least),
                 None => spent.requests.max(least),
             } as u32,
             longest_gap,
+            rate_limit: Some(cost::RATE_LIMIT),
             shortest_gap: cost::rest_after(spent.cost).min(longest_gap.unwrap_or(Duration::MAX)),
         }
     }

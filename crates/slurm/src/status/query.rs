@@ -1,6 +1,6 @@
 //! Asking one controller about some jobs, with the requests that cost it least.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,9 +8,9 @@ use drmaa_core::backend::Tracked;
 use drmaa_core::error::Result;
 
 use super::cost::{self, Owner, Question};
-use super::poll::Follower;
 use super::recognise::{Recogniser, Sighting};
-use super::rotation::{Priorities, Request, Turns};
+use super::rotation::{Priorities, Request};
+use super::tracker::{Controller, Follower, Purpose, Spent};
 use crate::listing::Listing;
 use crate::source::{SITE_LIFE, is_federated};
 use crate::transport::squeue::Scope;
@@ -24,39 +24,6 @@ const TABLE_LIFE: Duration = Duration::from_secs(60);
 /// Look-ups this close together count as one question, as when a portal starts and asks about each of its jobs.
 const STREAK_GAP: Duration = Duration::from_secs(2);
 const KEPT_ANSWERS: usize = 4;
-
-/// What is kept between inquiries to one controller.
-#[derive(Default)]
-pub struct Controller {
-    table: Option<(Instant, u64)>,
-    owners: BTreeMap<u32, Owner>,
-    /// The latest answers. They can show that a job exists, but never that it doesn't.
-    answers: VecDeque<(Instant, Arc<Listing>)>,
-    /// For each owner, how many of their jobs have just been met one by one, and when the last was.
-    streaks: BTreeMap<u32, (Instant, u64)>,
-    turns: Turns,
-}
-
-/// What an inquiry took.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Spent {
-    pub requests: u64,
-    /// In the units of [`cost`].
-    pub cost: f64,
-    /// How many more such polls it takes to get round all the jobs.
-    pub polls_left: u64,
-    /// It went past the budget, as otherwise jobs would have ended and been forgotten unseen.
-    pub is_overdrawn: bool,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Purpose {
-    /// Accounting may stall, so it must not be asked.
-    Poll,
-    Report,
-    /// Nothing is remembered of arrays. If they are few each is looked up, which also shows other users' tasks under its number.
-    Control,
-}
 
 pub struct Found {
     pub job: Tracked,

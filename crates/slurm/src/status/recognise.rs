@@ -7,10 +7,9 @@ use drmaa_core::backend::Tracked;
 use drmaa_core::job::{Identity, JobId, Status};
 
 use super::history::History;
-use super::identity::{self, Place, Verdict};
-use super::poll::Follower;
-use super::query::Purpose;
+use super::tracker::{Follower, Purpose};
 use super::whole_array::WholeArray;
+use crate::identity::{self, Place, Verdict};
 use crate::listing::{Entry, Listing};
 use crate::record::Record;
 use crate::source::{SITE_LIFE, Script, is_federated};

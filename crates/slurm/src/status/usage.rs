@@ -7,7 +7,7 @@ use drmaa_core::error::{ErrorKind, Result};
 use drmaa_core::job::{JobId, Usage};
 
 use super::history::History;
-use super::poll::Follower;
+use super::tracker::Follower;
 use crate::source::SITE_LIFE;
 
 /// How long a caller is kept waiting for figures that it may not even read.

@@ -13,7 +13,7 @@ use drmaa_core::sys::sync::{self, Mutex};
 use super::reconcile::Search;
 use crate::record::Record;
 use crate::status::locate::Target;
-use crate::status::poll::Follower;
+use crate::status::tracker::Follower;
 
 /// A request can't be accepted once its MUNGE credential has expired, by default after 300 s.
 const CREDENTIAL_LIFE: Duration = Duration::from_secs(330);

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use drmaa_core::error::{ErrorKind, Result};
 use drmaa_core::job::{Identity, JobId};
 
+use crate::identity;
 use crate::record::Record;
 use crate::source::{SITE_LIFE, Script, Source};
-use crate::status::identity;
 use crate::transport::squeue::Scope;
 
 /// A controller that answers again may still be working through what piled up.

@@ -4,47 +4,19 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use drmaa_core::error::{Error, Result};
+use drmaa_core::error::Result;
 use drmaa_core::job::{Identity, JobId};
 use drmaa_core::sys::sync::Mutex;
 
 use super::reconcile::Search;
 use crate::source::Source;
+use crate::transport::interface::{Attempt, Sender, Sent};
 use crate::transport::squeue::Scope;
 
 /// A controller can't lose its state, start again and give the number to another job within this time.
 const AT_ONCE: Duration = Duration::from_secs(2);
 
 const MOST_RECENT: usize = 10_000;
-
-/// What came of one request.
-#[derive(Debug, PartialEq)]
-pub enum Attempt {
-    Accepted(JobId),
-    /// There is no job.
-    Refused(Error),
-    /// There may be a job, now or later.
-    Unanswered(Error),
-    /// A wrapper around `sbatch` failed, in words that Slurm doesn't use. There may be a job, or it may be a refusal.
-    Unclear(Error),
-}
-
-/// Who made a request.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Sender {
-    /// libslurm or `sbatch` itself, so the job has the caller's uid and the session id that was sent.
-    Slurm,
-    /// A wrapper, which may run `sbatch` in another session or as another user, and need not do so for every job.
-    Wrapper,
-    /// `sbatch --uid`.
-    OtherUser,
-}
-
-pub struct Sent {
-    pub attempt: Attempt,
-    pub sender: Sender,
-    pub session: u32,
-}
 
 pub struct Placer {
     source: Arc<dyn Source>,

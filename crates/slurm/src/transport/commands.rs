@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use drmaa_core::error::{ErrorKind, Result};
-use drmaa_core::sys::process::{Command, Environment, Output};
+use drmaa_core::sys::process::{Environment, Output};
 use drmaa_core::sys::{executable, host};
 
+use super::runner::{LocalRunner, Runner};
 use crate::errors;
 
 /// Slurm's commands give up by themselves after `MessageTimeout`. This ends one that doesn't.
@@ -69,9 +71,7 @@ pub fn steers_commands(name: &OsStr) -> bool {
 /// Slurm's commands, for the cluster that the environment named when the session opened.
 #[derive(Clone, Debug)]
 pub struct Commands {
-    /// `PATH` then, so that a Slurm that is upgraded in place is still found.
-    folders: Vec<PathBuf>,
-    environment: Environment,
+    pub(super) runner: Arc<dyn Runner>,
     timeout: Duration,
 }
 
@@ -94,11 +94,8 @@ impl Commands {
         );
         let path = host::variable("PATH").unwrap_or_default();
         let folders = std::env::split_paths(&path).chain(["/usr/local/bin".into(), "/usr/bin".into()]);
-        let commands = Self {
-            folders: folders.filter_map(|folder| std::path::absolute(folder).ok()).collect(),
-            environment,
-            timeout: TIMEOUT,
-        };
+        let folders = folders.filter_map(|folder| std::path::absolute(folder).ok()).collect();
+        let commands = Self { runner: Arc::new(LocalRunner { folders, environment }), timeout: TIMEOUT };
         commands.path("sbatch").map_err(|error| broken(error.message))?;
         Ok(commands)
     }
@@ -110,19 +107,17 @@ impl Commands {
 
     /// Where one of Slurm's programs is.
     pub fn path(&self, program: &str) -> Result<PathBuf> {
-        let found =
-            self.folders.iter().map(|folder| folder.join(program)).find(|path| executable::is_program(path));
-        found.ok_or_else(|| ErrorKind::Communication.because(format!("{program} is not on PATH")))
+        self.runner.path(program)
     }
 
     /// The environment for queries. Times come as seconds since the epoch, and task lists uncut.
     pub fn environment(&self) -> &Environment {
-        &self.environment
+        self.runner.environment()
     }
 
     /// The `slurm.conf` that `SLURM_CONF` named.
     pub fn configuration_file(&self) -> Option<&Path> {
-        self.environment.iter().find(|(name, _)| name == "SLURM_CONF").map(|(_, file)| Path::new(file))
+        self.environment().iter().find(|(name, _)| name == "SLURM_CONF").map(|(_, file)| Path::new(file))
     }
 
     /// `ClusterName` as this machine's `slurm.conf` has it, for when the controller can't be asked. `Include`
@@ -138,8 +133,7 @@ impl Commands {
 
     /// Runs a command, whatever its exit status.
     pub fn output(&self, program: &str, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<Output> {
-        let command = Command::new(&self.path(program)?, self.environment.clone(), self.timeout).args(args);
-        command.run().map_err(|error| errors::not_started(program, &error))
+        self.runner.run(program, args.into_iter().map(|arg| arg.as_ref().into()).collect(), self.timeout)
     }
 
     /// Runs a command that has to succeed, and gives its stdout.

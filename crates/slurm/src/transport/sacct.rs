@@ -210,7 +210,7 @@ fn sacct(
 
 /// Whether the controller has handed all its records over to slurmdbd.
 pub fn is_up_to_date(commands: &Commands, cluster: Option<&str>) -> bool {
-    crate::live::statistics(commands, cluster).is_ok_and(|statistics| statistics.backlog == Some(0))
+    super::sdiag::statistics(commands, cluster).is_ok_and(|statistics| statistics.backlog == Some(0))
 }
 
 #[cfg(test)]

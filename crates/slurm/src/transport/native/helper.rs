@@ -18,9 +18,8 @@ use super::libslurm::{self, LibSlurm, RELEASE};
 use super::listener;
 use super::protocol::{Description, Greeting, Hello, LANES, Reply, Request};
 use super::site::Policy;
-use crate::control::Complaint;
-use crate::errors;
-use crate::submit::wrapper::{Stamp, stamp};
+use crate::errors::{self, Complaint};
+use crate::transport::wrapper::{Stamp, stamp};
 
 /// The most of libslurm's log that is kept, and that goes with one failure.
 const LOG_SIZES: (u64, usize) = (1 << 20, 16 << 10);

@@ -270,7 +270,7 @@ impl LibSlurm {
 
     /// Terminates jobs with one request.
     #[cfg(libslurm_kill_jobs)]
-    pub fn kill_all(&self, targets: &[String]) -> Vec<crate::control::Complaint> {
+    pub fn kill_all(&self, targets: &[String]) -> Vec<crate::errors::Complaint> {
         let names: Vec<_> = targets.iter().filter_map(|target| CString::new(target.as_str()).ok()).collect();
         let mut pointers = process::pointers(&names);
         let mut response = std::ptr::null_mut();

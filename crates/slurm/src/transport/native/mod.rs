@@ -1,7 +1,7 @@
 //! The native transport: a helper process that keeps libslurm loaded, which saves starting a command
 //! for each call. libslurm exits on errors and rewrites signal handlers, so the host never loads it.
 //!
-//! Each call here gives `None` where the commands have to do the work instead.
+//! It serves the local cluster only, and hands each call that it can't make exactly as they would to the commands.
 
 mod callbacks;
 mod client;
@@ -24,18 +24,18 @@ use std::time::{Duration, Instant};
 
 use drmaa_core::backend::Cue;
 use drmaa_core::error::{ErrorKind, Result};
-use drmaa_core::job::JobId;
+use drmaa_core::job::{Action, JobId};
 use drmaa_core::sys::host;
 use drmaa_core::sys::sync::Mutex;
 
+use super::batch::Batch;
 use super::commands::Commands;
+use super::interface::{Attempt, Sender, Sent, Transport};
+use super::refusal;
 use super::squeue::Scope;
-use crate::control::Complaint;
-use crate::errors;
+use crate::errors::{self, Complaint};
+use crate::identity;
 use crate::record::Record;
-use crate::submit::batch::Batch;
-use crate::submit::refusal;
-use crate::submit::submitter::Attempt;
 use callbacks::Callbacks;
 use client::{Broken, Link};
 use protocol::{Reply, Request};
@@ -147,7 +147,8 @@ impl Native {
         Err(in_doubt)
     }
 
-    pub fn submit(&self, batch: &Batch, tag: u64) -> Option<Attempt> {
+    /// This and the next two give `None` where the commands have to do the work.
+    fn try_submit(&self, batch: &Batch, tag: u64) -> Option<Attempt> {
         let link = self.link()?;
         if self.commands.path("sbatch").ok()? != link.sbatch {
             self.retire(&link, "another sbatch has come first on PATH".into());
@@ -173,7 +174,7 @@ impl Native {
             }
             Ok(Reply::Failed { verdict, log }) => {
                 let message = errors::tidy(
-                    &format!("{log}\n{}{verdict}", refusal::VERDICT).replace("drmaa: error: ", ""),
+                    &format!("{log}\n{}{verdict}", errors::VERDICT).replace("drmaa: error: ", ""),
                 );
                 Some(refusal::judge(&verdict, &log, message))
             }
@@ -188,7 +189,7 @@ impl Native {
         attempt
     }
 
-    pub fn list(&self, scope: &Scope) -> Option<Result<Vec<Record>>> {
+    fn try_list(&self, scope: &Scope) -> Option<Result<Vec<Record>>> {
         let request = match scope {
             Scope::Own => Request::JobsOf(host::uid()),
             Scope::User(uid) => Request::JobsOf(*uid),
@@ -214,7 +215,7 @@ impl Native {
         }
     }
 
-    pub fn terminate(&self, targets: &[String]) -> Option<Vec<Complaint>> {
+    fn try_terminate(&self, targets: &[String]) -> Option<Vec<Complaint>> {
         let reply = self.call(&self.link()?, &Request::Terminate(targets.into())).ok()?;
         let Reply::Terminated(complaints) = reply else { return None };
         // scancel knows how to wait for a job that is between two states.
@@ -224,21 +225,43 @@ impl Native {
             .then_some(complaints)
     }
 
-    pub fn expect_waits(&self) {
-        self.callbacks.expect_waits();
-    }
-
-    /// The jobs with these tags have ended.
-    pub fn note_ends(&self, tags: impl Iterator<Item = u64>) {
-        self.callbacks.note_ends(tags);
-    }
-
     pub fn why_unavailable(&self) -> Option<String> {
         self.state.lock().link.as_ref().err().cloned()
     }
+}
 
-    /// Which transport is in use, and why.
-    pub fn describe(&self) -> String {
+impl Transport for Native {
+    fn submit(&self, batch: &Batch, tag: u64) -> Sent {
+        match self.try_submit(batch, tag) {
+            Some(attempt) => Sent { attempt, sender: Sender::Slurm, session: identity::session_of(tag) },
+            None => self.commands.submit(batch, tag),
+        }
+    }
+
+    fn list(&self, clusters: Option<&str>, scope: &Scope) -> Result<Vec<Record>> {
+        let natively = if clusters.is_none() { self.try_list(scope) } else { None };
+        natively.unwrap_or_else(|| self.commands.list(clusters, scope))
+    }
+
+    fn uses_squeue(&self, cluster: Option<&str>) -> bool {
+        cluster.is_some() || self.why_unavailable().is_some()
+    }
+
+    fn control(&self, cluster: Option<&str>, targets: &[String], action: Action) -> Result<Vec<Complaint>> {
+        let natively =
+            if cluster.is_none() && action == Action::Terminate { self.try_terminate(targets) } else { None };
+        natively.map_or_else(|| self.commands.control(cluster, targets, action), Ok)
+    }
+
+    fn expect_waits(&self) {
+        self.callbacks.expect_waits();
+    }
+
+    fn note_ends(&self, tags: &mut dyn Iterator<Item = u64>) {
+        self.callbacks.note_ends(tags);
+    }
+
+    fn describe(&self) -> String {
         let link = self.state.lock().link.clone();
         let link = match link {
             Ok(link) => link,

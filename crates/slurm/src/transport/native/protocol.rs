@@ -4,7 +4,7 @@ use std::ffi::CString;
 
 use serde::{Deserialize, Serialize};
 
-use crate::control::Complaint;
+use crate::errors::Complaint;
 use crate::record::Record;
 
 /// Both sides must be the same release of libdrmaa. Raise the number after `/` with any change here.

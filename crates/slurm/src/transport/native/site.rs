@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use drmaa_core::sys::host;
 
-use crate::submit::wrapper::{Stamp, is_wrapper, stamp};
+use crate::transport::wrapper::{Stamp, is_wrapper, stamp};
 
 /// How deep files may include each other.
 const MAX_DEPTH: u32 = 8;

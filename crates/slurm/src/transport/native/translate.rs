@@ -10,8 +10,8 @@ use drmaa_core::job::{Memory, ResourceRequest};
 use drmaa_core::sys::host;
 
 use super::protocol::{Description, Field, Hello};
-use crate::status::identity;
-use crate::submit::batch::Batch;
+use crate::identity;
+use crate::transport::batch::Batch;
 
 /// The releases whose handling of CPU, node and GRES counts is compared with ours by the tests.
 const COMPARED_RELEASES: [u32; 3] = [2205, 2411, 2605];

@@ -10,7 +10,7 @@ use drmaa_core::job::options::Options;
 use drmaa_core::job::{JobSpec, Piece, ResourceRequest, Text, script, tasks};
 use drmaa_core::sys::process::Environment;
 
-use crate::transport::commands::{Commands, steers_commands};
+use super::commands::{Commands, steers_commands};
 
 const INDEX: &str = "SLURM_ARRAY_TASK_ID";
 /// The controller refuses a longer list of indices.

@@ -5,12 +5,10 @@ use drmaa_core::error::{Error, ErrorKind};
 use drmaa_core::job::JobId;
 use drmaa_core::sys::process::Output;
 
-use super::submitter::Attempt;
-use crate::errors;
-use crate::transport::commands::{Commands, cluster_argument};
+use super::commands::{Commands, cluster_argument};
+use super::interface::Attempt;
+use crate::errors::{self, VERDICT};
 
-/// What `sbatch` puts before the text of Slurm's error code.
-pub const VERDICT: &str = "Batch job submission failed: ";
 const OVER_A_LIMIT: &str = "Job violates accounting/QOS policy";
 /// `sbatch` prints one of these, and then would go on trying for two minutes.
 const RETRIES: [&str; 3] = [

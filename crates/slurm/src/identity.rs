@@ -130,7 +130,7 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::status::identity::Verdict::*;
+    use crate::identity::Verdict::*;
 
     fn status(tag: Option<u64>, uid: u32, session: u32, submitted: Option<i64>, restarts: u32) -> Status {
         let identity = Some(Arc::new(Identity::new(Some(uid), Some(session), submitted).with_tag(tag)));

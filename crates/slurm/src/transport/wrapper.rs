@@ -5,7 +5,7 @@ use std::path::Path;
 
 use drmaa_core::sys::sync::Mutex;
 
-use super::refusal::VERDICT;
+use crate::errors::VERDICT;
 
 /// It changes when a file is edited or replaced, and when a folder gains or loses an entry.
 pub type Stamp = Option<(u64, i64, i64)>;
