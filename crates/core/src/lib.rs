@@ -10,7 +10,6 @@ pub mod gres;
 pub mod hostlist;
 pub mod job;
 pub mod logging;
-mod ordered;
 pub mod reservation;
 pub mod session;
 pub mod spread;

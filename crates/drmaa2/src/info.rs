@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use drmaa_core::job::{Actor, Cause, Ending, JobId, State, Status};
+use drmaa_core::session::JobRecord;
 use drmaa_core::sys::{host, signal};
 
 use crate::values::{Attribute, Extras};
@@ -90,6 +91,27 @@ pub struct Job {
 impl Job {
     pub fn new(id: JobId, status: Arc<Status>) -> Self {
         Self { id, dispatched: status.started, status, undetermined: false, terminating: false }
+    }
+
+    pub(crate) fn of(id: JobId, record: JobRecord) -> Self {
+        let JobRecord { status, first_start, is_undetermined, is_terminating } = record;
+        Self {
+            id,
+            status,
+            dispatched: first_start,
+            undetermined: is_undetermined,
+            terminating: is_terminating,
+        }
+    }
+
+    pub(crate) fn record(&self) -> JobRecord {
+        let (status, first_start) = (self.status.clone(), self.dispatched);
+        JobRecord {
+            status,
+            first_start,
+            is_undetermined: self.undetermined,
+            is_terminating: self.terminating,
+        }
     }
 
     pub fn state(&self) -> JobState {

@@ -67,8 +67,8 @@ impl Monitoring {
                 // A session that has just been destroyed has no jobs.
                 let _ = open.with_ledger(|ledger| {
                     for (job, name) in jobs.iter_mut().filter(|(_, name)| name.is_none()) {
-                        if let Some(id) = ledger.book.id_of(job) {
-                            (job.id, *name) = (id.clone(), Some(open.name.clone()));
+                        if let Some(id) = ledger.index.id_of(job) {
+                            (job.id, *name) = (id, Some(open.name.clone()));
                         }
                     }
                     Ok(())

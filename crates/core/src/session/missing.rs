@@ -1,5 +1,7 @@
 //! The end of a job that the scheduler no longer knows.
 
+use std::sync::Arc;
+
 use crate::config::MissingJobs;
 use crate::job::{Action, Cause, Outcome, State, Status};
 
@@ -11,27 +13,28 @@ pub fn was_given_up(status: &Status) -> bool {
         || status.reason.as_deref() == Some(ASSUMED)
 }
 
-/// Its final status, and whether the next wait for it owes an error.
-pub fn conclude(last: &Status, action: Option<Action>, policy: MissingJobs) -> (Status, bool) {
-    let ran = last.has_left_queue();
-    let cancelled = action == Some(Action::Terminate);
+/// Its final status. `action` is the last that this session took on it.
+pub fn conclude(last: &Status, action: Option<Action>, policy: MissingJobs) -> Status {
+    let (ran, cancelled) = (last.has_left_queue(), action == Some(Action::Terminate));
     let lost = "lost: the scheduler has no record of the job, so its outcome is unknown";
-    let (outcome, reason, owes_error) = match policy {
-        // Slurm keeps no record of an array's waiting task once it is cancelled.
-        _ if cancelled && !ran => (Outcome::aborted(Cause::Cancelled), "cancelled before it started", false),
-        MissingJobs::Ignore if cancelled => {
-            (Outcome::signalled(libc::SIGTERM, Cause::Cancelled), lost, false)
-        }
-        MissingJobs::Ignore if ran => (Outcome::exited(0), ASSUMED, false),
-        MissingJobs::Reveal => (Outcome::aborted(Cause::Lost), lost, true),
-        MissingJobs::IgnoreQueued => (Outcome::aborted(Cause::Lost), lost, ran),
-        MissingJobs::Fail | MissingJobs::Ignore => (Outcome::aborted(Cause::Lost), lost, false),
+    let (outcome, reason) = match policy {
+        // A scheduler need not keep a record of a waiting task that is cancelled.
+        _ if cancelled && !ran => (Outcome::aborted(Cause::Cancelled), "cancelled before it started"),
+        MissingJobs::Ignore if cancelled => (Outcome::signalled(libc::SIGTERM, Cause::Cancelled), lost),
+        MissingJobs::Ignore if ran => (Outcome::exited(0), ASSUMED),
+        _ => (Outcome::aborted(Cause::Lost), lost),
     };
-    let status = Status {
-        state: State::Ended(outcome),
-        native_state: None,
-        reason: Some(reason.into()),
-        ..last.clone()
-    };
-    (status, owes_error)
+    Status { state: State::Ended(outcome), native_state: None, reason: Some(reason.into()), ..last.clone() }
+}
+
+/// Whether the job is lost, and the policy says that this must not pass for an ordinary failure.
+pub fn is_revealed(last: &Status, new: &Status, policy: MissingJobs) -> bool {
+    new.outcome().is_some_and(|outcome| outcome.cause == Cause::Lost)
+        && (policy == MissingJobs::Reveal || policy == MissingJobs::IgnoreQueued && last.has_left_queue())
+}
+
+/// The status of a job that was given up, where some process is known to have terminated it.
+pub fn cancelled(given_up: &Status) -> Arc<Status> {
+    let reason = Some("cancelled; the scheduler has no record of its end".into());
+    Arc::new(Status { state: State::Ended(Outcome::aborted(Cause::Cancelled)), reason, ..given_up.clone() })
 }

@@ -6,9 +6,11 @@ mod missing;
 mod monitor;
 mod refresh;
 mod schedule;
+mod stored;
 mod table;
 mod wait;
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -23,6 +25,8 @@ use table::{JobSet, Origin};
 
 pub use control::Controlled;
 pub use missing::was_given_up;
+pub use stored::StoredTable;
+pub use table::JobRecord;
 pub use wait::Stage;
 
 /// One job table, and the backend that its jobs are on.
@@ -115,9 +119,16 @@ impl SessionCore {
         let (mut board, now) = (self.monitor.lock(), Instant::now());
         // If the session closed meanwhile the job exists all the same, so the caller still gets its id.
         let Ok(set) = self.set(&mut board) else { return Ok(jobs.into_iter().map(|(id, _)| id).collect()) };
-        while jobs.iter().any(|(id, status)| status.identity.is_some() && set.is_taken(id)) {
-            jobs.iter_mut().for_each(|(id, _)| id.reuse = id.reuse.max(1) + 1);
-        }
+        // A spread array has several numbers.
+        let numbers: BTreeSet<_> = jobs
+            .iter()
+            .filter(|(_, status)| status.identity.is_some())
+            .map(|(id, _)| id.with_task(None))
+            .collect();
+        let is_free =
+            |reuse: &u32| !numbers.iter().any(|id| set.is_taken(&JobId { reuse: *reuse, ..id.clone() }));
+        let reuse = [0].into_iter().chain(2..).find(is_free).unwrap_or_default();
+        jobs.iter_mut().for_each(|(id, _)| id.reuse = reuse);
         let (ids, activity): (Vec<_>, _) =
             (jobs.iter().map(|(id, _)| id.clone()).collect(), Activity::of(jobs[0].1.state));
         jobs.into_iter().for_each(|(id, status)| set.insert(id, status, Origin::Member, now));
@@ -139,7 +150,7 @@ impl SessionCore {
         let set = self.set(&mut board)?;
         let mut unfinished = Vec::new();
         for (id, status) in jobs {
-            if set.get(&id).is_none_or(|entry| entry.origin != Origin::Member) {
+            if set.member(&id).is_none() {
                 let has_ended = status.has_ended();
                 set.insert(id.clone(), status, Origin::Member, now);
                 if !has_ended {
@@ -174,7 +185,7 @@ impl SessionCore {
         let unknown = self.adopt(jobs, None)?;
         let mut board = self.refresh(self.monitor.lock(), jobs, asked, None, None)?;
         let set = self.set(&mut board)?;
-        let lost = || Arc::new(missing::conclude(&Status::default(), None, MissingJobs::Fail).0);
+        let lost = || Arc::new(missing::conclude(&Status::default(), None, MissingJobs::Fail));
         let statuses =
             jobs.iter().map(|id| set.get(id).map_or_else(lost, |entry| entry.status.clone())).collect();
         for id in unknown {

@@ -131,7 +131,7 @@ impl Query for BoardQuery<'_> {
     fn unfinished(&self) -> Vec<JobId> {
         let board = self.shared.board.lock();
         let mut jobs = Vec::with_capacity(board.sets.values().map(|set| set.unfinished().len()).sum());
-        jobs.extend(board.sets.values().flat_map(|set| set.unfinished().keys().cloned()));
+        jobs.extend(board.sets.values().flat_map(|set| set.unfinished().iter().cloned()));
         jobs.sort_unstable();
         jobs.dedup();
         jobs
@@ -145,7 +145,7 @@ impl Query for BoardQuery<'_> {
         let board = self.shared.board.lock();
         let mut jobs = Vec::with_capacity(board.sets.values().map(|set| set.unfinished().len()).sum());
         for set in board.sets.values() {
-            jobs.extend(set.unfinished().keys().filter_map(|id| set.tracked(id)));
+            jobs.extend(set.unfinished().iter().filter_map(|id| set.tracked(id)));
         }
         drop(board);
         jobs.sort_unstable_by(|a, b| a.id.cmp(&b.id));
@@ -224,7 +224,7 @@ impl Monitor {
             board.generation = sync::generation();
             std::mem::forget(board.thread.take());
             (board.polling, board.polled, board.deferred) = (None, None, DeferredWork::default());
-            board.touched = board.sets.values().flat_map(|set| set.unfinished().keys().cloned()).collect();
+            board.touched = board.sets.values().flat_map(|set| set.unfinished().iter().cloned()).collect();
             board.schedule.forked(Instant::now());
         }
         self.staff(&mut board);

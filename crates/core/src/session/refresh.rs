@@ -39,7 +39,7 @@ impl SessionCore {
     pub(super) fn measure_by(&self, job: &JobId, deadline: Option<Instant>) -> Result<()> {
         let batch: Vec<_> = self.with_set(|set| match set.get(job) {
             Some(entry) if !entry.measured && entry.status.has_ended() && entry.status.started.is_some() => {
-                let ids = std::iter::once(job).chain(set.unmeasured().filter(|id| *id != job));
+                let ids = std::iter::once(job).chain(set.unmeasured(job).filter(|id| *id != job));
                 ids.take(USAGE_BATCH).filter_map(|id| set.tracked(id)).collect()
             }
             _ => Vec::new(),

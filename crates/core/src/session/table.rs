@@ -1,6 +1,6 @@
 //! One session's jobs. Every change of a job's state goes through [`JobSet::update`].
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -8,7 +8,6 @@ use super::missing;
 use crate::backend::{Report, Tracked};
 use crate::config::Config;
 use crate::job::{Action, Actor, JobId, State, Status, Usage};
-use crate::ordered::{OrderedMap, OrderedSet};
 
 /// How the session came to know a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,8 +29,14 @@ pub struct Entry {
     /// Its status is known to be out of date.
     pub stale: bool,
     pub reaped: bool,
-    /// It is missing, and the policy says that a wait must tell so.
-    pub owes_error: bool,
+    /// It is lost, and `missing_jobs` says to reveal that.
+    is_undetermined: bool,
+    /// The next wait for it must reveal that by an error.
+    owes_error: bool,
+    /// The start of its first run.
+    first_start: Option<i64>,
+    /// A process that shares the stored session has asked for its end.
+    is_terminating: bool,
     /// The backend has been asked what it used.
     pub measured: bool,
     last_action: Option<Action>,
@@ -39,12 +44,33 @@ pub struct Entry {
     told: bool,
 }
 
+/// What a stored session keeps of a job. The fields are those of [`Entry`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct JobRecord {
+    pub status: Arc<Status>,
+    pub first_start: Option<i64>,
+    pub is_undetermined: bool,
+    pub is_terminating: bool,
+}
+
+/// Where a new status comes from.
+#[derive(Clone, Copy, PartialEq)]
+enum Informant {
+    Scheduler,
+    /// The first outcome that any process stores is the one that counts, so it replaces one that is only in memory.
+    Storage {
+        is_undetermined: bool,
+    },
+}
+
 pub struct JobSet {
     pub config: Arc<Config>,
-    entries: OrderedMap<JobId, Entry>,
-    unfinished: OrderedSet<JobId>,
+    /// Its members are stored, so none is dropped, and a lost one shows by its state instead of by an error.
+    pub is_stored: bool,
+    entries: BTreeMap<JobId, Entry>,
+    unfinished: BTreeSet<JobId>,
     /// Members that have ended and are not reaped.
-    reapable: OrderedSet<JobId>,
+    reapable: BTreeSet<JobId>,
     unfinished_members: usize,
     /// Jobs whose end the caller has been told, oldest first. Only these are ever dropped.
     told: VecDeque<JobId>,
@@ -60,9 +86,10 @@ impl JobSet {
     pub fn new(config: Arc<Config>) -> Self {
         Self {
             config,
-            entries: OrderedMap::default(),
-            unfinished: OrderedSet::default(),
-            reapable: OrderedSet::default(),
+            is_stored: false,
+            entries: BTreeMap::default(),
+            unfinished: BTreeSet::default(),
+            reapable: BTreeSet::default(),
             unfinished_members: 0,
             told: VecDeque::new(),
             peak: 0,
@@ -75,7 +102,7 @@ impl JobSet {
         self.entries.get(id)
     }
 
-    pub fn unfinished(&self) -> &OrderedSet<JobId> {
+    pub fn unfinished(&self) -> &BTreeSet<JobId> {
         &self.unfinished
     }
 
@@ -83,21 +110,24 @@ impl JobSet {
         Some(Tracked::new(id.clone(), self.entries.get(id)?.status.clone()))
     }
 
-    /// Whether the caller may still mean an earlier job by this id.
+    /// Whether the caller may still mean an earlier job or array by this number.
     pub fn is_taken(&self, id: &JobId) -> bool {
-        self.entries.get(id).is_some_and(|entry| !entry.told)
+        let from_number = self.entries.range(JobId { task: None, reuse: 0, ..id.clone() }..);
+        from_number
+            .take_while(|(other, _)| (&other.cluster, other.number) == (&id.cluster, id.number))
+            .any(|(other, entry)| other.reuse == id.reuse && !entry.told)
     }
 
     /// The members that are not reaped.
     pub fn members(&self) -> Vec<JobId> {
-        let unfinished = self.unfinished.keys().filter(|id| self.entries[id].origin == Origin::Member);
-        let mut members: Vec<_> = unfinished.chain(self.reapable.keys()).cloned().collect();
+        let unfinished = self.unfinished.iter().filter(|id| self.entries[*id].origin == Origin::Member);
+        let mut members: Vec<_> = unfinished.chain(self.reapable.iter()).cloned().collect();
         members.sort();
         members
     }
 
     pub fn next_reapable(&self) -> Option<&JobId> {
-        self.reapable.first_key()
+        self.reapable.first()
     }
 
     pub fn has_unfinished_members(&self) -> bool {
@@ -107,18 +137,21 @@ impl JobSet {
     pub fn insert(&mut self, id: JobId, status: Arc<Status>, origin: Origin, now: Instant) {
         self.remove(&id);
         if !status.has_ended() {
-            self.unfinished.insert(id.clone(), ());
+            self.unfinished.insert(id.clone());
             self.unfinished_members += usize::from(origin == Origin::Member);
         } else if origin == Origin::Member {
-            self.reapable.insert(id.clone(), ());
+            self.reapable.insert(id.clone());
         }
         let entry = Entry {
+            first_start: status.started,
             status,
             origin,
             touched: now,
             stale: false,
             reaped: false,
+            is_undetermined: false,
             owes_error: false,
+            is_terminating: false,
             measured: false,
             last_action: None,
             told: false,
@@ -133,35 +166,83 @@ impl JobSet {
     pub fn remove(&mut self, id: &JobId) {
         let Some(entry) = self.entries.remove(id) else { return };
         self.reapable.remove(id);
-        if self.unfinished.remove(id).is_some() {
+        if self.unfinished.remove(id) {
             self.unfinished_members -= usize::from(entry.origin == Origin::Member);
         }
     }
 
-    /// Gives a job a new status, unless it has its outcome. Tells whether the state changed.
-    fn update(&mut self, id: &JobId, mut status: Arc<Status>) -> bool {
-        let Some(entry) = self.entries.get_mut(id).filter(|entry| !entry.status.has_ended()) else {
-            return false;
-        };
-        // Slurm doesn't record who suspended a job.
+    /// Gives a job a new status, and tells whether its state changed. The scheduler can't change an outcome.
+    fn update(&mut self, id: &JobId, mut status: Arc<Status>, informant: Informant) -> bool {
+        let Some(entry) = self.entries.get_mut(id) else { return false };
+        match informant {
+            Informant::Storage { is_undetermined } => entry.is_undetermined = is_undetermined,
+            _ if entry.status.has_ended() => return false,
+            _ if entry.is_terminating && missing::was_given_up(&status) => {
+                status = missing::cancelled(&status)
+            }
+            _ => {
+                entry.is_undetermined = missing::is_revealed(&entry.status, &status, self.config.missing_jobs)
+            }
+        }
+        // A scheduler need not record who suspended a job.
         if status.state == State::Suspended(Actor::System) && entry.last_action == Some(Action::Suspend) {
             Arc::make_mut(&mut status).state = State::Suspended(Actor::User);
         }
         let changed = (status.state, status.restarts) != (entry.status.state, entry.status.restarts);
-        if let Some(changes) = self.changes.as_mut().filter(|_| changed) {
+        if let Some(changes) = self.changes.as_mut().filter(|_| changed && informant == Informant::Scheduler)
+        {
             changes.push((id.clone(), status.clone()));
         }
-        entry.status = status;
-        if entry.status.has_ended() {
-            self.unfinished.remove(id);
+        (entry.first_start, entry.status) = (entry.first_start.or(status.started), status);
+        if entry.status.has_ended() && self.unfinished.remove(id) {
             if entry.origin == Origin::Member {
                 self.unfinished_members -= 1;
-                self.reapable.insert(id.clone(), ());
+                self.reapable.insert(id.clone());
             } else {
                 self.mark_told(id);
             }
         }
         changed
+    }
+
+    pub fn record(&self, id: &JobId) -> Option<JobRecord> {
+        let Entry { ref status, first_start, is_undetermined, is_terminating, .. } = *self.member(id)?;
+        Some(JobRecord { status: status.clone(), first_start, is_undetermined, is_terminating })
+    }
+
+    pub fn member(&self, id: &JobId) -> Option<&Entry> {
+        self.entries.get(id).filter(|entry| entry.origin == Origin::Member)
+    }
+
+    /// Takes in what another process has stored of a job. What this one knows stands, unless the stored job has
+    /// ended or is further on. Tells whether nothing is left to store.
+    pub fn merge(&mut self, id: &JobId, stored: JobRecord, now: Instant) -> bool {
+        let is_new = self.member(id).is_none();
+        if is_new {
+            self.insert(id.clone(), stored.status.clone(), Origin::Member, now);
+        }
+        let Some(entry) = self.entries.get_mut(id) else { return false };
+        let JobRecord { status, first_start, is_undetermined, is_terminating } = stored;
+        let is_further =
+            is_new || status.has_ended() || status.has_left_queue() && !entry.status.has_left_queue();
+        let is_whole = is_further && (is_terminating || !entry.is_terminating || status.has_ended());
+        entry.first_start = first_start.or(entry.first_start);
+        entry.is_terminating |= is_terminating;
+        if is_further {
+            entry.measured |= status.usage != Usage::default();
+            self.update(id, status, Informant::Storage { is_undetermined });
+            self.doubt(id, now);
+        } else if entry.is_terminating && missing::was_given_up(&entry.status) {
+            let status = missing::cancelled(&entry.status);
+            self.update(id, status, Informant::Storage { is_undetermined: false });
+        }
+        is_whole
+    }
+
+    /// Tells whether the job is unfinished, so that this is worth storing.
+    pub fn set_terminating(&mut self, id: &JobId, is_terminating: bool) -> bool {
+        let entry = self.entries.get_mut(id).filter(|entry| !entry.status.has_ended());
+        entry.map(|entry| entry.is_terminating = is_terminating).is_some()
     }
 
     /// Takes in what a poll that began at `began` found. Tells whether the state changed.
@@ -177,13 +258,14 @@ impl JobSet {
         let status = match report {
             Report::Known(status) => status.clone(),
             Report::Missing => {
-                let (status, owes_error) =
-                    missing::conclude(&entry.status, entry.last_action, self.config.missing_jobs);
-                (entry.owes_error, entry.measured) = (owes_error, true);
+                let status = missing::conclude(&entry.status, entry.last_action, self.config.missing_jobs);
+                entry.owes_error =
+                    !self.is_stored && missing::is_revealed(&entry.status, &status, self.config.missing_jobs);
+                entry.measured = true;
                 Arc::new(status)
             }
         };
-        self.update(id, status)
+        self.update(id, status, Informant::Scheduler)
     }
 
     /// Notes that a job is about to be terminated: it may vanish before the scheduler's answer is back.
@@ -202,7 +284,7 @@ impl JobSet {
                     && !(action == Action::Hold && matches!(entry.status.state, State::Held(_))) =>
             {
                 let status = Status { state, reason: None, ..Status::clone(&entry.status) };
-                self.update(id, Arc::new(status));
+                self.update(id, Arc::new(status), Informant::Scheduler);
             }
             _ => entry.stale = true,
         }
@@ -221,14 +303,16 @@ impl JobSet {
         entry.measured = true;
         if let Some(usage) = usage {
             Arc::make_mut(&mut entry.status).usage = usage;
+            if let Some(changes) = self.changes.as_mut().filter(|_| self.is_stored) {
+                changes.push((job.id.clone(), entry.status.clone()));
+            }
         }
     }
 
-    /// Ended members that ran, and whose usage hasn't been asked for.
-    pub fn unmeasured(&self) -> impl Iterator<Item = &JobId> {
-        self.reapable
-            .keys()
-            .filter(|id| !self.entries[id].measured && self.entries[id].status.started.is_some())
+    /// Ended members that ran, and whose usage hasn't been asked for, beginning with those after `id`.
+    pub fn unmeasured(&self, id: &JobId) -> impl Iterator<Item = &JobId> {
+        (self.reapable.range(id..).chain(self.reapable.range(..id)))
+            .filter(|id| !self.entries[*id].measured && self.entries[*id].status.started.is_some())
     }
 
     /// Whether a wait for this job must fail now. It does so once.
@@ -256,6 +340,9 @@ impl JobSet {
         else {
             return;
         };
+        if self.is_stored && entry.origin == Origin::Member {
+            return;
+        }
         entry.told = true;
         self.told.push_back(id.clone());
         if self.told.len() > self.config.keep_ended_jobs.max(self.peak)
@@ -272,6 +359,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
+    use crate::config::MissingJobs;
     use crate::job::{Identity, Outcome};
 
     fn known(state: State) -> Report {
@@ -316,6 +404,29 @@ mod tests {
         set.controlled(&id, Action::Terminate, before + Duration::from_millis(2));
         assert!(set.apply(&id.clone().into(), &Report::Missing, before));
         assert_eq!(set.get(&id).unwrap().status.outcome().unwrap().to_string(), "cancelled");
+    }
+
+    #[test]
+    fn a_lost_job_counts_as_cancelled_once_another_process_is_known_to_have_ended_it() {
+        let config = Config { missing_jobs: MissingJobs::Reveal, ..Config::default() };
+        let (mut set, id, now) = (JobSet::new(Arc::new(config)), JobId::new(1), Instant::now());
+        set.insert(id.clone(), Arc::default(), Origin::Member, now);
+        let queued = set.record(&id).unwrap();
+        set.apply(&id.clone().into(), &Report::Missing, now);
+        assert!(set.record(&id).unwrap().is_undetermined);
+        assert!(!set.merge(&id, JobRecord { is_terminating: true, ..queued.clone() }, now));
+        let record = set.record(&id).unwrap();
+        assert_eq!(
+            (record.status.outcome().unwrap().to_string(), record.is_undetermined),
+            ("cancelled".into(), false)
+        );
+        // An outcome that was stored first still replaces it.
+        assert!(set.merge(
+            &id,
+            JobRecord { status: Arc::new(Status { state: DONE, ..Status::default() }), ..queued },
+            now
+        ));
+        assert_eq!((set.get(&id).unwrap().status.state, set.has_unfinished_members()), (DONE, false));
     }
 
     #[test]

@@ -146,7 +146,7 @@ impl SessionCore {
         }
         if is_a_glance {
             let all: Vec<_> = if jobs.is_none() {
-                self.set(&mut board)?.unfinished().keys().cloned().collect()
+                self.set(&mut board)?.unfinished().iter().cloned().collect()
             } else {
                 Vec::new()
             };

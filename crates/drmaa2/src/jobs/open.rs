@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use drmaa_core::config::MissingJobs;
 use drmaa_core::error::{ErrorKind, Result};
+use drmaa_core::session::StoredTable;
 use drmaa_core::sys::exit;
 use drmaa_core::sys::sync::Mutex;
 use drmaa_registry::Session;
 
-use super::index::Book;
+use super::index::JobIndex;
 use super::store::{Ledger, Storage};
 use super::timeout::{GRACE, Limit, Task};
 use crate::scheduler;
@@ -105,20 +105,12 @@ impl OpenJobs {
     fn load(name: &str, file: PathBuf) -> Result<Self> {
         let (database, heading) = Database::open(&file)?;
         let session = Arc::new(scheduler::reconnect(name, &heading)?);
-        // The policies that reveal a lost job do it here by its state, so the core's waits must not.
-        let missing_jobs = session.config()?.missing_jobs;
-        if matches!(missing_jobs, MissingJobs::Reveal | MissingJobs::IgnoreQueued) {
-            session.reconfigure(|config| {
-                config.missing_jobs = MissingJobs::Fail;
-                Ok(())
-            })?;
-        }
-        session.record_changes()?;
-        let book = Book::new(name, session.clone(), missing_jobs);
+        StoredTable(&session).start()?;
+        let index = JobIndex::new(name, session.clone());
         let jobs = Self {
             name: name.into(),
             contact: heading.contact,
-            storage: Arc::new(Storage::new(database, book, session.clone())),
+            storage: Arc::new(Storage::new(database, index, session.clone())),
             max_age: session.config()?.cache_job_state,
             session,
             cluster: RecentCluster::default(),
@@ -144,7 +136,6 @@ impl OpenJobs {
     /// Stores everything that is known by now.
     pub fn save(&self) -> Result<()> {
         self.storage()?.sync(Limit::None)?;
-        self.with_ledger(|ledger| ledger.book.take_changes())?;
         self.storage.save()
     }
 
@@ -162,7 +153,7 @@ impl OpenJobs {
     }
 }
 
-/// Runs until the session is closed. What can't be stored stays unsaved, for the next write.
+/// Runs until the table stops recording changes, and then closes the session. What can't be stored stays unsaved, for the next write.
 fn record(session: &Session, storage: &Storage) {
     let save = |level| match storage.save() {
         Err(error) if error.kind != ErrorKind::NoSession => {
@@ -170,8 +161,8 @@ fn record(session: &Session, storage: &Storage) {
         }
         _ => {}
     };
-    while let Ok(changes) = session.next_changes(None) {
-        storage.ledger.lock().book.note_all(changes);
+    while StoredTable(session).wait_for_changes() {
+        storage.ledger.lock().index.take_changes();
         // The end of the process could cut a transaction off, and leave its lock.
         let delay = exit::Delay::begin();
         if !delay.is_late() {
@@ -180,18 +171,22 @@ fn record(session: &Session, storage: &Storage) {
     }
     save(log::Level::Info);
     storage.disconnect();
+    session.close();
 }
 
 /// Any call may be the last to hold a session, so the recorder does the I/O, and isn't awaited for long.
 impl Drop for OpenJobs {
     fn drop(&mut self) {
         // It fails only if the session has been destroyed, or if a forked child can't start a thread.
-        let _ = self.with_ledger(|ledger| ledger.book.take_changes());
-        self.session.close();
+        let _ = self.storage().map(|storage| storage.ledger.lock().index.take_changes());
+        StoredTable(&self.session).stop();
         let recorder = self.recorder.lock().take();
         match recorder {
             Some(task) if task.is_ours() => drop(task.join(Instant::now() + GRACE)),
-            parents => std::mem::forget(parents),
+            parents => {
+                std::mem::forget(parents);
+                self.session.close();
+            }
         }
     }
 }

@@ -1,12 +1,11 @@
 //! A named, stored set of jobs.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use drmaa_core::backend::{Tracked, ids_of};
 use drmaa_core::error::{Error, ErrorKind, Result};
-use drmaa_core::job::{Action, Array, JobId, JobSpec, State};
+use drmaa_core::job::{Action, Array, JobId, JobSpec, State, Usage};
 use drmaa_core::session::Stage;
 use drmaa_core::sys::sync::Mutex;
 
@@ -25,8 +24,6 @@ use crate::template::{JobTemplate, invalid};
 const SLICE: Duration = Duration::from_secs(1);
 /// How long [`JobSession::last_known`] waits for news of a job that it has. It precedes calls with a timeout.
 const GLANCE: Duration = Duration::from_millis(100);
-/// The most jobs in one question to accounting.
-const USAGE_BATCH: usize = 2000;
 
 /// One opening of a job session. Any number of threads and processes can use a session at once.
 pub struct JobSession(Mutex<Opening>);
@@ -108,15 +105,13 @@ impl JobSession {
         let ids = open.session.submit(&spec)?;
         let statuses =
             open.session.last_known(&ids).map_err(|error| withdraw(&open, Tracked::bare(&ids), error))?;
-        let mut jobs: Vec<_> = ids
+        let jobs: Vec<_> = ids
             .into_iter()
             .zip(statuses)
             .map(|(id, status)| Job::new(id, status.unwrap_or_default()))
             .collect();
-        let stored = rename_if_taken(&open, &mut jobs).and_then(|()| {
-            let array_id = spec.array.map(|_| array_id(&jobs[0].id));
-            open.storage()?.add(template, array_id.as_deref(), &jobs)
-        });
+        let array_id = spec.array.map(|_| array_id(&jobs[0].id));
+        let stored = open.storage().and_then(|storage| storage.add(template, array_id.as_deref(), &jobs));
         match stored {
             Ok(()) => Ok(jobs),
             Err(error) => Err(withdraw(
@@ -131,7 +126,7 @@ impl JobSession {
     /// statuses are the last known ones.
     pub fn find(&self, filter: &JobInfo) -> Result<Vec<Job>> {
         let open = self.synced()?;
-        let mut jobs: Vec<_> = open.with_ledger(|ledger| Ok(ledger.book.jobs().cloned().collect()))?;
+        let mut jobs = open.with_ledger(|ledger| ledger.index.select(ledger.index.ids()))?;
         if !filter.is_empty() {
             jobs = refresh(&open, jobs, Limit::None)?;
             if filter.asks_for_usage() {
@@ -151,7 +146,7 @@ impl JobSession {
     /// [`ErrorKind::TryLater`].
     pub fn last_known(&self, id: &JobId) -> Result<Job> {
         let open = self.opened()?;
-        if let Ok(job) = open.with_ledger(|ledger| ledger.book.get(id).cloned()) {
+        if let Ok(job) = open.with_ledger(|ledger| ledger.index.get(id)) {
             return open.storage()?.try_sync(open.max_age, GLANCE, Limit::None).map(|()| job);
         }
         self.member(id, Limit::Grace).map(|(_, job)| job).map_err(|error| match error.kind {
@@ -167,20 +162,20 @@ impl JobSession {
 
     pub fn template(&self, id: &JobId) -> Result<JobTemplate> {
         let (open, _) = self.member(id, Limit::None)?;
-        open.storage()?.template(open.with_ledger(|ledger| ledger.book.submission_of(id))?)
+        open.storage()?.template(open.with_ledger(|ledger| ledger.index.submission_of(id))?)
     }
 
     /// An array's tasks that are not reaped, as last known, in the order of their indices.
     pub fn tasks(&self, array_id: &str) -> Result<Vec<Job>> {
         let open = self.opened()?;
         let array = open.storage()?.array(array_id)?;
-        open.with_ledger(|ledger| Ok(ledger.book.tasks(array)))
+        open.with_ledger(|ledger| ledger.index.tasks(array))
     }
 
     /// Every task of the job's array, or the job alone if it is in none.
     pub fn siblings(&self, id: &JobId) -> Result<Vec<JobId>> {
         let (open, _) = self.member(id, Limit::None)?;
-        let tasks = open.with_ledger(|ledger| Ok(ledger.book.tasks(ledger.book.submission_of(id)?)))?;
+        let tasks = open.with_ledger(|ledger| ledger.index.tasks(ledger.index.submission_of(id)?))?;
         Ok(if tasks.is_empty() { vec![id.clone()] } else { tasks.into_iter().map(|job| job.id).collect() })
     }
 
@@ -194,7 +189,7 @@ impl JobSession {
     pub fn control(&self, ids: &[JobId], action: Action) -> Result<()> {
         let open = self.synced()?;
         let mut jobs: Vec<_> =
-            open.with_ledger(|ledger| ids.iter().map(|id| ledger.book.get(id).cloned()).collect())?;
+            open.with_ledger(|ledger| ids.iter().map(|id| ledger.index.get(id)).collect())?;
         if action == Action::Hold {
             jobs = refresh(&open, jobs, Limit::None)?;
         }
@@ -215,7 +210,7 @@ impl JobSession {
     /// Drops those of the jobs that have ended, and tells how many they were.
     pub fn reap(&self, ids: &[JobId]) -> Result<usize> {
         let open = self.synced()?;
-        let jobs = open.with_ledger(|ledger| ids.iter().map(|id| ledger.book.get(id).cloned()).collect())?;
+        let jobs = open.with_ledger(|ledger| ids.iter().map(|id| ledger.index.get(id)).collect())?;
         let ended = refresh(&open, jobs, Limit::None)?.into_iter().filter(|job| job.status.has_ended());
         let ended: Vec<_> = ended.map(|job| job.id).collect();
         if !ended.is_empty() {
@@ -311,12 +306,12 @@ impl JobSession {
     /// a look at the database for each job of a long list would be slow on NFS.
     fn member(&self, id: &JobId, limit: Limit) -> Result<(Arc<OpenJobs>, Job)> {
         let open = self.opened_within(limit)?;
-        if open.with_ledger(|ledger| Ok(ledger.book.has(id)))? {
+        if open.with_ledger(|ledger| Ok(ledger.index.has(id)))? {
             open.storage()?.try_sync(open.max_age, GRACE, limit)?;
         } else {
             open.storage()?.sync(limit)?;
         }
-        let job = open.with_ledger(|ledger| ledger.book.get(id).cloned())?;
+        let job = open.with_ledger(|ledger| ledger.index.get(id))?;
         Ok((open, job))
     }
 
@@ -349,25 +344,6 @@ fn spec_for(open: &OpenJobs, template: &JobTemplate) -> Result<JobSpec> {
     Ok(spec)
 }
 
-/// Slurm may give a number again while the session still has the earlier job. Both are kept, under different ids.
-fn rename_if_taken(open: &OpenJobs, jobs: &mut [Job]) -> Result<()> {
-    // A spread array has several numbers.
-    let firsts = jobs.iter().filter(|job| job.status.identity.is_some()).map(|job| job.id.with_task(None));
-    let (firsts, mut reuse) = (firsts.collect::<BTreeSet<_>>(), jobs[0].id.reuse);
-    open.with_ledger(|ledger| {
-        while firsts.iter().any(|id| ledger.book.has_number(&JobId { reuse, ..id.clone() })) {
-            reuse = reuse.max(1) + 1;
-        }
-        Ok(())
-    })?;
-    if reuse == jobs[0].id.reuse {
-        return Ok(());
-    }
-    open.session.forget(&jobs.iter().map(|job| job.id.clone()).collect::<Vec<_>>())?;
-    jobs.iter_mut().for_each(|job| job.id.reuse = reuse);
-    open.session.restore(jobs.iter().map(|job| (job.id.clone(), job.status.clone())))
-}
-
 /// A job that can't be stored would run with nobody knowing of it.
 fn withdraw(open: &OpenJobs, jobs: Vec<Tracked>, error: Error) -> Error {
     let (cancelled, ids) = (open.session.backend().control_tracked(&jobs, Action::Terminate), ids_of(&jobs));
@@ -380,52 +356,43 @@ fn withdraw(open: &OpenJobs, jobs: Vec<Tracked>, error: Error) -> Error {
 }
 
 /// Brings jobs up to date with at most one query, and stores their starts and outcomes.
-fn refresh(open: &OpenJobs, mut jobs: Vec<Job>, limit: Limit) -> Result<Vec<Job>> {
-    let unfinished = jobs.iter().filter(|job| !job.status.has_ended());
-    let ids: Vec<_> = unfinished.map(|job| job.id.clone()).collect();
+fn refresh(open: &OpenJobs, jobs: Vec<Job>, limit: Limit) -> Result<Vec<Job>> {
     // A call with a limit has just waited for these jobs, and can't wait for a scheduler that stalls.
-    let statuses = match limit {
-        Limit::None => open.session.statuses(&ids)?.into_iter().map(Some).collect(),
-        _ => open.session.last_known(&ids)?,
-    };
-    jobs.iter_mut()
-        .filter(|job| !job.status.has_ended())
-        .zip(statuses)
-        .for_each(|(job, status)| job.status = status.unwrap_or(job.status.clone()));
-    let mut must_save = false;
-    let jobs: Vec<_> = open.with_ledger(|Ledger { book, .. }| {
-        let noted = |job| {
-            let job = book.ended_or(job);
-            must_save |= book.note_milestone(&job);
-            job
-        };
-        Ok(jobs.into_iter().map(noted).collect())
-    })?;
-    if must_save {
-        open.storage()?.save_if_there_is_room(limit)?;
+    if matches!(limit, Limit::None) {
+        let unfinished = jobs.iter().filter(|job| !job.status.has_ended());
+        open.session.statuses(&unfinished.map(|job| job.id.clone()).collect::<Vec<_>>())?;
     }
+    let (jobs, must_save) = open.with_ledger(|Ledger { index, .. }| {
+        let jobs: Vec<_> = jobs.into_iter().map(|job| index.get(&job.id).unwrap_or(job)).collect();
+        index.take_changes();
+        // The start matters because `missing_jobs` goes by it.
+        let must_save = jobs.iter().any(|job| job.status.has_left_queue() && index.unsaved.contains(&job.id));
+        Ok((jobs, must_save))
+    })?;
+    if !must_save {
+        return Ok(jobs);
+    }
+    open.storage()?.save_if_there_is_room(limit)?;
     // Another process may have stored an outcome first. One that a poll has found meanwhile is not stored yet.
-    open.with_ledger(|Ledger { book, .. }| {
-        let is_stored = |job: &Job| job.status.has_ended() || !book.unsaved.contains(&job.id);
-        Ok(jobs.into_iter().map(|job| if is_stored(&job) { book.ended_or(job) } else { job }).collect())
+    open.with_ledger(|Ledger { index, .. }| {
+        let latest: Vec<_> = jobs.iter().map(|job| index.get(&job.id).ok()).collect();
+        index.take_changes();
+        let is_stored = |job: &Job| job.status.has_ended() || !index.unsaved.contains(&job.id);
+        Ok(jobs
+            .into_iter()
+            .zip(latest)
+            .map(|(job, latest)| latest.filter(|_| is_stored(&job)).unwrap_or(job))
+            .collect())
     })
 }
 
 /// Adds what an ended job used. The one query covers the session's other ended jobs too.
 fn measure(open: &OpenJobs, job: Job) -> Result<Job> {
-    if !job.status.has_ended() {
+    if !job.status.has_ended() || job.status.usage != Usage::default() {
         return Ok(job);
     }
-    let batch = open.with_ledger(|ledger| Ok(ledger.book.unmeasured(&job.id, USAGE_BATCH)))?;
-    let usage = if batch.is_empty() { Vec::new() } else { open.session.backend().usage_tracked(&batch) };
-    open.with_ledger(|ledger| {
-        // An empty answer means that there is no such query, or that it is failing: don't repeat it per job.
-        let settled = if usage.is_empty() { &batch[..] } else { &batch[..1] };
-        settled.iter().for_each(|job| ledger.book.set_usage(&job.id, None));
-        usage.iter().for_each(|(id, usage)| ledger.book.set_usage(id, Some(*usage)));
-        Ok(ledger.book.get(&job.id).unwrap_or(&job).clone())
-    })
-    .and_then(|job| Ok(refresh(open, vec![job], Limit::None)?.remove(0)))
+    open.session.measure(&job.id)?;
+    Ok(refresh(open, vec![job], Limit::None)?.remove(0))
 }
 
 /// See [`JobSession::control`]. For a hold, the jobs' states must be current.

@@ -1,7 +1,7 @@
-//! Keeps a job session's [`Book`] in step with its files, and so with other processes.
+//! Keeps a job session's [`JobIndex`] in step with its files, and so with other processes.
 //!
 //! Each write first takes in what others wrote, so the first outcome to be stored is the one that stays.
-//! One thread at a time has the files. It locks the book only between file operations, so that other calls
+//! One thread at a time has the files. It locks the index only between file operations, so that other calls
 //! and the host's `fork` go on while the disk stalls.
 
 use std::collections::BTreeSet;
@@ -16,7 +16,7 @@ use drmaa_core::sys::sync::Mutex;
 use drmaa_registry::Session;
 use rusqlite::Connection;
 
-use super::index::Book;
+use super::index::JobIndex;
 use super::timeout::Limit;
 use crate::info::Job;
 use crate::storage::database::Database;
@@ -28,10 +28,10 @@ use crate::template::JobTemplate;
 /// For how many revisions the ids of reaped jobs are kept. A process that is further behind reads all anew.
 const REAPED_REVISIONS: i64 = 10_000;
 
-/// The book, and how it stands to the files.
+/// The index, and how it stands to the files.
 pub struct Ledger {
-    pub book: Book,
-    /// How far the book has read. The thread that has the files takes it out, so a child that is forked
+    pub index: JobIndex,
+    /// How far the index has read. The thread that has the files takes it out, so a child that is forked
     /// meanwhile finds none, and reads all anew.
     inbox: Option<Inbox>,
     /// When it last looked for changes by other processes.
@@ -49,9 +49,9 @@ pub struct Storage {
 }
 
 impl Storage {
-    /// The book is filled by the first [`Self::sync`].
-    pub fn new(database: Database, book: Book, session: Arc<Session>) -> Self {
-        let ledger = Mutex::new(Ledger { book, inbox: None, synced: Instant::now(), asked: None });
+    /// The index is filled by the first [`Self::sync`].
+    pub fn new(database: Database, index: JobIndex, session: Arc<Session>) -> Self {
+        let ledger = Mutex::new(Ledger { index, inbox: None, synced: Instant::now(), asked: None });
         Self { ledger, database, session, destroyed: AtomicBool::new(false) }
     }
 
@@ -105,14 +105,14 @@ impl Storage {
                         self.catch_up(sql, inbox)?;
                         inbox.append(Line::new(inbox.revision().saturating_add(1), job, template))
                     })?;
-                    self.ledger.lock().book.unsaved.insert(job.id.clone());
+                    self.ledger.lock().index.unsaved.insert(job.id.clone());
                 }
                 _ => self.write(inbox, |sql, revision| {
                     rows::put_submission(sql, revision, array_id, template)?;
                     jobs.iter().try_for_each(|job| rows::put(sql, job, revision, revision))
                 })?,
             }
-            self.ledger.lock().book.enter(jobs, inbox.revision());
+            self.ledger.lock().index.enter(jobs, inbox.revision());
             Ok(())
         })
     }
@@ -120,9 +120,7 @@ impl Storage {
     /// Stores that the jobs are about to be terminated, or that they were not after all.
     pub fn set_terminating(&self, ids: &[JobId], terminating: bool) -> Result<()> {
         unless_full(self.with_files(|inbox| {
-            let mut ledger = self.ledger.lock();
-            ids.iter().for_each(|id| ledger.book.set_terminating(id, terminating));
-            drop(ledger);
+            self.ledger.lock().index.set_terminating(ids, terminating)?;
             self.write_unsaved(inbox)
         }))
     }
@@ -139,13 +137,13 @@ impl Storage {
     pub fn reap(&self, ids: &[JobId]) -> Result<()> {
         self.with_files(|inbox| {
             self.write(inbox, |sql, revision| {
-                let jobs = self.ledger.lock().book.with_submissions(ids);
-                for (job, submission) in jobs {
-                    rows::reap(sql, &job.id, submission, revision)?;
+                for id in ids {
+                    let submission = self.ledger.lock().index.submission_of(id);
+                    submission.map_or(Ok(()), |submission| rows::reap(sql, id, submission, revision))?;
                 }
                 rows::forget_reaped_up_to(sql, revision - REAPED_REVISIONS)
             })?;
-            self.ledger.lock().book.remove(ids);
+            self.ledger.lock().index.remove(ids);
             Ok(())
         })
     }
@@ -154,7 +152,7 @@ impl Storage {
     pub fn array(&self, array_id: &str) -> Result<i64> {
         self.with_files(|inbox| self.read(inbox, |sql| rows::submission_of_array(sql, array_id)))?.ok_or_else(
             || {
-                let (name, array_id) = (quoted(&self.ledger.lock().book.name), quoted(array_id));
+                let (name, array_id) = (quoted(&self.ledger.lock().index.name), quoted(array_id));
                 ErrorKind::InvalidArgument.because(format!("the session {name} has no array {array_id}"))
             },
         )
@@ -171,7 +169,9 @@ impl Storage {
     }
 
     fn is_saved(&self) -> bool {
-        self.ledger.lock().book.unsaved.is_empty()
+        let index = &mut self.ledger.lock().index;
+        index.take_changes();
+        index.unsaved.is_empty()
     }
 
     fn with_files<T>(&self, work: impl FnOnce(&mut Inbox) -> Result<T>) -> Result<T> {
@@ -225,7 +225,7 @@ impl Storage {
             for line in inbox.lines() {
                 rows::put_submission(sql, line.revision, None, &line.template)?;
             }
-            let unsaved = self.ledger.lock().book.to_save();
+            let unsaved = self.ledger.lock().index.to_save();
             for (job, submission) in &unsaved {
                 rows::put(sql, job, *submission, revision)?;
             }
@@ -233,11 +233,11 @@ impl Storage {
             rows::set_revision(sql, revision).map(|()| (revision, unsaved))
         })?;
         inbox.rebase(revision);
-        self.ledger.lock().book.mark_saved(&saved);
+        self.ledger.lock().index.mark_saved(&saved);
         Ok(())
     }
 
-    /// Reads what has changed in the tables and what is new in the inbox, and gives it to the book at once.
+    /// Reads what has changed in the tables and what is new in the inbox, and gives it to the index at once.
     fn catch_up(&self, sql: &Connection, inbox: &mut Inbox) -> rusqlite::Result<()> {
         let (seen, revision) = (inbox.base(), rows::revision(sql)?);
         let (changed, reaped) = if revision == seen {
@@ -250,23 +250,23 @@ impl Storage {
         if revision != seen {
             inbox.rebase(revision);
         }
-        // The inbox has moved past the lines before a bad one, so the book needs those too.
+        // The inbox has moved past the lines before a bad one, so the index needs those too.
         let mut added = Vec::new();
         let fetched = std::iter::from_fn(|| inbox.fetch().transpose())
             .try_for_each(|job| job.map(|job| added.push(job)));
-        let Ledger { book, synced, .. } = &mut *self.ledger.lock();
+        let Ledger { index, synced, .. } = &mut *self.ledger.lock();
         let reaped = reaped.unwrap_or_else(|| {
             let present: BTreeSet<_> = changed.iter().chain(&added).map(|(job, _)| &job.id).collect();
-            book.jobs().map(|job| &job.id).filter(|id| !present.contains(id)).cloned().collect()
+            index.ids().filter(|id| !present.contains(id)).cloned().collect()
         });
         let unsaved: Vec<_> = added.iter().map(|(job, _)| job.id.clone()).collect();
         if !reaped.is_empty() {
-            book.remove(&reaped);
+            index.remove(&reaped);
         }
         for stored in [changed, added].into_iter().filter(|stored| !stored.is_empty()) {
-            book.merge_all(stored);
+            index.merge(stored);
         }
-        book.unsaved.extend(unsaved);
+        index.unsaved.extend(unsaved);
         fetched.map(|()| *synced = Instant::now())
     }
 }

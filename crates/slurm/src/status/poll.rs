@@ -14,7 +14,7 @@ use super::query::{Found, Inquiry};
 use super::recognise::Sighting;
 use super::rotation::Priorities;
 use super::tracker::{Follower, Purpose, Spent, by_cluster};
-use crate::source::{SITE_LIFE, Site, Source};
+use crate::source::{SITE_LIFE, Site};
 
 /// The longest that we remember having terminated a task.
 const TERMINATION_LIFE: Duration = Duration::from_secs(3600);
