@@ -794,6 +794,12 @@ drmaa2_jsession drmaa2_open_jsession(const char *session_name);
 enum drmaa2_error drmaa2_close_jsession(drmaa2_jsession js);
 
 /**
+ * An extension of this library's: says that the session will be destroyed when its work is done. This process
+ * then doesn't wait for the disk at each job, so a crash of the machine may damage the session.
+ */
+enum drmaa2_error drmaa2_jsession_set_temporary(drmaa2_jsession js);
+
+/**
  * Deletes a stored session. Its jobs carry on, and all its handles give INVALID_SESSION.
  */
 enum drmaa2_error drmaa2_destroy_jsession(const char *session_name);

@@ -137,6 +137,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "create_jsession": (_P, _S, _S),
     "open_jsession": (_P, _S),
     "close_jsession": (c_int, _P),
+    "jsession_set_temporary": (c_int, _P),
     "destroy_jsession": (c_int, _S),
     "jsession_get_contact": (_P, _P),
     "jsession_get_session_name": (_P, _P),

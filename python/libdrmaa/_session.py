@@ -60,6 +60,8 @@ class Session:
             raise InvalidArgument(f"the session {name!r} exists with the contact {self.contact!r}, not {contact!r}")
         self._is_temporary, self._owner, self._is_closed = name is None, os.getpid(), False
         try:
+            if self._is_temporary:
+                _c.call("jsession_set_temporary", self._handle)
             self._tracker = Tracker(self._handle, self.name, Job)
         except Error:
             self._release()

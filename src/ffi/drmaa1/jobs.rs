@@ -1,13 +1,16 @@
 //! Running, controlling and waiting for jobs.
 
 use std::ffi::{c_char, c_int, c_long};
+use std::sync::Arc;
 use std::time::Duration;
 
 use drmaa_core::error::{ErrorKind, Result};
-use drmaa_core::job::{Action, Actor, Array, JobId, JobSpec, State};
+use drmaa_core::job::{Action, Actor, Array, JobId, JobSpec, State, Status};
 use drmaa_core::session::Stage;
+use drmaa_core::sys::sync::Mutex;
 use drmaa_registry::Session;
 
+use super::attributes::Attributes;
 use super::codes::*;
 use super::lists::{drmaa_attr_values_t, drmaa_job_ids_t, new_list};
 use super::session::active;
@@ -72,7 +75,7 @@ fn state_code(state: State) -> c_int {
 }
 
 /// Submits one job, and gives its id if that fits in `room` bytes. A cut id would name another job.
-fn run(session: &Session, spec: &JobSpec, room: usize) -> Result<String> {
+pub fn run(session: &Session, spec: &JobSpec, room: usize) -> Result<String> {
     let too_small = |why: &str| {
         ErrorKind::InvalidArgument.because(format!("{room} bytes are too few for the job's id{why}"))
     };
@@ -89,7 +92,7 @@ fn run(session: &Session, spec: &JobSpec, room: usize) -> Result<String> {
     Err(too_small(&format!(", {text}; the job {fate} cancelled")))
 }
 
-fn control(session: &Session, job: &[u8], code: c_int) -> Result<(), Failure> {
+pub fn control(session: &Session, job: &[u8], code: c_int) -> Result<(), Failure> {
     let (action, wrong_state) = match code {
         DRMAA_CONTROL_SUSPEND => (Action::Suspend, Some(DRMAA_ERRNO_SUSPEND_INCONSISTENT_STATE)),
         DRMAA_CONTROL_RESUME => (Action::Resume, Some(DRMAA_ERRNO_RESUME_INCONSISTENT_STATE)),
@@ -119,6 +122,49 @@ fn control(session: &Session, job: &[u8], code: c_int) -> Result<(), Failure> {
             done.refused.len() + done.accepted
         ))
         .into())
+}
+
+pub fn run_bulk(
+    session: &Session,
+    template: &Mutex<Attributes>,
+    first: c_int,
+    last: c_int,
+    step: c_int,
+) -> Result<Vec<String>> {
+    if first < 1 {
+        return Err(
+            ErrorKind::InvalidArgument.because(format!("the first index must be at least 1, not {first}"))
+        );
+    }
+    let array = Some(Array::range(first.into(), last.into(), step.into())?);
+    let spec = JobSpec { array, ..template.lock().to_spec()? };
+    Ok(session.submit(&spec)?.iter().map(JobId::to_string).collect())
+}
+
+pub fn state(session: &Session, job: &[u8]) -> Result<c_int> {
+    session.status(&id(job)?).map(|status| state_code(status.state)).map_err(|error| match error.kind {
+        // Portals take any other error for the job's end, and a hidden job may be running.
+        ErrorKind::Permission => ErrorKind::Communication.because(error.message),
+        _ => error,
+    })
+}
+
+pub fn synchronize(session: &Session, ids: Vec<&[u8]>, timeout: c_long, dispose: bool) -> Result<()> {
+    let timeout = time_limit(timeout)?;
+    let (all, named): (Vec<_>, Vec<_>) = ids.into_iter().partition(|text| *text == ALL);
+    let mut jobs: Vec<_> = named.into_iter().map(id).collect::<Result<_>>()?;
+    if !all.is_empty() {
+        jobs.extend(session.members()?);
+    }
+    session.wait_all(&jobs, Stage::Ended, timeout)?;
+    if dispose { session.dispose(&jobs) } else { Ok(()) }
+}
+
+pub fn wait(session: &Session, job: &[u8], timeout: c_long) -> Result<(JobId, Arc<Status>)> {
+    match (job, time_limit(timeout)?) {
+        (ANY, timeout) => session.wait_next(timeout),
+        (text, timeout) => id(text).and_then(|job| Ok((job.clone(), session.wait(&job, timeout)?))),
+    }
 }
 
 /// Submits a job and writes its id. 100 bytes always suffice.
@@ -160,14 +206,7 @@ pub unsafe extern "C" fn drmaa_run_bulk_jobs(
         answer(error_diagnosis, error_diag_len, || {
             let (session, jobids) = (active()?, place(jobids, "jobids")?);
             jobids.write(std::ptr::null_mut());
-            if start < 1 {
-                return Err(ErrorKind::InvalidArgument
-                    .because(format!("the first index must be at least 1, not {start}"))
-                    .into());
-            }
-            let array = Some(Array::range(start.into(), end.into(), incr.into())?);
-            let spec = JobSpec { array, ..attributes_of(jt)?.lock().to_spec()? };
-            jobids.write(new_list(session.submit(&spec)?.iter().map(JobId::to_string)));
+            jobids.write(new_list(run_bulk(&session, attributes_of(jt)?, start, end, incr)?));
             Ok(())
         })
     }
@@ -204,13 +243,7 @@ pub unsafe extern "C" fn drmaa_job_ps(
     unsafe {
         answer(error_diagnosis, error_diag_len, || {
             let (session, remote_ps) = (active()?, place(remote_ps, "remote_ps")?);
-            let status =
-                session.status(&id(bytes(job_id, "job_id")?)?).map_err(|error| match error.kind {
-                    // Portals take any other error for the job's end, and a hidden job may be running.
-                    ErrorKind::Permission => ErrorKind::Communication.because(error.message),
-                    _ => error,
-                })?;
-            remote_ps.write(state_code(status.state));
+            remote_ps.write(state(&session, bytes(job_id, "job_id")?)?);
             Ok(())
         })
     }
@@ -230,18 +263,7 @@ pub unsafe extern "C" fn drmaa_synchronize(
     // SAFETY: the header's rules.
     unsafe {
         answer(error_diagnosis, error_diag_len, || {
-            let (session, timeout) = (active()?, time_limit(timeout)?);
-            let (all, named): (Vec<_>, Vec<_>) =
-                vector(job_ids, "job_ids")?.into_iter().partition(|text| *text == ALL);
-            let mut jobs: Vec<_> = named.into_iter().map(id).collect::<Result<_>>()?;
-            if !all.is_empty() {
-                jobs.extend(session.members()?);
-            }
-            session.wait_all(&jobs, Stage::Ended, timeout)?;
-            if dispose != 0 {
-                session.dispose(&jobs)?;
-            }
-            Ok(())
+            Ok(synchronize(&*active()?, vector(job_ids, "job_ids")?, timeout, dispose != 0)?)
         })
     }
 }
@@ -263,11 +285,7 @@ pub unsafe extern "C" fn drmaa_wait(
     // SAFETY: the header's rules.
     unsafe {
         answer(error_diagnosis, error_diag_len, || {
-            let (session, timeout) = (active()?, time_limit(timeout)?);
-            let (job, status) = match bytes(job_id, "job_id")? {
-                ANY => session.wait_next(timeout)?,
-                text => id(text).and_then(|job| Ok((job.clone(), session.wait(&job, timeout)?)))?,
-            };
+            let (job, status) = wait(&*active()?, bytes(job_id, "job_id")?, timeout)?;
             copy_out(job.to_string().as_bytes(), job_id_out, job_id_out_len);
             if let Ok(stat) = place(stat, "stat") {
                 stat.write(outcome::stat(&status));

@@ -2,13 +2,13 @@
 //! pointers that every function here relies on.
 #![allow(non_camel_case_types, clippy::missing_safety_doc)]
 
-mod attributes;
+pub mod attributes;
 pub mod codes;
 pub mod jobs;
-pub mod lists;
+mod lists;
 pub mod outcome;
 pub mod session;
-pub mod template;
+mod template;
 mod times;
 
 use std::ffi::{c_char, c_int};

@@ -29,6 +29,10 @@ pub fn stat(status: &Status) -> c_int {
     }
 }
 
+pub fn signal_name(stat: c_int) -> Option<String> {
+    (stat & SIGNALLED != 0).then(|| signal::name(stat >> SIGNAL_SHIFT & 0x7f))
+}
+
 /// `name=value` strings. slurm-drmaa's keys are always there, empty where the figure isn't known.
 pub fn usage(status: &Status) -> Vec<String> {
     fn text(value: Option<impl ToString>) -> Option<String> {
@@ -135,8 +139,7 @@ pub unsafe extern "C" fn drmaa_wtermsig(
     // SAFETY: the header's rules.
     unsafe {
         answer(error_diagnosis, error_diag_len, || {
-            let name = (stat & SIGNALLED != 0).then(|| signal::name(stat >> SIGNAL_SHIFT & 0x7f));
-            give(name.unwrap_or_default(), signal, signal_len)
+            give(signal_name(stat).unwrap_or_default(), signal, signal_len)
         })
     }
 }

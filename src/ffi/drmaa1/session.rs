@@ -22,7 +22,7 @@ pub fn active() -> Result<Arc<Session>> {
         .ok_or_else(|| ErrorKind::NoSession.because("there is no active session; call drmaa_init"))
 }
 
-fn open(contact: &str) -> Result<(), Failure> {
+pub fn open(contact: &str) -> Result<(), Failure> {
     let already_active =
         || ErrorKind::SessionExists.because("a session is already active; call drmaa_exit first");
     if active().is_ok() {
@@ -42,7 +42,18 @@ fn open(contact: &str) -> Result<(), Failure> {
     if is_ours { Ok(()) } else { Err(already_active().into()) }
 }
 
-fn system() -> String {
+pub fn close() -> Result<()> {
+    let session = SESSION.lock().take();
+    session
+        .map(|session| session.close())
+        .ok_or_else(|| ErrorKind::NoSession.because("there is no active session"))
+}
+
+pub fn contact_text() -> String {
+    active().map_or(Contact::NAMES.join(","), |session| session.choice().contact.to_string())
+}
+
+pub fn system() -> String {
     let Ok(session) = active() else { return "SLURM,local,dummy".into() };
     let about = session.backend().about();
     about.version.map_or(about.system.clone(), |version| format!("{} {version}", about.system))
@@ -69,13 +80,7 @@ pub unsafe extern "C" fn drmaa_init(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn drmaa_exit(error_diagnosis: *mut c_char, error_diag_len: usize) -> c_int {
     // SAFETY: the header's rules.
-    unsafe {
-        answer(error_diagnosis, error_diag_len, || {
-            let session = SESSION.lock().take();
-            session.ok_or_else(|| ErrorKind::NoSession.because("there is no active session"))?.close();
-            Ok(())
-        })
-    }
+    unsafe { answer(error_diagnosis, error_diag_len, || Ok(close()?)) }
 }
 
 /// The version of the standard: 1.0.
@@ -105,13 +110,7 @@ pub unsafe extern "C" fn drmaa_get_contact(
     error_diag_len: usize,
 ) -> c_int {
     // SAFETY: the header's rules.
-    unsafe {
-        answer(error_diagnosis, error_diag_len, || {
-            let text =
-                active().map_or(Contact::NAMES.join(","), |session| session.choice().contact.to_string());
-            give(text, contact, contact_len)
-        })
-    }
+    unsafe { answer(error_diagnosis, error_diag_len, || give(contact_text(), contact, contact_len)) }
 }
 
 /// The session's scheduler, such as "SLURM 22.05.8". With no session, those that there could be.

@@ -51,6 +51,13 @@ pub extern "C" fn drmaa2_close_jsession(js: ManuallyDrop<drmaa2_jsession>) -> dr
     code(|| Ok(js.session()?.close()?))
 }
 
+/// An extension of this library's: says that the session will be destroyed when its work is done. This process
+/// then doesn't wait for the disk at each job, so a crash of the machine may damage the session.
+#[unsafe(no_mangle)]
+pub extern "C" fn drmaa2_jsession_set_temporary(js: ManuallyDrop<drmaa2_jsession>) -> drmaa2_error {
+    code(|| Ok(js.session()?.set_temporary()?))
+}
+
 /// Deletes a stored session. Its jobs carry on, and all its handles give INVALID_SESSION.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn drmaa2_destroy_jsession(session_name: *const c_char) -> drmaa2_error {

@@ -1,65 +1,35 @@
-//! The few JNI functions that the binding needs, by their fixed places in the JNI function table.
+//! Strings, arrays and exceptions, through JNI.
 
-use std::ffi::{CStr, CString, c_char, c_void};
+use std::ffi::{CStr, CString};
+use std::ptr::null_mut;
+
+use jni_sys::{JNIEnv, jobject, jvalue};
 
 /// The first argument of every native method.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub struct Env(*const *const *const c_void);
+pub struct Env(*mut JNIEnv);
 
 /// A local reference, or Java's `null`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 #[repr(transparent)]
-pub struct Object(*mut c_void);
-
-/// A constructor's argument.
-#[repr(C)]
-pub union Value {
-    pub object: Object,
-    pub int: i32,
-    _widest: i64,
-}
+pub struct Object(pub jobject);
 
 /// A Java exception is on its way: the native method must return without using JNI any further.
 pub struct Thrown;
 
-impl Default for Object {
-    fn default() -> Self {
-        Self(std::ptr::null_mut())
-    }
+fn or_thrown<T>(pointer: *mut T) -> Result<*mut T, Thrown> {
+    if pointer.is_null() { Err(Thrown) } else { Ok(pointer) }
 }
 
-impl Object {
-    pub fn is_null(self) -> bool {
-        self.0.is_null()
-    }
-
-    fn or_thrown(self) -> Result<Self, Thrown> {
-        if self.is_null() { Err(Thrown) } else { Ok(self) }
-    }
-}
-
-/// Calls the function at an index of the table.
 macro_rules! call {
-    ($env:expr, $index:literal, fn($($argument:expr => $type:ty),*) -> $result:ty) => {{
-        let (env, index): (Env, usize) = ($env, $index);
-        // SAFETY: only the JVM makes an `Env`, and the JNI specification gives this index this signature.
-        let function = unsafe {
-            std::mem::transmute::<*const c_void, extern "system" fn(Env, $($type),*) -> $result>(*(*env.0).add(index))
-        };
-        function(env, $($argument),*)
-    }};
+    ($env:expr, $version:ident.$function:ident($($argument:expr),*)) => {
+        // SAFETY: only the JVM makes an `Env`, and each reference and buffer here is one that the function takes.
+        unsafe { ((**$env.0).$version.$function)($env.0, $($argument),*) }
+    };
 }
 
 impl Env {
-    fn find_class(self, name: &CStr) -> Result<Object, Thrown> {
-        call!(self, 6, fn(name.as_ptr() => *const c_char) -> Object).or_thrown()
-    }
-
-    fn delete_local_ref(self, object: Object) {
-        call!(self, 23, fn(object => Object) -> ());
-    }
-
     /// A new instance of `class`, from the constructor with that signature.
     ///
     /// # Safety
@@ -68,15 +38,12 @@ impl Env {
         self,
         class: &CStr,
         signature: &CStr,
-        arguments: &[Value],
+        arguments: &[jvalue],
     ) -> Result<Object, Thrown> {
-        let class = self.find_class(class)?;
-        let constructor = call!(self, 33, fn(
-            class => Object, c"<init>".as_ptr() => *const c_char, signature.as_ptr() => *const c_char
-        ) -> Object);
-        let constructor = constructor.or_thrown()?;
-        call!(self, 30, fn(class => Object, constructor => Object, arguments.as_ptr() => *const Value) -> Object)
-            .or_thrown()
+        let class = or_thrown(call!(self, v1_1.FindClass(class.as_ptr())))?;
+        let constructor =
+            or_thrown(call!(self, v1_1.GetMethodID(class, c"<init>".as_ptr(), signature.as_ptr())))?;
+        or_thrown(call!(self, v1_1.NewObjectA(class, constructor, arguments.as_ptr()))).map(Object)
     }
 
     /// Throws a new exception of a class such as `java/lang/NullPointerException`.
@@ -84,58 +51,54 @@ impl Env {
         let class = CString::new(class).unwrap_or_default();
         let exception = self.new_string(message).and_then(|message| {
             // SAFETY: the one argument is a string.
-            unsafe { self.new_object(&class, c"(Ljava/lang/String;)V", &[Value { object: message }]) }
+            unsafe { self.new_object(&class, c"(Ljava/lang/String;)V", &[jvalue { l: message.0 }]) }
         });
-        if let Ok(exception) = exception {
-            call!(self, 13, fn(exception => Object) -> i32);
-        }
+        let _ = exception.map(|exception| call!(self, v1_1.Throw(exception.0)));
         Thrown
     }
 
     /// Strings cross as UTF-16, because JNI's own UTF-8 differs from everybody else's beyond U+FFFF.
-    pub fn new_string(self, text: &str) -> Result<Object, Thrown> {
-        let units: Vec<u16> = text.encode_utf16().collect();
-        call!(self, 163, fn(units.as_ptr() => *const u16, units.len() as i32 => i32) -> Object).or_thrown()
+    pub fn new_string(self, text: impl AsRef<[u8]>) -> Result<Object, Thrown> {
+        let units: Vec<u16> = String::from_utf8_lossy(text.as_ref()).encode_utf16().collect();
+        or_thrown(call!(self, v1_1.NewString(units.as_ptr(), units.len() as i32))).map(Object)
     }
 
-    pub fn new_strings(self, texts: &[String]) -> Result<Object, Thrown> {
-        let (class, length) = (self.find_class(c"java/lang/String")?, texts.len() as i32);
-        let array =
-            call!(self, 172, fn(length => i32, class => Object, Object::default() => Object) -> Object);
-        let array = array.or_thrown()?;
-        for (index, text) in (0..length).zip(texts) {
+    pub fn new_strings(self, texts: &[impl AsRef<[u8]>]) -> Result<Object, Thrown> {
+        let class = or_thrown(call!(self, v1_1.FindClass(c"java/lang/String".as_ptr())))?;
+        let array = or_thrown(call!(self, v1_1.NewObjectArray(texts.len() as i32, class, null_mut())))?;
+        for (index, text) in (0..).zip(texts) {
             let string = self.new_string(text)?;
-            call!(self, 174, fn(array => Object, index => i32, string => Object) -> ());
-            self.delete_local_ref(string);
+            call!(self, v1_1.SetObjectArrayElement(array, index, string.0));
+            call!(self, v1_1.DeleteLocalRef(string.0));
         }
-        Ok(array)
+        Ok(Object(array))
     }
 
-    /// A `String` as a C string. `what` names it in an exception.
-    pub fn string(self, string: Object, what: &str) -> Result<CString, Thrown> {
-        self.refuse_null(string, what)?;
-        let length = call!(self, 164, fn(string => Object) -> i32);
-        let mut units = vec![0; length as usize];
-        call!(self, 220, fn(string => Object, 0 => i32, length => i32, units.as_mut_ptr() => *mut u16) -> ());
-        CString::new(String::from_utf16_lossy(&units)).map_err(|_| {
-            self.throw("java/lang/IllegalArgumentException", &format!("{what} holds a NUL character"))
-        })
+    /// A `String` that could be passed to C. `what` names it in an exception.
+    pub fn string(self, string: Object, what: &str) -> Result<String, Thrown> {
+        let string = self.refuse_null(string, what)?;
+        let mut units = vec![0; call!(self, v1_1.GetStringLength(string)) as usize];
+        call!(self, v1_2.GetStringRegion(string, 0, units.len() as i32, units.as_mut_ptr()));
+        if units.contains(&0) {
+            return Err(
+                self.throw("java/lang/IllegalArgumentException", &format!("{what} holds a NUL character"))
+            );
+        }
+        Ok(String::from_utf16_lossy(&units))
     }
 
-    /// A `String[]` as C strings.
-    pub fn strings(self, array: Object, what: &str) -> Result<Vec<CString>, Thrown> {
-        self.refuse_null(array, what)?;
+    /// The same for a `String[]`.
+    pub fn strings(self, array: Object, what: &str) -> Result<Vec<String>, Thrown> {
+        let array = self.refuse_null(array, what)?;
         let element = |index| {
-            let string = call!(self, 173, fn(array => Object, index => i32) -> Object);
-            self.string(string, what).inspect(|_| self.delete_local_ref(string))
+            let string = call!(self, v1_1.GetObjectArrayElement(array, index));
+            self.string(Object(string), what).inspect(|_| call!(self, v1_1.DeleteLocalRef(string)))
         };
-        (0..call!(self, 171, fn(array => Object) -> i32)).map(element).collect()
+        (0..call!(self, v1_1.GetArrayLength(array))).map(element).collect()
     }
 
-    fn refuse_null(self, object: Object, what: &str) -> Result<(), Thrown> {
-        if object.is_null() {
-            return Err(self.throw("java/lang/NullPointerException", &format!("{what} is null")));
-        }
-        Ok(())
+    fn refuse_null(self, object: Object, what: &str) -> Result<jobject, Thrown> {
+        or_thrown(object.0)
+            .map_err(|_| self.throw("java/lang/NullPointerException", &format!("{what} is null")))
     }
 }

@@ -1,17 +1,26 @@
 //! The 16 native methods of Grid Engine's `drmaa.jar`, on top of the DRMAA 1.0 functions.
 
-mod calls;
 mod jni;
 
-use std::ffi::{CString, c_int};
+use std::collections::BTreeMap;
+use std::ffi::c_int;
 use std::sync::Arc;
 
 use drmaa_core::error::Error;
+use drmaa_core::sys::sync::Mutex;
+use jni_sys::jvalue;
 
 use super::boundary::guarded;
+use super::drmaa1::attributes::{self, Attributes, Shape};
 use super::drmaa1::codes::*;
-use calls::Template;
-use jni::{Env, Object, Thrown, Value};
+use super::drmaa1::session::{self, active};
+use super::drmaa1::{jobs, outcome};
+use jni::{Env, Object, Thrown};
+
+type Template = Arc<Mutex<Attributes>>;
+
+/// The last id that was given out, and the templates by id. Ids are not reused, so a stale one finds nothing.
+static TEMPLATES: Mutex<(i32, BTreeMap<i32, Template>)> = Mutex::new((0, BTreeMap::new()));
 
 enum Exception {
     /// A DRMAA function failed.
@@ -83,8 +92,12 @@ fn answer<T: Default>(env: Env, body: impl FnOnce() -> Result<T, Exception>) -> 
     })
 }
 
-fn template(id: i32) -> Result<Arc<Template>, Exception> {
-    Template::find(id).ok_or(Exception::NoTemplate)
+fn template(id: i32) -> Result<Template, Exception> {
+    TEMPLATES.lock().1.get(&id).cloned().ok_or(Exception::NoTemplate)
+}
+
+fn as_bytes(strings: &[String]) -> Vec<&[u8]> {
+    strings.iter().map(String::as_bytes).collect()
 }
 
 /// Exports each as a method of `com.sun.grid.drmaa.SessionImpl`.
@@ -100,77 +113,93 @@ macro_rules! methods {
 
 methods! {
     fn nativeInit(env, contact: Object) {
-        let contact = if contact.is_null() { CString::default() } else { env.string(contact, "the contact")? };
-        Ok(calls::init(&contact)?)
+        let contact = if contact.0.is_null() { String::new() } else { env.string(contact, "the contact")? };
+        Ok(session::open(&contact)?)
     }
 
     fn nativeExit(env) {
-        Ok(calls::exit()?)
+        Ok(session::close().map(|()| TEMPLATES.lock().1.clear())?)
     }
 
     fn nativeGetContact(env) -> Object {
-        Ok(env.new_string(&calls::contact()?)?)
+        Ok(env.new_string(session::contact_text())?)
     }
 
     fn nativeGetDRMSInfo(env) -> Object {
-        Ok(env.new_string(&calls::system()?)?)
+        Ok(env.new_string(session::system())?)
     }
 
     fn nativeAllocateJobTemplate(env) -> i32 {
-        Ok(Template::allocate()?)
+        active()?;
+        let (last, templates) = &mut *TEMPLATES.lock();
+        *last = last.wrapping_add(1);
+        templates.insert(*last, Template::default());
+        Ok(*last)
     }
 
     fn nativeDeleteJobTemplate(env, id: i32) {
-        Template::delete(id).ok_or(Exception::NoTemplate)
+        TEMPLATES.lock().1.remove(&id).map(drop).ok_or(Exception::NoTemplate)
     }
 
     fn nativeSetAttributeValue(env, id: i32, name: Object, value: Object) {
-        Ok(template(id)?.set(&env.string(name, "the name")?, &env.string(value, "the value")?)?)
+        let (template, name, value) = (template(id)?, env.string(name, "the name")?, env.string(value, "the value")?);
+        Ok(template.lock().set(name.as_bytes(), Shape::Scalar, &[value.as_bytes()])?)
     }
 
     fn nativeSetAttributeValues(env, id: i32, name: Object, values: Object) {
-        Ok(template(id)?.set_vector(&env.string(name, "the name")?, &env.strings(values, "a value")?)?)
+        let (template, name, values) = (template(id)?, env.string(name, "the name")?, env.strings(values, "a value")?);
+        Ok(template.lock().set(name.as_bytes(), Shape::Vector, &as_bytes(&values))?)
     }
 
     fn nativeGetAttributeNames(env, id: i32) -> Object {
         template(id)?;
-        Ok(env.new_strings(&calls::attribute_names()?)?)
+        Ok(env.new_strings(&attributes::names(Shape::Scalar).chain(attributes::names(Shape::Vector)).collect::<Vec<_>>())?)
     }
 
     fn nativeGetAttribute(env, id: i32, name: Object) -> Object {
-        let values = template(id)?.get(&env.string(name, "the name")?)?;
+        let (template, name) = (template(id)?, env.string(name, "the name")?);
+        let shape = if name.starts_with("drmaa_v_") { Shape::Vector } else { Shape::Scalar };
+        let mut values = template.lock().get(name.as_bytes(), shape)?;
+        values.retain(|value| shape == Shape::Vector || !value.is_empty());
         Ok(if values.is_empty() { Object::default() } else { env.new_strings(&values)? })
     }
 
     fn nativeRunJob(env, id: i32) -> Object {
-        Ok(env.new_string(&template(id)?.run()?)?)
+        let spec = template(id)?.lock().to_spec()?;
+        Ok(env.new_string(jobs::run(&*active()?, &spec, usize::MAX)?)?)
     }
 
     fn nativeRunBulkJobs(env, id: i32, first: i32, last: i32, step: i32) -> Object {
-        Ok(env.new_strings(&template(id)?.run_bulk(first, last, step)?)?)
+        let template = template(id)?;
+        Ok(env.new_strings(&jobs::run_bulk(&*active()?, &template, first, last, step)?)?)
     }
 
     fn nativeControl(env, job: Object, action: i32) {
-        Ok(calls::control(&env.string(job, "the job id")?, action)?)
+        let job = env.string(job, "the job id")?;
+        Ok(jobs::control(&*active()?, job.as_bytes(), action)?)
     }
 
     fn nativeGetJobProgramStatus(env, job: Object) -> i32 {
-        Ok(calls::state(&env.string(job, "the job id")?)?)
+        let job = env.string(job, "the job id")?;
+        Ok(jobs::state(&*active()?, job.as_bytes())?)
     }
 
-    fn nativeSynchronize(env, jobs: Object, timeout: i64, dispose: u8) {
-        Ok(calls::synchronize(&env.strings(jobs, "a job id")?, timeout, dispose != 0)?)
+    fn nativeSynchronize(env, ids: Object, timeout: i64, dispose: u8) {
+        let ids = env.strings(ids, "a job id")?;
+        Ok(jobs::synchronize(&*active()?, as_bytes(&ids), timeout as _, dispose != 0)?)
     }
 
     fn nativeWait(env, job: Object, timeout: i64) -> Object {
-        let ended = calls::wait(&env.string(job, "the job id")?, timeout)?;
-        let signal = ended.signal.map(|name| env.new_string(&name)).transpose()?;
+        let job = env.string(job, "the job id")?;
+        let (job, status) = jobs::wait(&*active()?, job.as_bytes(), timeout as _)?;
+        let stat = outcome::stat(&status);
+        let signal = outcome::signal_name(stat).map(|name| env.new_string(name)).transpose()?;
         let arguments = [
-            Value { object: env.new_string(&ended.job)? },
+            jvalue { l: env.new_string(job.to_string())?.0 },
             // Java decodes this itself, and the DRMAA 1.0 layer uses the bits that it expects.
-            Value { int: ended.stat },
-            Value { object: env.new_strings(&ended.usage)? },
-            Value { object: signal.unwrap_or_default() },
+            jvalue { i: stat },
+            jvalue { l: env.new_strings(&outcome::usage(&status))?.0 },
+            jvalue { l: signal.unwrap_or_default().0 },
         ];
         let signature = c"(Ljava/lang/String;I[Ljava/lang/String;Ljava/lang/String;)V";
         // SAFETY: the arguments are a string, an int, strings and a string.

@@ -7,7 +7,10 @@ use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 
-use super::signal;
+use rustix::fs::{self, Advice, AtFlags, StatxFlags};
+use rustix::process::{self, Signal};
+
+use super::{signal, supervise};
 
 /// Takes the range, unless another open file has any of it. The range may lie past the file's end.
 pub fn try_lock(file: &File, range: Range<u64>) -> io::Result<bool> {
@@ -22,20 +25,9 @@ pub fn try_lock_for_process(file: &File, range: Range<u64>, exclusive: bool) -> 
 
 /// Drops what this host has cached of a remote file's size and contents, as a lock on the server would.
 pub fn drop_cache(file: &File) {
-    let (flags, mut status) = (libc::AT_EMPTY_PATH | libc::AT_STATX_FORCE_SYNC, [0u64; 32]);
-    // SAFETY: the descriptor is open, and `status` has the size of a `statx`. Where the kernel lacks that
-    // call, opening the file has done what can be done.
-    unsafe {
-        libc::syscall(
-            libc::SYS_statx,
-            file.as_raw_fd(),
-            c"".as_ptr(),
-            flags,
-            libc::STATX_SIZE,
-            &raw mut status,
-        );
-        libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED);
-    }
+    // Where the kernel lacks `statx`, opening the file has done what can be done.
+    let _ = fs::statx(file, c"", AtFlags::EMPTY_PATH | AtFlags::STATX_FORCE_SYNC, StatxFlags::SIZE);
+    let _ = fs::fadvise(file, 0, None, Advice::DontNeed);
 }
 
 fn was_free(locked: io::Result<()>) -> io::Result<bool> {
@@ -85,11 +77,10 @@ impl Holder {
         // SAFETY: the closure makes only system calls that are safe between fork and exec.
         unsafe {
             command.pre_exec(move || {
-                if descriptor.is_some_and(|descriptor| libc::fcntl(descriptor, libc::F_SETFD, 0) != 0)
-                    || libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGTERM) != 0
-                {
+                if descriptor.is_some_and(|descriptor| libc::fcntl(descriptor, libc::F_SETFD, 0) != 0) {
                     return Err(io::Error::last_os_error());
                 }
+                process::set_parent_process_death_signal(Some(Signal::TERM))?;
                 if libc::getppid() as u32 == parent {
                     Ok(())
                 } else {
@@ -106,10 +97,8 @@ impl Holder {
         signals: impl Iterator<Item = i32>,
     ) -> io::Result<Option<std::process::ExitStatus>> {
         let status = self.0.try_wait()?;
-        for signal in signals.filter(|_| status.is_none()) {
-            // SAFETY: it takes no pointers. The child is not reaped yet, so the id is still its own.
-            unsafe { libc::kill(self.0.id() as libc::pid_t, signal) };
-        }
+        // The child is not reaped yet, so the id is still its own.
+        signals.filter(|_| status.is_none()).for_each(|signal| supervise::kill(self.0.id(), signal));
         Ok(status)
     }
 }

@@ -4,16 +4,16 @@ use std::ffi::{CStr, OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
+use rustix::process::{self, Resource};
+
 /// The effective user id.
 pub fn uid() -> u32 {
-    // SAFETY: it takes no arguments and can't fail.
-    unsafe { libc::geteuid() }
+    process::geteuid().as_raw()
 }
 
 /// The effective group id.
 pub fn gid() -> u32 {
-    // SAFETY: it takes no arguments and can't fail.
-    unsafe { libc::getegid() }
+    process::getegid().as_raw()
 }
 
 /// The name and home directory of a user.
@@ -46,10 +46,7 @@ pub fn variable(name: &str) -> Option<OsString> {
 }
 
 pub fn hostname() -> String {
-    let mut name = [0u8; 256];
-    // SAFETY: it writes at most 255 bytes, so the last stays NUL.
-    unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len() - 1) };
-    CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned()
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
 /// Read from `/proc`, because `umask(2)` can only tell by changing it under the host's other threads.
@@ -62,34 +59,23 @@ pub fn umask() -> Option<u32> {
 }
 
 pub fn niceness() -> i32 {
-    // SAFETY: it takes no pointers, and can't fail for the caller itself.
-    unsafe { libc::getpriority(libc::PRIO_PROCESS, 0) }
+    process::getpriority_process(None).unwrap_or(0)
 }
 
-/// The resource limits that jobs inherit, named as in `RLIMIT_*`.
-pub const RESOURCES: [(&str, i32); 10] = [
-    ("CPU", libc::RLIMIT_CPU as _),
-    ("FSIZE", libc::RLIMIT_FSIZE as _),
-    ("DATA", libc::RLIMIT_DATA as _),
-    ("STACK", libc::RLIMIT_STACK as _),
-    ("CORE", libc::RLIMIT_CORE as _),
-    ("RSS", libc::RLIMIT_RSS as _),
-    ("NPROC", libc::RLIMIT_NPROC as _),
-    ("NOFILE", libc::RLIMIT_NOFILE as _),
-    ("MEMLOCK", libc::RLIMIT_MEMLOCK as _),
-    ("AS", libc::RLIMIT_AS as _),
-];
+macro_rules! resources {
+    ($($name:literal $resource:ident)*) => {
+        /// The resource limits that jobs inherit, named as in `RLIMIT_*`, with their numbers.
+        pub const RESOURCES: [(&str, i32); 10] = [$(($name, Resource::$resource as i32)),*];
+        pub(super) const LIMITED: [Resource; 10] = [$(Resource::$resource),*];
+    };
+}
 
-/// The soft value of each of [`RESOURCES`].
+resources!("CPU" Cpu "FSIZE" Fsize "DATA" Data "STACK" Stack "CORE" Core "RSS" Rss "NPROC" Nproc "NOFILE" Nofile "MEMLOCK" Memlock "AS" As);
+
+/// The soft value of each of [`RESOURCES`]. No limit is `u64::MAX`.
 pub fn soft_limits() -> Vec<(&'static str, u64)> {
-    RESOURCES
-        .into_iter()
-        .filter_map(|(name, resource)| {
-            let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-            // SAFETY: `limit` is valid for the call.
-            (unsafe { libc::getrlimit(resource as _, &mut limit) } == 0).then_some((name, limit.rlim_cur))
-        })
-        .collect()
+    let soft = |resource| process::getrlimit(resource).current.unwrap_or(u64::MAX);
+    RESOURCES.iter().zip(LIMITED).map(|((name, _), resource)| (*name, soft(resource))).collect()
 }
 
 /// Seconds since the epoch.

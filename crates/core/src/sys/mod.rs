@@ -6,6 +6,7 @@ pub mod exit;
 pub mod file_lock;
 pub mod groups;
 pub mod host;
+pub mod poll;
 pub mod process;
 pub mod signal;
 pub mod state_dir;

@@ -13,7 +13,13 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::signal;
+use rustix::event::PollFlags;
+use rustix::io::{Errno, FdFlags, fcntl_dupfd_cloexec, fcntl_getfd, fcntl_setfd};
+use rustix::process::{self, Pid, Signal, WaitOptions};
+use serde::de::DeserializeOwned;
+
+use super::{poll, signal};
+use crate::wire;
 
 /// How long output is awaited after a command's exit, when a child of its own still has its streams.
 const LINGER: Duration = Duration::from_millis(500);
@@ -24,7 +30,7 @@ pub type Environment = Vec<(OsString, OsString)>;
 
 /// A child that leads its own process group, so that the terminal's Ctrl-C doesn't reach it.
 #[must_use = "a child must be reaped"]
-pub struct Child(libc::pid_t);
+pub struct Child(Pid);
 
 impl Child {
     /// Starts `argv[0]`, a path, with `descriptors` as its 0, 1, 2 and so on.
@@ -75,23 +81,23 @@ impl Child {
             libc::posix_spawn_file_actions_destroy(actions);
             failure
         };
-        if failure == 0 { Ok(Self(pid)) } else { Err(io::Error::from_raw_os_error(failure)) }
+        Pid::from_raw(pid)
+            .filter(|_| failure == 0)
+            .map(Self)
+            .ok_or_else(|| io::Error::from_raw_os_error(failure))
     }
 
     pub fn kill_group(&self) {
-        // SAFETY: it takes no pointers, and the group is the child's own.
-        unsafe { libc::kill(-self.0, libc::SIGKILL) };
+        let _ = process::kill_process_group(self.0, Signal::KILL);
     }
 
     /// Reaps it if it has ended. The inner value is its status as a shell gives it, unless the host took that.
     fn try_reap(&self) -> Option<Option<i32>> {
-        let mut status = 0;
-        // SAFETY: the status outlives the call.
-        match unsafe { libc::waitpid(self.0, &mut status, libc::WNOHANG) } {
-            0 => None,
-            -1 => Some(None),
-            _ if libc::WIFSIGNALED(status) => Some(Some(128 + libc::WTERMSIG(status))),
-            _ => Some(Some(libc::WEXITSTATUS(status))),
+        match process::waitpid(Some(self.0), WaitOptions::NOHANG) {
+            Ok(ended) => ended.map(|(_, status)| {
+                status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal))
+            }),
+            Err(_) => Some(None),
         }
     }
 
@@ -106,10 +112,7 @@ impl Child {
 
     /// Waits for its end. The status is not given, since the host may have taken it.
     pub fn reap(self) {
-        // SAFETY: a NULL status is allowed.
-        while unsafe { libc::waitpid(self.0, std::ptr::null_mut(), 0) } < 0
-            && io::Error::last_os_error().kind() == io::ErrorKind::Interrupted
-        {}
+        while process::waitpid(Some(self.0), WaitOptions::empty()).is_err_and(|error| error == Errno::INTR) {}
     }
 }
 
@@ -123,13 +126,7 @@ pub fn pointers(strings: &[CString]) -> Vec<*mut libc::c_char> {
 }
 
 fn copy_above(fd: BorrowedFd, lowest: usize) -> io::Result<OwnedFd> {
-    // SAFETY: a descriptor that fcntl returns is new, so it is ours to own.
-    unsafe {
-        match libc::fcntl(fd.as_raw_fd(), libc::F_DUPFD_CLOEXEC, lowest as i32) {
-            -1 => Err(io::Error::last_os_error()),
-            copy => Ok(OwnedFd::from_raw_fd(copy)),
-        }
-    }
+    Ok(fcntl_dupfd_cloexec(fd, lowest as i32)?)
 }
 
 /// A connected pair of sockets, above descriptor 2 even where the host has closed its standard streams.
@@ -144,28 +141,51 @@ pub fn socket_pair() -> io::Result<(UnixStream, UnixStream)> {
 /// Sleeps until the socket can be read, and tells whether that was in time. A blocking read would also be
 /// woken, for nothing, when the other side takes what we sent.
 pub fn wait_readable(socket: &UnixStream, timeout: Duration) -> bool {
-    let mut watched = libc::pollfd { fd: socket.as_raw_fd(), events: libc::POLLIN, revents: 0 };
-    // SAFETY: there is one entry. After a failure, the caller's read does the waiting.
-    unsafe { libc::poll(&mut watched, 1, timeout.as_millis().try_into().unwrap_or(-1)) != 0 }
-}
-
-/// Sleeps until one of the sockets can be read, and gives its position.
-pub fn first_readable(sockets: &[UnixStream]) -> usize {
-    let watch =
-        |socket: &UnixStream| libc::pollfd { fd: socket.as_raw_fd(), events: libc::POLLIN, revents: 0 };
-    let mut watched: Vec<_> = sockets.iter().map(watch).collect();
-    loop {
-        // SAFETY: the array has that many entries.
-        unsafe { libc::poll(watched.as_mut_ptr(), watched.len() as _, -1) };
-        if let Some(position) = watched.iter().position(|entry| entry.revents != 0) {
-            return position;
+    let began = Instant::now();
+    while poll::first_readable(&[socket], timeout.saturating_sub(began.elapsed())).is_none() {
+        if began.elapsed() >= timeout {
+            return false;
         }
     }
+    true
 }
 
 pub fn exists(pid: u32) -> bool {
-    // SAFETY: signal 0 is not sent.
-    unsafe { libc::kill(pid as _, 0) == 0 || io::Error::last_os_error().raw_os_error() != Some(libc::ESRCH) }
+    Pid::from_raw(pid as i32).is_some_and(|pid| process::test_kill_process(pid) != Err(Errno::SRCH))
+}
+
+/// Starts one of our helper processes with `count` sockets as its descriptors from 3 on, and reads its first message
+/// from the first. The helper calls [`detach`] before it sends that. Gives our ends of the sockets too.
+pub fn start_helper<T: DeserializeOwned>(
+    argv: &[OsString],
+    environment: &Environment,
+    count: usize,
+    timeout: Duration,
+) -> io::Result<(T, Vec<UnixStream>)> {
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    let (mut ours, theirs): (Vec<_>, Vec<_>) =
+        (0..count).map(|_| socket_pair()).collect::<io::Result<_>>()?;
+    ours[0].set_read_timeout(Some(timeout))?;
+    let descriptors: Vec<_> = [null.as_fd(); 3].into_iter().chain(theirs.iter().map(AsFd::as_fd)).collect();
+    let child = Child::spawn(argv, environment, &descriptors)?;
+    drop(theirs);
+    let greeting = wire::receive(&mut ours[0]);
+    if greeting.is_ok() {
+        child.reap()
+    } else {
+        child.abandon()
+    }
+    Ok((greeting?, ours))
+}
+
+/// Fails if the process has another thread.
+pub(super) fn check_single_thread() -> io::Result<()> {
+    let threads = std::fs::read_dir("/proc/self/task")?.count();
+    if threads == 1 {
+        Ok(())
+    } else {
+        Err(io::Error::other("only a helper process with one thread may do this"))
+    }
 }
 
 /// A handle on the host's stderr that takes no lock.
@@ -173,28 +193,30 @@ pub fn own_stderr() -> io::Result<File> {
     copy_above(io::stderr().as_fd(), 3).map(File::from)
 }
 
-/// For the start of a helper process, while it has one thread: takes the `count` descriptors that it was
-/// given after 0, 1 and 2, closes whatever else leaked from the host, and stops being the host's child,
-/// so that the host's `wait` never blocks on it. The original process exits.
+/// For the start of a helper process: takes the `count` descriptors that it was given after 0, 1 and 2, closes
+/// whatever else leaked from the host, and stops being the host's child, so that the host's `wait` never blocks on
+/// it. The original process exits. It fails in a process that has other threads, or that lacks those descriptors.
 pub fn detach(count: usize) -> io::Result<Vec<OwnedFd>> {
-    let given = 3..3 + count as i32;
-    let open: Vec<i32> = std::fs::read_dir("/proc/self/fd")?
+    check_single_thread()?;
+    let mut open: Vec<i32> = std::fs::read_dir("/proc/self/fd")?
         .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
         .collect();
-    // SAFETY: the process is new and single-threaded, so nothing else owns these descriptors.
-    unsafe {
-        if given.clone().any(|fd| libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) < 0) {
-            return Err(io::Error::other("this is a helper that only the library starts"));
-        }
-        for fd in open.into_iter().filter(|&fd| fd >= given.end) {
-            libc::close(fd);
-        }
-        match libc::fork() {
-            -1 => return Err(io::Error::last_os_error()),
-            0 => libc::setsid(),
-            _ => libc::_exit(0),
-        };
-        Ok(given.map(|fd| OwnedFd::from_raw_fd(fd)).collect())
+    // SAFETY: with one thread, none is closed meanwhile. That of the listing itself only gives an error.
+    open.retain(|&fd| fd > 2 && fcntl_getfd(unsafe { BorrowedFd::borrow_raw(fd) }) == Ok(FdFlags::empty()));
+    open.sort_unstable();
+    if !open.iter().copied().take(count).eq(3..3 + count as i32) {
+        return Err(io::Error::other("this is a helper that only the library starts"));
+    }
+    // SAFETY: Rust opens every descriptor with FD_CLOEXEC, so these were inherited and nothing owns them.
+    let mut given: Vec<_> = open.into_iter().map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }).collect();
+    given.truncate(count);
+    given.iter().try_for_each(|fd| fcntl_setfd(fd, FdFlags::CLOEXEC))?;
+    // SAFETY: the process has one thread.
+    match unsafe { libc::fork() } {
+        -1 => Err(io::Error::last_os_error()),
+        0 => Ok(process::setsid().map(|_| given)?),
+        // SAFETY: it takes no pointers.
+        _ => unsafe { libc::_exit(0) },
     }
 }
 
@@ -251,7 +273,7 @@ impl Command {
         drop(theirs);
         let mut ends: Vec<_> = ours.into_iter().map(Some).collect();
         let mut received = [const { Vec::new() }; 3];
-        let (session, mut deadline) = (child.0 as u32, Instant::now() + self.timeout);
+        let (session, mut deadline) = (child.0.as_raw_pid() as u32, Instant::now() + self.timeout);
         let (mut exit, mut pause) = (None, Duration::from_micros(20));
         let timed_out = loop {
             if let Some(stdin) = &mut ends[0] {
@@ -303,20 +325,20 @@ impl Command {
 
 /// Sleeps until the first socket can be written, another can be read, or the deadline comes.
 fn wait_for_any(ends: &[Option<UnixStream>], deadline: Instant) {
-    let watch = |(index, end): (usize, &Option<UnixStream>)| libc::pollfd {
-        fd: end.as_ref().map_or(-1, AsRawFd::as_raw_fd),
-        events: if index == 0 { libc::POLLOUT } else { libc::POLLIN },
-        revents: 0,
-    };
-    let mut watched: Vec<_> = ends.iter().enumerate().map(watch).collect();
-    let left = deadline.saturating_duration_since(Instant::now()).as_millis().min(60_000) as i32;
-    // SAFETY: the array has that many entries.
-    unsafe { libc::poll(watched.as_mut_ptr(), watched.len() as _, left + 1) };
+    let flags = std::iter::once(PollFlags::OUT).chain(std::iter::repeat(PollFlags::IN));
+    let watched: Vec<_> = ends.iter().map(|end| end.as_ref().map(AsFd::as_fd)).zip(flags).collect();
+    poll::poll(&watched, deadline.saturating_duration_since(Instant::now()));
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_process_with_threads_does_not_detach() {
+        let refusal = std::thread::spawn(|| detach(0).unwrap_err()).join().unwrap();
+        assert!(refusal.to_string().contains("one thread"));
+    }
 
     fn shell(script: &str, seconds: f64) -> Command {
         let environment = vec![("PATH".into(), "/usr/bin:/bin".into())];

@@ -3,26 +3,28 @@
 use std::ffi::{CStr, CString};
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsRawFd, FromRawFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::time::Duration;
 
-use super::host::RESOURCES;
-use super::{process, signal};
+use rustix::event::PollFlags;
+use rustix::fs::Mode;
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, setrlimit};
+
+use super::host::{LIMITED, RESOURCES};
+use super::{poll, process, signal};
 
 /// Sleeps until one of the descriptors can be read, or written if its flag says so. Tells which can be read.
 pub fn wait_for(descriptors: &[(RawFd, bool)], timeout: Duration) -> Vec<bool> {
-    let watch = |&(fd, to_write): &(RawFd, bool)| libc::pollfd {
-        fd,
-        events: libc::POLLIN | if to_write { libc::POLLOUT } else { 0 },
-        revents: 0,
+    let watch = |&(fd, to_write): &(RawFd, bool)| {
+        // SAFETY: it is only polled, and one that is closed is then reported as such.
+        let fd = (fd >= 0).then(|| unsafe { BorrowedFd::borrow_raw(fd) });
+        (fd, if to_write { PollFlags::IN | PollFlags::OUT } else { PollFlags::IN })
     };
-    let mut watched: Vec<_> = descriptors.iter().map(watch).collect();
-    let milliseconds = timeout.as_micros().div_ceil(1000).min(60_000) as i32;
-    // SAFETY: the array has that many entries.
-    unsafe { libc::poll(watched.as_mut_ptr(), watched.len() as _, milliseconds) };
-    watched.iter().map(|each| each.revents & !libc::POLLOUT != 0).collect()
+    let ready =
+        poll::poll(&descriptors.iter().map(watch).collect::<Vec<_>>(), timeout.min(Duration::from_secs(60)));
+    ready.iter().map(|ready| ready.intersects(!PollFlags::OUT)).collect()
 }
 
 /// Signals that arrive as input instead of interrupting.
@@ -58,16 +60,10 @@ impl Signals {
 
 /// Lifts the soft limits that the process inherited, and makes it the parent of its orphaned descendants.
 pub fn take_charge() {
-    for (_, resource) in RESOURCES {
-        if ![libc::RLIMIT_STACK as _, libc::RLIMIT_CORE as _].contains(&resource) {
-            set_soft_limit(resource, u64::MAX);
-        }
-    }
-    // SAFETY: neither call takes a pointer.
-    unsafe {
-        libc::umask(0o077);
-        libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1);
-    }
+    let lifted = LIMITED.into_iter().filter(|resource| !matches!(resource, Resource::Stack | Resource::Core));
+    lifted.for_each(|resource| set_soft_limit(resource, u64::MAX));
+    rustix::process::umask(Mode::from_raw_mode(0o077));
+    let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
 }
 
 /// The number of a resource that [`RESOURCES`] names.
@@ -76,39 +72,33 @@ pub fn resource(name: &str) -> Option<i32> {
 }
 
 /// Goes as near to `value` as the hard limit allows.
-fn set_soft_limit(resource: i32, value: u64) {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: `limit` is valid for both calls.
-    unsafe {
-        if libc::getrlimit(resource as _, &mut limit) == 0 {
-            limit.rlim_cur = value.min(limit.rlim_max);
-            libc::setrlimit(resource as _, &limit);
-        }
-    }
+fn set_soft_limit(resource: Resource, value: u64) {
+    let maximum = getrlimit(resource).maximum;
+    let _ = setrlimit(resource, Rlimit { current: Some(value.min(maximum.unwrap_or(u64::MAX))), maximum });
 }
 
 /// Makes stdin and stdout `/dev/null`.
 pub fn hide_standard_streams() -> io::Result<()> {
     let null = File::options().read(true).write(true).open("/dev/null")?;
-    // SAFETY: it takes no pointers, and both descriptors stay open.
-    let has_failed = [0, 1].into_iter().any(|fd| unsafe { libc::dup2(null.as_raw_fd(), fd) } < 0);
-    if has_failed { Err(io::Error::last_os_error()) } else { Ok(()) }
+    Ok(rustix::stdio::dup2_stdin(&null).and_then(|()| rustix::stdio::dup2_stdout(&null))?)
 }
 
 /// Signals one process.
 pub fn kill(pid: u32, signal: i32) {
-    if let Ok(pid @ 1..) = i32::try_from(pid) {
-        // SAFETY: it takes no pointers.
-        unsafe { libc::kill(pid, signal) };
-    }
+    target(pid, signal).map(|(pid, signal)| rustix::process::kill_process(pid, signal));
 }
 
 /// Signals the process group that `leader` started.
 pub fn kill_group(leader: u32, signal: i32) {
-    if let Ok(leader @ 2..) = i32::try_from(leader) {
-        // SAFETY: it takes no pointers.
-        unsafe { libc::kill(-leader, signal) };
-    }
+    target(leader, signal)
+        .filter(|_| leader > 1)
+        .map(|(pid, signal)| rustix::process::kill_process_group(pid, signal));
+}
+
+fn target(pid: u32, signal: i32) -> Option<(Pid, Signal)> {
+    // SAFETY: it is not 0, and is only sent.
+    Pid::from_raw(pid.try_into().ok()?)
+        .zip((signal > 0).then(|| unsafe { Signal::from_raw_unchecked(signal) }))
 }
 
 /// A child that has ended.
@@ -139,12 +129,7 @@ pub fn reap() -> Option<Reaped> {
 
 /// The user at the other end of a socket.
 pub fn peer_uid(socket: &UnixStream) -> Option<u32> {
-    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
-    let mut length = size_of::<libc::ucred>() as libc::socklen_t;
-    let (fd, place) = (socket.as_raw_fd(), (&raw mut peer).cast());
-    // SAFETY: `place` has room for `length` bytes.
-    let failure = unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, place, &mut length) };
-    (failure == 0).then_some(peer.uid)
+    Some(rustix::net::sockopt::socket_peercred(socket).ok()?.uid.as_raw())
 }
 
 /// Starts a child with no signal blocked. If `is_tied`, it gets SIGTERM when this process ends, however that ends.
@@ -154,8 +139,7 @@ pub fn spawn_helper(command: &mut std::process::Command, is_tied: bool) -> io::R
     unsafe {
         command.pre_exec(move || {
             libc::sigprocmask(libc::SIG_SETMASK, &none, std::ptr::null_mut());
-            libc::prctl(libc::PR_SET_PDEATHSIG, if is_tied { libc::SIGTERM } else { 0 });
-            Ok(())
+            Ok(rustix::process::set_parent_process_death_signal(is_tied.then_some(Signal::TERM))?)
         })
     };
     Ok(command.spawn()?.id())
@@ -199,7 +183,9 @@ struct Errand<'a> {
 
 impl Start<'_> {
     /// Gives the process's id. `posix_spawn` can set neither limits nor a umask, and `fork` takes twice as long.
+    /// It fails in a process that has other threads.
     pub fn spawn(&self) -> Result<u32, (Step, io::Error)> {
+        process::check_single_thread().map_err(|error| (Step::Fork, error))?;
         let mut errand = Errand {
             start: self,
             argv: process::pointers(self.argv),
@@ -256,7 +242,7 @@ impl Errand<'_> {
         // new one is above them.
         unsafe {
             libc::setsid();
-            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+            let _ = rustix::process::set_parent_process_death_signal(Some(Signal::KILL));
             libc::signal(libc::SIGPIPE, libc::SIG_DFL);
             libc::sigprocmask(libc::SIG_SETMASK, &signal::set_of(&[]), std::ptr::null_mut());
             libc::umask(start.umask);
@@ -275,7 +261,10 @@ impl Errand<'_> {
             }
             libc::setpriority(libc::PRIO_PROCESS, 0, start.niceness);
             for &(resource, value) in start.limits {
-                set_soft_limit(resource, value);
+                LIMITED
+                    .into_iter()
+                    .filter(|known| *known as i32 == resource)
+                    .for_each(|known| set_soft_limit(known, value));
             }
             libc::execve(start.program.as_ptr(), self.argv.as_ptr().cast(), self.environment.as_ptr());
         }

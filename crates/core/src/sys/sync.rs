@@ -15,6 +15,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::{Duration, Instant};
 
+use rustix::thread::futex;
+
 /// The number of threads inside the gate, plus [`FORKING`] while it is shut.
 static GATE: AtomicU32 = AtomicU32::new(0);
 const FORKING: u32 = 1 << 31;
@@ -42,8 +44,7 @@ pub fn hold_across_forks(start: impl FnOnce() -> ForeignLocks) {
     FOREIGN.get_or_init(start);
 }
 
-/// Changes in the child at each fork. Whatever owns threads or connections compares it with the value
-/// that it started under.
+/// Changes in the child at each fork. Most code needs only [`PerProcess`].
 pub fn generation() -> u32 {
     watch_forks();
     FORKS.load(SeqCst)
@@ -167,23 +168,41 @@ impl Condvar {
     pub fn wait<'a, T>(&self, guard: Guard<'a, T>, deadline: Option<Instant>) -> Guard<'a, T> {
         let (seen, mutex) = (self.0.load(SeqCst), guard.mutex);
         drop(guard);
-        let timeout = deadline.map(|deadline| {
-            let left = deadline.saturating_duration_since(Instant::now());
-            libc::timespec { tv_sec: left.as_secs() as _, tv_nsec: left.subsec_nanos() as _ }
-        });
-        self.futex(libc::FUTEX_WAIT, seen, timeout.as_ref());
+        let timeout =
+            deadline.and_then(|deadline| deadline.saturating_duration_since(Instant::now()).try_into().ok());
+        let _ = futex::wait(&self.0, futex::Flags::PRIVATE, seen, timeout.as_ref());
         mutex.lock()
     }
 
     pub fn notify_all(&self) {
         self.0.fetch_add(1, SeqCst);
-        self.futex(libc::FUTEX_WAKE, i32::MAX as u32, None);
+        let _ = futex::wake(&self.0, futex::Flags::PRIVATE, i32::MAX as u32);
+    }
+}
+
+/// A value that belongs to one process, such as its threads or connections. A forked child finds the default in its
+/// place. It leaks the parent's value, because it may have closed those descriptors and reused their numbers.
+#[derive(Default)]
+pub struct PerProcess<T: Default> {
+    value: T,
+    generation: u32,
+}
+
+impl<T: Default> PerProcess<T> {
+    pub const fn new(default: T) -> Self {
+        Self { value: default, generation: 0 }
     }
 
-    fn futex(&self, operation: i32, value: u32, timeout: Option<&libc::timespec>) {
-        let timeout = timeout.map_or(std::ptr::null(), std::ptr::from_ref);
-        let operation = operation | libc::FUTEX_PRIVATE_FLAG;
-        // SAFETY: the word and the timeout outlive the call.
-        unsafe { libc::syscall(libc::SYS_futex, self.0.as_ptr(), operation, value, timeout) };
+    pub fn get(&mut self) -> &mut T {
+        if std::mem::replace(&mut self.generation, generation()) != self.generation {
+            std::mem::forget(std::mem::take(&mut self.value));
+        }
+        &mut self.value
+    }
+}
+
+impl<T: Default> Drop for PerProcess<T> {
+    fn drop(&mut self) {
+        self.get();
     }
 }

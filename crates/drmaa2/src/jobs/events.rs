@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use drmaa_core::error::{ErrorKind, Result};
 use drmaa_core::job::JobId;
 use drmaa_core::sys::signal;
-use drmaa_core::sys::sync::{self, Condvar, Mutex};
+use drmaa_core::sys::sync::{Condvar, Mutex, PerProcess};
 
 use crate::info::JobState;
 
@@ -33,9 +33,13 @@ struct Post {
     listener: Option<Listener>,
     /// The open sessions, each with its number of subscriptions.
     open: BTreeMap<String, usize>,
+    delivery: PerProcess<Delivery>,
+}
+
+#[derive(Default)]
+struct Delivery {
     waiting: VecDeque<Event>,
-    /// The thread that delivers, and the fork generation in which it runs.
-    courier: Option<(ThreadId, u32)>,
+    thread: Option<ThreadId>,
     /// How many deliveries have begun, and how many of them have ended.
     begun: u64,
     ended: u64,
@@ -44,27 +48,23 @@ struct Post {
 static POST: Mutex<Post> = Mutex::new(Post {
     listener: None,
     open: BTreeMap::new(),
-    waiting: VecDeque::new(),
-    courier: None,
-    begun: 0,
-    ended: 0,
+    delivery: PerProcess::new(Delivery { waiting: VecDeque::new(), thread: None, begun: 0, ended: 0 }),
 });
 static CHANGED: Condvar = Condvar::new();
 
 /// Replaces the listener. The old one is not called again once this has returned.
 pub fn listen(listener: Option<Listener>) -> Result<()> {
     let mut post = POST.lock();
-    post.forget_parent();
     if listener.is_some() {
-        post.staff()?;
+        post.delivery.get().staff()?;
     } else {
-        post.waiting = VecDeque::new();
+        post.delivery.get().waiting = VecDeque::new();
     }
     post.listener = listener;
     CHANGED.notify_all();
-    let is_the_listener = post.courier.is_some_and(|(thread, _)| thread == std::thread::current().id());
-    let (begun, deadline) = (post.begun, Instant::now() + PATIENCE);
-    while !is_the_listener && post.ended < begun && Instant::now() < deadline {
+    let is_the_listener = post.delivery.get().thread == Some(std::thread::current().id());
+    let (begun, deadline) = (post.delivery.get().begun, Instant::now() + PATIENCE);
+    while !is_the_listener && post.delivery.get().ended < begun && Instant::now() < deadline {
         post = CHANGED.wait(post, Some(deadline));
     }
     Ok(())
@@ -92,29 +92,20 @@ impl Drop for Subscription {
 
 pub(super) fn publish(session: &Arc<str>, job: &JobId, state: JobState) {
     let mut post = POST.lock();
-    post.forget_parent();
     let is_wanted = post.listener.is_some() && post.open.contains_key(&**session);
-    if is_wanted && post.waiting.len() < MAX_WAITING && post.staff().is_ok() {
-        post.waiting.push_back(Event { job: job.clone(), session: session.clone(), state });
+    if is_wanted && post.delivery.get().waiting.len() < MAX_WAITING && post.delivery.get().staff().is_ok() {
+        post.delivery.get().waiting.push_back(Event { job: job.clone(), session: session.clone(), state });
         CHANGED.notify_all();
     }
 }
 
-impl Post {
-    /// After a fork, the thread and the waiting events are the parent's.
-    fn forget_parent(&mut self) {
-        if self.courier.take_if(|(_, generation)| *generation != sync::generation()).is_some() {
-            self.waiting.clear();
-            self.ended = self.begun;
-        }
-    }
-
+impl Delivery {
     fn staff(&mut self) -> Result<()> {
-        if self.courier.is_none() {
+        if self.thread.is_none() {
             let thread = signal::spawn_thread("drmaa-events", deliver).map_err(|error| {
                 ErrorKind::OutOfResource.because(format!("can't start the thread for events: {error}"))
             })?;
-            self.courier = Some((thread.thread().id(), sync::generation()));
+            self.thread = Some(thread.thread().id());
         }
         Ok(())
     }
@@ -123,16 +114,17 @@ impl Post {
 fn deliver() {
     let mut post = POST.lock();
     while let Some(listener) = post.listener.clone() {
-        let Some(event) = post.waiting.pop_front() else {
+        let Some(event) = post.delivery.get().waiting.pop_front() else {
             post = CHANGED.wait(post, None);
             continue;
         };
-        post.begun += 1;
+        post.delivery.get().begun += 1;
         drop(post);
         listener(event);
         post = POST.lock();
-        post.ended = post.begun;
+        let delivery = post.delivery.get();
+        delivery.ended = delivery.begun;
         CHANGED.notify_all();
     }
-    post.courier = None;
+    post.delivery.get().thread = None;
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use drmaa_core::error::{ErrorKind, Result};
 use drmaa_core::session::StoredTable;
 use drmaa_core::sys::exit;
-use drmaa_core::sys::sync::Mutex;
+use drmaa_core::sys::sync::{Mutex, PerProcess};
 use drmaa_registry::Session;
 
 use super::index::JobIndex;
@@ -36,7 +36,7 @@ pub struct OpenJobs {
     file: PathBuf,
     storage: Arc<Storage>,
     /// The thread that stores changes as polls find them.
-    recorder: Mutex<Option<Task<()>>>,
+    recorder: Mutex<PerProcess<Option<Task<()>>>>,
 }
 
 impl OpenJobs {
@@ -115,7 +115,7 @@ impl OpenJobs {
             session,
             cluster: RecentCluster::default(),
             file,
-            recorder: Mutex::new(None),
+            recorder: Mutex::default(),
         };
         jobs.storage()?.sync(Limit::None)?;
         Ok(jobs)
@@ -142,12 +142,12 @@ impl OpenJobs {
     /// Starts the recorder, and anew after a fork.
     fn staff(&self) -> Result<()> {
         let mut recorder = self.recorder.lock();
-        if !recorder.as_ref().is_some_and(Task::is_ours) {
+        if recorder.get().is_none() {
             let (session, storage) = (self.session.clone(), self.storage.clone());
             let task = Task::spawn("drmaa-store", move || record(&session, &storage)).map_err(|error| {
                 ErrorKind::OutOfResource.because(format!("can't start the session's thread: {error}"))
             })?;
-            std::mem::forget(recorder.replace(task));
+            *recorder.get() = Some(task);
         }
         Ok(())
     }
@@ -180,13 +180,10 @@ impl Drop for OpenJobs {
         // It fails only if the session has been destroyed, or if a forked child can't start a thread.
         let _ = self.storage().map(|storage| storage.ledger.lock().index.take_changes());
         StoredTable(&self.session).stop();
-        let recorder = self.recorder.lock().take();
+        let recorder = self.recorder.lock().get().take();
         match recorder {
-            Some(task) if task.is_ours() => drop(task.join(Instant::now() + GRACE)),
-            parents => {
-                std::mem::forget(parents);
-                self.session.close();
-            }
+            Some(task) => drop(task.join(Instant::now() + GRACE)),
+            None => self.session.close(),
         }
     }
 }

@@ -76,6 +76,12 @@ impl JobSession {
         Ok(())
     }
 
+    /// Says that the session will be destroyed when its work is done, so that calls in this process need not wait
+    /// for the disk. What they store outlasts the process, but a crash of the machine may damage the session.
+    pub fn set_temporary(&self) -> Result<()> {
+        self.opened()?.storage().map(|storage| storage.set_temporary())
+    }
+
     pub fn name(&self) -> Result<String> {
         Ok(self.synced()?.name.clone())
     }

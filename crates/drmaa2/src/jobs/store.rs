@@ -64,6 +64,10 @@ impl Storage {
         self.session.close();
     }
 
+    pub fn set_temporary(&self) {
+        self.database.set_temporary();
+    }
+
     pub fn disconnect(&self) {
         self.database.disconnect();
     }
@@ -103,7 +107,10 @@ impl Storage {
                 [job] if array_id.is_none() && fits_a_line(job) && inbox.has_room() => {
                     self.database.write(|sql| {
                         self.catch_up(sql, inbox)?;
-                        inbox.append(Line::new(inbox.revision().saturating_add(1), job, template))
+                        inbox.append(
+                            Line::new(inbox.revision().saturating_add(1), job, template),
+                            !self.database.is_temporary(),
+                        )
                     })?;
                     self.ledger.lock().index.unsaved.insert(job.id.clone());
                 }

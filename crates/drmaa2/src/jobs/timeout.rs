@@ -8,7 +8,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use drmaa_core::error::{ErrorKind, Result};
-use drmaa_core::sys::{signal, sync};
+use drmaa_core::sys::signal;
 
 use crate::storage::path_lock::PathLock;
 
@@ -65,19 +65,13 @@ impl Limit {
 pub struct Task<T> {
     thread: JoinHandle<()>,
     result: Receiver<T>,
-    generation: u32,
 }
 
 impl<T: Send + 'static> Task<T> {
     pub fn spawn(name: &str, work: impl FnOnce() -> T + Send + 'static) -> io::Result<Self> {
         let (sender, result) = mpsc::sync_channel(1);
         let thread = signal::spawn_thread(name, move || drop(sender.send(work())))?;
-        Ok(Self { thread, result, generation: sync::generation() })
-    }
-
-    /// False in a forked child, which must leak it.
-    pub fn is_ours(&self) -> bool {
-        self.generation == sync::generation()
+        Ok(Self { thread, result })
     }
 
     /// At the deadline it gives `None`, and leaves the thread to finish.

@@ -6,10 +6,12 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use drmaa_core::error::{Error, ErrorKind, Result};
 use drmaa_core::sys::file_lock;
-use drmaa_core::sys::sync::{self, Mutex};
+use drmaa_core::sys::sync::{Mutex, PerProcess};
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior, ffi};
 
 use super::catalog::failed;
@@ -44,7 +46,9 @@ pub struct Heading {
 pub struct Database {
     path: PathBuf,
     /// Taken out while it is in use, as the mutex must not be held across I/O.
-    idle: Mutex<Option<Link>>,
+    idle: Mutex<PerProcess<Option<Link>>>,
+    /// Whether a write skips waiting for the disk.
+    is_temporary: AtomicBool,
 }
 
 /// A connection, and what is known of the file that it has open.
@@ -53,8 +57,7 @@ struct Link {
     mount: Mount,
     /// The change counter after its last transaction, if that succeeded.
     counter: Option<[u8; 4]>,
-    /// The fork generation that it belongs to.
-    generation: u32,
+    is_temporary: bool,
 }
 
 impl Database {
@@ -74,7 +77,7 @@ impl Database {
     }
 
     fn new(path: &Path) -> Self {
-        Self { path: path.into(), idle: Mutex::new(None) }
+        Self { path: path.into(), idle: Mutex::default(), is_temporary: AtomicBool::new(false) }
     }
 
     fn read_heading(&self) -> Result<Heading> {
@@ -105,6 +108,15 @@ impl Database {
         })
     }
 
+    /// From now on this process's writes outlast its own end, but perhaps not a crash of the machine.
+    pub fn set_temporary(&self) {
+        self.is_temporary.store(true, Relaxed);
+    }
+
+    pub fn is_temporary(&self) -> bool {
+        self.is_temporary.load(Relaxed)
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -133,13 +145,13 @@ impl Database {
                 }
                 change_counter(&file) == link.counter
             });
-        *self.idle.lock() = Some(link);
+        *self.idle.lock().get() = Some(link);
         is_unchanged
     }
 
     /// Makes [`Self::is_unchanged`] false until the next transaction.
     pub fn assume_changed(&self) {
-        if let Some(link) = &mut *self.idle.lock() {
+        if let Some(link) = self.idle.lock().get() {
             link.counter = None;
         }
     }
@@ -170,9 +182,12 @@ impl Database {
                     connection: connect(&self.path)?,
                     mount: lock.mount.clone(),
                     counter: None,
-                    generation: sync::generation(),
+                    is_temporary: false,
                 }),
             };
+            if self.is_temporary() && !link.is_temporary {
+                link.is_temporary = link.connection.execute_batch("PRAGMA synchronous = OFF").is_ok();
+            }
             let done = link.connection.transaction_with_behavior(behaviour).and_then(|transaction| {
                 let value = work(&transaction)?;
                 transaction.commit().map(|()| value)
@@ -180,7 +195,7 @@ impl Database {
             link.counter = change_counter(&lock.file).filter(|_| done.is_ok());
             done.map_err(|error| explain(&self.path, &error))
         });
-        *self.idle.lock() = link;
+        *self.idle.lock().get() = link;
         done.map_err(|error| if self.path.try_exists().unwrap_or(true) { error } else { destroyed() })
     }
 
@@ -190,14 +205,8 @@ impl Database {
         PathLock::take(self.path.file_name().unwrap_or_default().as_ref())
     }
 
-    /// A forked child may have closed the inherited descriptor and reused its number, so it isn't touched.
     fn take_link(&self) -> Option<Link> {
-        let link = self.idle.lock().take()?;
-        if link.generation == sync::generation() {
-            return Some(link);
-        }
-        std::mem::forget(link);
-        None
+        self.idle.lock().get().take()
     }
 
     fn drop_caches_beside(&self, mount: &Mount) {

@@ -156,14 +156,16 @@ impl Inbox {
         Ok(Some((line, text.len() as u64)))
     }
 
-    /// The line is on the disk when this returns. Everything must have been fetched.
-    pub fn append(&mut self, line: Line) -> Result<()> {
+    /// If it `flushes`, the line is on the disk when this returns. Everything must have been fetched.
+    pub fn append(&mut self, line: Line, flushes: bool) -> Result<()> {
         let text = to_json(&line)? + "\n";
         let written = File::options().write(true).open(&self.path).and_then(|file| {
             if file.metadata()?.len() > self.length {
                 file.set_len(self.length)?;
             }
-            let written = file.write_all_at(text.as_bytes(), self.length).and_then(|()| file.sync_data());
+            let written = file
+                .write_all_at(text.as_bytes(), self.length)
+                .and_then(|()| if flushes { file.sync_data() } else { Ok(()) });
             written.inspect_err(|_| drop(file.set_len(self.length)))
         });
         written.map_err(|error| self.failed(&error))?;

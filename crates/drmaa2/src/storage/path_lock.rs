@@ -7,16 +7,15 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use drmaa_core::sys::sync::{self, Condvar, Guard, Mutex};
+use drmaa_core::sys::sync::{Condvar, Mutex, PerProcess};
 
 struct Queues {
     /// The tickets for each path, in order of arrival. The first one holds it.
-    tickets: BTreeMap<PathBuf, Vec<u64>>,
+    tickets: PerProcess<BTreeMap<PathBuf, Vec<u64>>>,
     issued: u64,
-    generation: u32,
 }
 
-static QUEUES: Mutex<Queues> = Mutex::new(Queues { tickets: BTreeMap::new(), issued: 0, generation: 0 });
+static QUEUES: Mutex<Queues> = Mutex::new(Queues { tickets: PerProcess::new(BTreeMap::new()), issued: 0 });
 static RELEASED: Condvar = Condvar::new();
 
 pub struct PathLock {
@@ -36,12 +35,12 @@ impl PathLock {
     }
 
     fn queue(path: &Path, deadline: Option<Instant>) -> (Self, bool) {
-        let mut queues = queues();
+        let mut queues = QUEUES.lock();
         queues.issued += 1;
         let ticket = queues.issued;
-        queues.tickets.entry(path.into()).or_default().push(ticket);
+        queues.tickets.get().entry(path.into()).or_default().push(ticket);
         loop {
-            let is_held = queues.tickets.get(path).is_none_or(|tickets| tickets[0] == ticket);
+            let is_held = queues.tickets.get().get(path).is_none_or(|tickets| tickets[0] == ticket);
             if is_held || deadline.is_some_and(|deadline| Instant::now() >= deadline) {
                 return (Self { path: path.into(), ticket }, is_held);
             }
@@ -52,21 +51,13 @@ impl PathLock {
 
 impl Drop for PathLock {
     fn drop(&mut self) {
-        let mut queues = queues();
-        let Some(tickets) = queues.tickets.get_mut(&self.path) else { return };
+        let mut queues = QUEUES.lock();
+        let Some(tickets) = queues.tickets.get().get_mut(&self.path) else { return };
         tickets.retain(|ticket| *ticket != self.ticket);
         if tickets.is_empty() {
-            queues.tickets.remove(&self.path);
+            queues.tickets.get().remove(&self.path);
         } else {
             RELEASED.notify_all();
         }
     }
-}
-
-fn queues() -> Guard<'static, Queues> {
-    let mut queues = QUEUES.lock();
-    if std::mem::replace(&mut queues.generation, sync::generation()) != queues.generation {
-        queues.tickets.clear();
-    }
-    queues
 }

@@ -1,10 +1,8 @@
 //! Connections to the dispatcher, which is started whenever it is found missing.
 
 use std::ffi::OsString;
-use std::fs::File;
 use std::io::{self, Read};
 use std::net::Shutdown;
-use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -12,8 +10,8 @@ use std::time::{Duration, Instant};
 
 use drmaa_core::backend::Cue;
 use drmaa_core::error::{Error, ErrorKind, Result};
-use drmaa_core::sys::process::{self, Child, Environment};
-use drmaa_core::sys::sync::{self, Guard, Mutex, NoFork};
+use drmaa_core::sys::process::{self, Environment};
+use drmaa_core::sys::sync::{Mutex, PerProcess};
 use drmaa_core::sys::{executable, signal};
 use drmaa_core::wire;
 
@@ -32,12 +30,11 @@ pub struct Line {
     /// The dispatcher's.
     environment: Environment,
     cue: Cue,
-    connections: Mutex<Connections>,
+    connections: Mutex<PerProcess<Connections>>,
 }
 
 #[derive(Default)]
 struct Connections {
-    generation: u32,
     /// A call takes one for itself, so that no lock is held while it waits.
     idle: Vec<UnixStream>,
     /// The thread that reads it holds the other reference, until the dispatcher goes away.
@@ -57,35 +54,24 @@ impl Line {
         Ok(Self { home, executable, environment, cue, connections: Mutex::default() })
     }
 
-    fn connections(&self) -> Guard<'_, Connections> {
-        let (mut connections, generation) = (self.connections.lock(), sync::generation());
-        if connections.generation != generation {
-            // They are the parent's. A forked host may also have closed them, and reused their numbers.
-            let fresh = Connections { generation, ..Connections::default() };
-            std::mem::forget(std::mem::replace(&mut *connections, fresh));
-        }
-        connections
-    }
-
     /// Makes one request. It is sent again if the dispatcher dies before it answers.
     pub fn call(&self, request: &mut Request) -> Result<Reply> {
         let mut attempts = 0;
         loop {
-            let idle = self.connections().idle.pop();
+            let idle = self.connections.lock().get().idle.pop();
             let mut stream = idle.map_or_else(|| self.connect(), Ok)?;
             let error = match wire::send(&mut stream, request).and_then(|()| wire::receive(&mut stream)) {
                 Ok(reply) => {
-                    let mut connections = self.connections();
-                    if connections.idle.len() < MAX_IDLE {
-                        connections.idle.push(stream);
-                    }
+                    let mut connections = self.connections.lock();
+                    let idle = &mut connections.get().idle;
+                    idle.extend((idle.len() < MAX_IDLE).then_some(stream));
                     return Ok(reply);
                 }
                 Err(error) => error,
             };
             // The dispatcher ignores a request whose sender has hung up.
             let _ = stream.shutdown(Shutdown::Both);
-            self.connections().idle.clear();
+            self.connections.lock().get().idle.clear();
             attempts += 1;
             if is_timeout(&error) || attempts == 5 {
                 return Err(self.unreachable(&error));
@@ -98,14 +84,14 @@ impl Line {
 
     /// Sees to it that the session is cued whenever jobs change, and when the dispatcher dies.
     pub fn watch(&self) -> Result<()> {
-        if self.connections().watch.as_ref().is_some_and(|watch| Arc::strong_count(watch) > 1) {
+        if self.connections.lock().get().watch.as_ref().is_some_and(|watch| Arc::strong_count(watch) > 1) {
             return Ok(());
         }
         let mut stream = self.connect()?;
         let asked = wire::send(&mut stream, &Request::Watch).and_then(|()| stream.set_read_timeout(None));
         asked.map_err(|error| self.unreachable(&error))?;
         let (stream, cue) = (Arc::new(stream), self.cue.clone());
-        self.connections().watch = Some(stream.clone());
+        self.connections.lock().get().watch = Some(stream.clone());
         // Without the thread, changes are still found, at the next poll.
         let _ = signal::spawn_thread("drmaa-pool", move || {
             while (&*stream).read(&mut [0; 256]).is_ok_and(|length| length > 0) {
@@ -165,20 +151,8 @@ impl Line {
             "dispatcher".into(),
             self.home.folder().into(),
         ];
-        let (child, mut verdict) = {
-            let _no_fork = NoFork::enter();
-            let null = File::options().read(true).write(true).open("/dev/null")?;
-            let (ours, theirs) = process::socket_pair()?;
-            let descriptors = [null.as_fd(), null.as_fd(), null.as_fd(), theirs.as_fd()];
-            (Child::spawn(&argv, &self.environment, &descriptors)?, ours)
-        };
-        verdict.set_read_timeout(Some(PATIENCE))?;
-        let verdict = wire::receive(&mut verdict);
-        if verdict.as_ref().is_err_and(is_timeout) {
-            child.kill_group();
-        }
-        child.reap();
-        verdict.map_err(|error| {
+        let started = process::start_helper(&argv, &self.environment, 1, PATIENCE);
+        started.map(|(verdict, _)| verdict).map_err(|error| {
             io::Error::other(format!("{} did not start it: {error}", self.executable.display()))
         })
     }
@@ -197,8 +171,9 @@ impl Line {
 impl Drop for Line {
     fn drop(&mut self) {
         // Unlike closing, this also holds for the copies in forked children.
-        let connections = self.connections();
-        for stream in connections.idle.iter().chain(connections.watch.as_deref()) {
+        let mut connections = self.connections.lock();
+        let Connections { idle, watch } = connections.get();
+        for stream in idle.iter().chain(watch.as_deref()) {
             let _ = stream.shutdown(Shutdown::Both);
         }
     }

@@ -8,7 +8,7 @@ use drmaa_core::backend::Tracked;
 use drmaa_core::error::{ErrorKind, Result};
 use drmaa_core::job::{Action, Identity, JobId, Status};
 use drmaa_core::sys::signal;
-use drmaa_core::sys::sync::{self, Mutex};
+use drmaa_core::sys::sync::{Mutex, PerProcess};
 
 use super::reconcile::Search;
 use crate::record::Record;
@@ -22,15 +22,8 @@ const TICK: Duration = Duration::from_secs(1);
 /// One thread serves all the watches, for as long as there are any.
 pub struct Strays {
     follower: Arc<Follower>,
-    desk: Mutex<Desk>,
-}
-
-#[derive(Default)]
-struct Desk {
-    /// Those that the thread has yet to take over.
-    new: Vec<Watch>,
-    /// The fork generation in which the thread runs.
-    thread: Option<u32>,
+    /// The watches that the thread has yet to take over. It is `None` while no thread runs.
+    new: Mutex<PerProcess<Option<Vec<Watch>>>>,
 }
 
 pub struct Watch {
@@ -41,33 +34,30 @@ pub struct Watch {
 
 impl Strays {
     pub fn new(follower: Arc<Follower>) -> Self {
-        Self { follower, desk: Mutex::default() }
+        Self { follower, new: Mutex::default() }
     }
 
     pub fn watch_for(self: &Arc<Self>, search: Search) {
-        let mut desk = self.desk.lock();
-        if desk.thread != Some(sync::generation()) {
-            // What is left over is a parent process's to watch.
-            desk.new.clear();
-            let strays = self.clone();
-            if let Err(error) = signal::spawn_thread("drmaa-stray", move || strays.run()) {
-                drop(desk);
-                return log::error!("can't watch for a job whose submission failed: {error}");
-            }
-            desk.thread = Some(sync::generation());
+        let mut new = self.new.lock();
+        let strays = self.clone();
+        if new.get().is_none()
+            && let Err(error) = signal::spawn_thread("drmaa-stray", move || strays.run())
+        {
+            drop(new);
+            return log::error!("can't watch for a job whose submission failed: {error}");
         }
-        desk.new.push(Watch::new(search, self.follower.source.now()));
+        new.get().get_or_insert_default().push(Watch::new(search, self.follower.source.now()));
     }
 
     fn run(&self) {
         let mut watches = Vec::new();
         loop {
-            let mut desk = self.desk.lock();
-            watches.append(&mut desk.new);
+            let mut new = self.new.lock();
+            watches.append(new.get().get_or_insert_default());
             if watches.is_empty() {
-                return desk.thread = None;
+                return *new.get() = None;
             }
-            drop(desk);
+            drop(new);
             Watch::tend(&mut watches, &self.follower);
             self.follower.source.sleep(TICK);
         }

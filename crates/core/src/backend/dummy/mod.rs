@@ -16,7 +16,7 @@ use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
 use crate::job::options::{Options, moment, values};
 use crate::job::{Action, Actor, Cause, JobId, JobSpec, Outcome, State, Status};
-use crate::sys::sync::{self, Condvar, Guard, Mutex};
+use crate::sys::sync::{Condvar, Guard, Mutex, PerProcess};
 use crate::sys::{host, signal};
 use behaviour::Behaviour;
 use scheduler::Scheduler;
@@ -41,8 +41,7 @@ struct Shared {
 struct World {
     scheduler: Scheduler,
     unreachable_until: Option<Instant>,
-    /// The fork generation in which the clock thread runs.
-    clock: Option<u32>,
+    has_clock_thread: PerProcess<bool>,
     /// A call played events before the clock thread could.
     owes_cue: bool,
     closed: bool,
@@ -84,7 +83,7 @@ impl Dummy {
     /// The world as of now, unless an outage is on.
     fn reach(&self) -> Result<Guard<'_, World>> {
         let (mut world, now) = (self.shared.world.lock(), Instant::now());
-        if world.clock.replace(sync::generation()) != Some(sync::generation()) {
+        if !std::mem::replace(world.has_clock_thread.get(), true) {
             let shared = self.shared.clone();
             // Without the thread, changes are still found, at the next poll.
             let _ = signal::spawn_thread("drmaa-dummy", move || shared.keep_time());

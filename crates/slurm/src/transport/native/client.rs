@@ -2,7 +2,6 @@
 
 use std::io::{self, Read};
 use std::net::Shutdown;
-use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,7 +9,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use drmaa_core::backend::Cue;
-use drmaa_core::sys::process::{self, Child, socket_pair, wait_readable};
+use drmaa_core::sys::process::{self, wait_readable};
 use drmaa_core::sys::sync::{self, Condvar, Mutex};
 use drmaa_core::sys::{executable, host, signal};
 use drmaa_core::wire;
@@ -60,25 +59,12 @@ impl Link {
             callbacks.into(),
         ];
         let connect = || -> io::Result<(Vec<UnixStream>, Greeting)> {
-            let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;
-            let (child, mut ours) = {
-                let (ours, theirs): (Vec<_>, Vec<_>) =
-                    (0..=LANES).map(|_| socket_pair()).collect::<io::Result<_>>()?;
-                let descriptors: Vec<_> =
-                    [null.as_fd(); 3].into_iter().chain(theirs.iter().map(AsFd::as_fd)).collect();
-                (Child::spawn(&argv, commands.environment(), &descriptors)?, ours)
-            };
-            ours[0].set_read_timeout(Some(START_TIMEOUT))?;
-            let greeting = wire::receive(&mut ours[0]);
-            if greeting.is_ok() {
-                child.reap()
-            } else {
-                child.abandon()
-            }
+            let (greeting, ours) =
+                process::start_helper(&argv, commands.environment(), LANES + 1, START_TIMEOUT)?;
             ours[..LANES].iter().try_for_each(|lane| {
                 lane.set_read_timeout(Some(TIMEOUT)).and(lane.set_write_timeout(Some(TIMEOUT)))
             })?;
-            Ok((ours, greeting?))
+            Ok((ours, greeting))
         };
         let (mut lanes, greeting) =
             connect().map_err(|error| format!("the helper could not start libslurm: {error}"))?;

@@ -10,7 +10,8 @@ use std::thread::Builder;
 use std::time::Duration;
 
 use drmaa_core::error::ErrorKind;
-use drmaa_core::sys::process::{first_readable, wait_readable};
+use drmaa_core::sys::poll::first_readable;
+use drmaa_core::sys::process::wait_readable;
 use drmaa_core::wire;
 use once_cell::sync::OnceCell;
 
@@ -71,7 +72,7 @@ impl Helper {
         let (helper, cues) = (&self, &cues);
         std::thread::scope(|threads| {
             loop {
-                let position = first_readable(&sockets);
+                let Some(position) = first_readable(&sockets, Duration::MAX) else { continue };
                 if position == sockets.len() - 1 {
                     std::process::exit(0);
                 }
