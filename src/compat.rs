@@ -15,18 +15,20 @@ pub mod top {
     deprecated_modules! {
         mod cli { pub use drmaa_cli::{ABORTED, FAILED, TIMED_OUT, TROUBLE, arguments, info, main, ranges, table, tile}; }
         mod glue { pub use drmaa_cli::glue::*; }
-        mod store { pub use drmaa2::*; }
+        mod store { pub use drmaa2::{MachineRequirements as Needs, *}; }
         mod tile { pub use drmaa_cli::tiling::*; }
     }
 }
 
 pub mod cluster {
-    pub use drmaa_core::cluster::{Constraint, GresRequest, Ledger, Request, accounting};
+    pub use drmaa_core::cluster::{
+        AllocationUnit as Grain, Capacity as Ledger, Constraint, GresRequest, JobShape as Request, accounting,
+    };
     pub use drmaa_core::hostlist;
 }
 
 pub mod backend {
-    pub use drmaa_core::backend::dummy;
+    pub use drmaa_core::backend::{Notifier as Cue, dummy};
     pub use drmaa_core::job::{launch, options, script};
     pub use drmaa_registry::open;
 
@@ -61,7 +63,7 @@ pub mod backend {
             pub use std::ffi::OsString;
 
             pub use drmaa_core::job::dependency::{Condition, Dependency};
-            pub use drmaa_pool::features::Constraint;
+            pub use drmaa_pool::features::FeatureSets as Constraint;
             pub use drmaa_pool::request::{HONOURED, capabilities, exported, is_among};
 
             use drmaa_core::job::options::Options;
@@ -104,8 +106,11 @@ pub mod backend {
         }
 
         pub mod work {
-            pub use drmaa_core::job::Key;
-            pub use drmaa_pool::work::*;
+            pub use drmaa_core::job::JobKey as Key;
+            pub use drmaa_pool::work::{
+                AllocationRequest as Order, Requirements as Needs, Scaling as Supply,
+                SchedulingParams as Terms, WorkerSource as Source, *,
+            };
         }
     }
 }

@@ -27,8 +27,8 @@ pub use drmaa_registry::Session;
 /// The trait that a scheduler implements, and the contact strings that name the built-in ones.
 pub mod backend {
     pub use drmaa_core::backend::{
-        About, Backend, Capabilities, ClusterName, Cue, Deferred, Pace, Polled, Query, RateLimit, Report,
-        Submitted, Tracked, Warning,
+        About, Backend, Capabilities, ClusterName, Deferred, Notifier, Pace, Polled, Query, RateLimit,
+        Report, Submitted, Tracked, Warning,
     };
     pub use drmaa_registry::{Choice, Contact};
 
@@ -40,8 +40,8 @@ pub mod backend {
 /// A snapshot of a cluster's machines, queues and jobs.
 pub mod cluster {
     pub use drmaa_core::cluster::{
-        Access, Cluster, Condition, Grain, Gres, JobCounts, Jobs, Machine, Memory, Phase, Queue, QueueState,
-        Tally,
+        Access, AllocationUnit, Cluster, Condition, Gres, JobCounts, Jobs, Machine, Memory, Phase, Queue,
+        QueueState, Tally,
     };
 
     #[doc(hidden)]
@@ -83,8 +83,8 @@ pub mod job {
     #[doc(hidden)]
     pub use drmaa_core::job::tasks;
     pub use drmaa_core::job::{
-        Action, Actor, Array, Cause, Ending, Identity, JobId, JobSpec, Key, Limit, MAX_TASKS, Mail, Memory,
-        Outcome, Piece, ResourceRequest, State, Status, Text, Usage,
+        Action, Actor, Array, Cause, Ending, Identity, JobId, JobKey, JobSpec, Limit, MAX_TASKS, Mail,
+        Memory, Outcome, Piece, ResourceRequest, State, Status, Text, Usage,
     };
 }
 

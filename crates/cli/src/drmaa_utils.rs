@@ -10,7 +10,7 @@ use std::sync::Arc;
 use drmaa_core::error::{Error, ErrorKind, quoted};
 use drmaa_core::job::{Actor, Array, Cause, Ending, JobId, JobSpec, State, Status};
 
-use crate::foreground::Attended;
+use crate::foreground::ForegroundJob;
 use crate::report::{self, Job};
 use crate::spool::{self, Spool};
 use crate::table::{self, tell};
@@ -59,15 +59,21 @@ fn describe(native: Option<&OsStr>, words: &[OsString], synopsis: &str) -> Exit<
 }
 
 /// Runs the job with this process's stdin. Streams that `spec` names no file for are only shown.
-fn attend(mut spec: JobSpec) -> Exit<Vec<Job>> {
+fn run_in_foreground(mut spec: JobSpec) -> Exit<Vec<Job>> {
     let general = |error| (GENERAL, error);
     let session = Arc::new(crate::open(None).map_err(general)?);
     let spool = Spool::create(&session).map_err(general)?;
     let feeds_stdin = !std::io::stdin().is_terminal();
     spec.stdout.get_or_insert(spool.pattern("stdout"));
     spec.stderr.get_or_insert(spool.pattern("stderr"));
-    let job =
-        Attended { session, echoes: spec.array.is_none(), spec, spool, feeds_stdin, shows_progress: false };
+    let job = ForegroundJob {
+        session,
+        shows_output: spec.array.is_none(),
+        spec,
+        spool,
+        feeds_stdin,
+        shows_progress: false,
+    };
     job.submit().map_err(|error| (REFUSED, error))?.follow().map_err(|error| (WAIT_FAILED, error))
 }
 
@@ -85,7 +91,8 @@ pub fn run(words: &[OsString]) -> ExitCode {
         |([native, stdout, stderr], words)| {
             let (stdout, stderr) = (stdout.map(Into::into), stderr.map(Into::into));
             let (id, status) =
-                attend(JobSpec { stdout, stderr, ..describe(native, words, SYNOPSIS)? })?.remove(0);
+                run_in_foreground(JobSpec { stdout, stderr, ..describe(native, words, SYNOPSIS)? })?
+                    .remove(0);
             if status.outcome().is_none_or(|outcome| outcome.cause != Cause::Finished) {
                 tell(format!("job {id} failed: {}", table::printable(&report::why(&status))));
             }
@@ -104,8 +111,12 @@ pub fn run_bulk(words: &[OsString]) -> ExitCode {
         let array = Array::range(number(0)?, number(1)?, number(2)?).map_err(|error| (REFUSED, error))?;
         let file = |stream| Some(spool::indexed(Path::new(&format!(".{stream}.{}", std::process::id()))));
         let spec = describe(native, &words[3..], SYNOPSIS)?;
-        let tasks =
-            attend(JobSpec { array: Some(array), stdout: file("stdout"), stderr: file("stderr"), ..spec })?;
+        let tasks = run_in_foreground(JobSpec {
+            array: Some(array),
+            stdout: file("stdout"),
+            stderr: file("stderr"),
+            ..spec
+        })?;
         let last_failure = tasks.iter().rfind(|(_, status)| !status.is_success());
         Ok(last_failure.map_or(0, |(_, status)| {
             tell(report::summary(&tasks));

@@ -8,59 +8,59 @@ use drmaa_core::job::{Cause, JobId, JobSpec, Text};
 use drmaa_registry::Session;
 use libc::SIGPIPE;
 
-use crate::progress::Follower;
+use crate::progress::Progress;
 use crate::report::{self, Job};
 use crate::signals::{Interrupt, die_of};
 use crate::spool::Spool;
 use crate::table::tell;
-use crate::tail::{Echo, Kept};
-use crate::waiter::{self, Purpose, Waiter};
+use crate::tail::{Kept, OutputTail};
+use crate::waiter::{self, WaitPurpose, Waiter};
 
 /// A job to run in the foreground.
-pub struct Attended {
+pub struct ForegroundJob {
     pub session: Arc<Session>,
     pub spec: JobSpec,
     pub spool: Spool,
     /// Whether the job reads this process's stdin.
     pub feeds_stdin: bool,
     /// Whether to copy the files that `spec` names for stdout and stderr to this process's.
-    pub echoes: bool,
+    pub shows_output: bool,
     pub shows_progress: bool,
 }
 
 /// A job that has been submitted and is not followed yet.
 pub struct Running {
-    job: Attended,
+    job: ForegroundJob,
     ids: Arc<[JobId]>,
     interrupt: Interrupt,
-    follower: Follower,
+    progress: Progress,
     /// For a job that is no array.
-    live: Option<Echo>,
+    live: Option<OutputTail>,
     /// The weightiest reason so far to leave the spool.
     kept: Option<Kept>,
     /// A pipe was closed, so the rest of the output is not wanted.
     has_lost_reader: bool,
 }
 
-impl Attended {
+impl ForegroundJob {
     pub fn submit(mut self) -> Result<Running> {
         let (interrupt, waiter) = self.prepare().inspect_err(|_| self.spool.discard())?;
-        let mut live = self.echo(None).filter(|_| self.spec.array.is_none());
-        live.iter_mut().for_each(Echo::prepare);
+        let mut live = self.tail(None).filter(|_| self.spec.array.is_none());
+        live.iter_mut().for_each(OutputTail::prepare);
         let ids: Arc<[JobId]> = match self.session.submit(&self.spec) {
             Ok(ids) => ids.into(),
             // A submission that got no answer may have made a job, and that may have written.
             Err(error) => {
-                if let Some(echo) = &mut live {
-                    echo.refresh();
-                    echo.remove_shown(self.spool.folder());
+                if let Some(tail) = &mut live {
+                    tail.refresh();
+                    tail.remove_shown(self.spool.folder());
                 }
                 let note = self.spool.remove().err().map(|_| format!("; {}", self.whereabouts()));
                 return Err(error.kind.because(error.message + &note.unwrap_or_default()));
             }
         };
-        let follower = Follower::with(Ok(waiter), &self.session, ids.clone(), self.shows_progress);
-        Ok(Running { job: self, ids, interrupt, follower, live, kept: None, has_lost_reader: false })
+        let progress = Progress::with(Ok(waiter), &self.session, ids.clone(), self.shows_progress);
+        Ok(Running { job: self, ids, interrupt, progress, live, kept: None, has_lost_reader: false })
     }
 
     /// Gets all that following the job takes, so that none of it can be lacking once there is a job.
@@ -77,7 +77,7 @@ impl Attended {
         // A poll takes a thread, a shell and a command. The native transport starts three threads when it first
         // needs them: one for requests, and two for callbacks.
         let for_a_poll = if self.session.capabilities().runs_on_cluster { 6 } else { 0 };
-        let waiter = Waiter::start(&self.session, Purpose::Attend(interrupt.clone()))
+        let waiter = Waiter::start(&self.session, WaitPurpose::Foreground(interrupt.clone()))
             .and_then(|waiter| waiter::check_room(for_a_poll).map(|()| waiter))
             .map_err(|error| error.within("the job was not submitted"))?;
         if self.feeds_stdin {
@@ -94,9 +94,9 @@ impl Attended {
         format!("output that was not shown is in {}", self.spool.folder().display())
     }
 
-    fn echo(&self, task: Option<u32>) -> Option<Echo> {
+    fn tail(&self, task: Option<u32>) -> Option<OutputTail> {
         let paths: Option<(&Text, &Text)> = self.spec.stdout.as_ref().zip(self.spec.stderr.as_ref());
-        paths.filter(|_| self.echoes).map(|(stdout, stderr)| Echo::new(stdout, stderr, task))
+        paths.filter(|_| self.shows_output).map(|(stdout, stderr)| OutputTail::new(stdout, stderr, task))
     }
 }
 
@@ -104,10 +104,10 @@ impl Running {
     /// Follows the job to its end. After a signal it cancels the job, and then dies of that signal, as
     /// a shell expects of the command that it waits for.
     pub fn follow(mut self) -> Result<Vec<Job>> {
-        let (relayed, ids) = (self.relay(), report::ids(&*self.ids));
-        let (jobs, signal) = (self.follower.finish(), self.interrupt.signal());
+        let (shown, ids) = (self.show_output(), report::ids(&*self.ids));
+        let (jobs, signal) = (self.progress.finish(), self.interrupt.signal());
         let whereabouts = self.job.whereabouts();
-        if let Err(error) = relayed {
+        if let Err(error) = shown {
             let fate = (jobs.len() < self.ids.len()).then(|| format!("job {ids} may still be running, and "));
             return Err(error.kind.because(format!("{error}; {}{whereabouts}", fate.unwrap_or_default())));
         }
@@ -131,47 +131,47 @@ impl Running {
     }
 
     /// A single job's output is shown as it comes, and a task's all at once when it ends.
-    fn relay(&mut self) -> Result<()> {
-        let (mut live, mut is_told) = (self.live.take(), false);
-        while !self.follower.is_done() {
-            let ended = self.follower.next_end()?;
-            let mut of_task = ended.as_ref().and_then(|(id, _)| self.job.echo(Some(id.task?)));
+    fn show_output(&mut self) -> Result<()> {
+        let (mut live, mut has_warned) = (self.live.take(), false);
+        while !self.progress.is_done() {
+            let ended = self.progress.next_end()?;
+            let mut of_task = ended.as_ref().and_then(|(id, _)| self.job.tail(Some(id.task?)));
             match (live.as_mut().or(of_task.as_mut()), ended) {
-                (Some(echo), Some(job)) => self.show_the_rest(echo, &job)?,
-                (Some(echo), None) => self.show(echo, false)?,
+                (Some(tail), Some(job)) => self.show_the_rest(tail, &job)?,
+                (Some(tail), None) => self.show(tail, false)?,
                 (None, _) => {}
             }
-            if !is_told && self.interrupt.signal().is_some_and(|signal| signal != SIGPIPE) {
-                self.follower.make_room(|| tell(format!("cancelling job {}", report::ids(&*self.ids))));
-                is_told = true;
+            if !has_warned && self.interrupt.signal().is_some_and(|signal| signal != SIGPIPE) {
+                self.progress.make_room(|| tell(format!("cancelling job {}", report::ids(&*self.ids))));
+                has_warned = true;
             }
         }
         Ok(())
     }
 
     /// For a job that has ended. Its files are deleted only if they are known to be whole, and were shown.
-    fn show_the_rest(&mut self, echo: &mut Echo, (id, status): &Job) -> Result<()> {
-        echo.refresh();
-        self.show(echo, true)?;
+    fn show_the_rest(&mut self, tail: &mut OutputTail, (id, status): &Job) -> Result<()> {
+        tail.refresh();
+        self.show(tail, true)?;
         let kept = match status.outcome().map(|outcome| outcome.cause) {
             Some(Cause::Lost | Cause::NodeFailure) => {
                 Some(Kept::InDoubt(format!("the scheduler lost touch with job {id}, which may write more")))
             }
-            _ => echo.remove_shown(self.job.spool.folder()),
+            _ => tail.remove_shown(self.job.spool.folder()),
         };
         self.kept = self.kept.take().max(kept);
         Ok(())
     }
 
-    fn show(&mut self, echo: &mut Echo, has_ended: bool) -> Result<()> {
-        if self.has_lost_reader || !echo.has_news() {
+    fn show(&mut self, tail: &mut OutputTail, has_ended: bool) -> Result<()> {
+        if self.has_lost_reader || !tail.has_unshown() {
             return Ok(());
         }
-        let has_bar = self.follower.has_bar();
-        let shown = self.follower.make_room(|| {
-            echo.show(has_ended)?;
+        let has_bar = self.progress.has_bar();
+        let shown = self.progress.make_room(|| {
+            tail.show(has_ended)?;
             // The bar is drawn from where the cursor is, and erased a whole line at a time.
-            if has_bar && echo.stopped_mid_line() { writeln!(io::stderr()) } else { Ok(()) }
+            if has_bar && tail.stopped_mid_line() { writeln!(io::stderr()) } else { Ok(()) }
         });
         match shown {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {

@@ -11,7 +11,7 @@ use drmaa_core::session::Stage;
 use drmaa_registry::Session;
 use serde_json::{Value, json};
 
-use crate::progress::Follower;
+use crate::progress::Progress;
 use crate::report::{self, Job};
 use crate::table::{self, Table, printable, tell};
 use crate::{FAILED, TIMED_OUT, arguments};
@@ -84,16 +84,16 @@ pub fn status(session: &Session, args: &arguments::Status) -> Result<ExitCode> {
 }
 
 /// [`look_up`], tried again through an outage for as long as there is time.
-fn look_up_patiently(
+fn look_up_with_retries(
     session: &Session,
     given: &[JobId],
     has_time: impl Fn() -> bool,
 ) -> Result<(Vec<Job>, Vec<JobId>)> {
-    let mut is_told = false;
+    let mut has_warned = false;
     loop {
         match look_up(session, given) {
             Err(error) if error.kind == ErrorKind::Communication && has_time() => {
-                if !std::mem::replace(&mut is_told, true) {
+                if !std::mem::replace(&mut has_warned, true) {
                     tell(format!("{error}; still trying"));
                 }
                 std::thread::sleep(Duration::from_secs(2));
@@ -105,7 +105,7 @@ fn look_up_patiently(
 
 /// The arrays among `given` that failed although all their listed tasks succeeded. Slurm stops listing a task
 /// a while after its end, and then only accounting knows how it did.
-fn failed_out_of_sight(
+fn failed_in_purged_tasks(
     session: &Session,
     given: &[JobId],
     listed: &BTreeMap<JobId, Arc<Status>>,
@@ -126,18 +126,18 @@ pub fn wait(session: Session, args: &arguments::Wait) -> Result<ExitCode> {
     let (session, given, began) = (Arc::new(session), args.jobs.concat(), Instant::now());
     let time_left = || args.timeout.map(|timeout| timeout.saturating_sub(began.elapsed()));
     let has_time = || time_left() != Some(Duration::ZERO);
-    let (jobs, unknown) = look_up_patiently(&session, &given, has_time)?;
+    let (jobs, unknown) = look_up_with_retries(&session, &given, has_time)?;
     tell_unknown(&session, &unknown);
 
     let ids: Vec<_> = jobs.iter().map(|(id, _)| id.clone()).collect();
     session.restore(jobs.iter().cloned())?;
-    let mut follower =
-        Follower::start(&session, &ids, args.timeout.and_then(|timeout| began.checked_add(timeout)));
-    while !follower.is_done() && (follower.next_end()?.is_some() || has_time()) {}
-    let mut jobs: BTreeMap<_, _> = follower.finish().into_iter().collect();
+    let mut progress =
+        Progress::start(&session, &ids, args.timeout.and_then(|timeout| began.checked_add(timeout)));
+    while !progress.is_done() && (progress.next_end()?.is_some() || has_time()) {}
+    let mut jobs: BTreeMap<_, _> = progress.finish().into_iter().collect();
     let left: Vec<_> = ids.into_iter().filter(|id| !jobs.contains_key(id)).collect();
     jobs.extend(left.iter().cloned().zip(session.statuses(&left)?));
-    jobs.extend(failed_out_of_sight(&session, &given, &jobs, time_left())?);
+    jobs.extend(failed_in_purged_tasks(&session, &given, &jobs, time_left())?);
     let jobs: Vec<_> = jobs.into_iter().collect();
 
     if args.json {

@@ -12,9 +12,9 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use crate::report::{self, Job};
 use crate::table::printable;
-use crate::waiter::{Purpose, Waiter};
+use crate::waiter::{WaitPurpose, Waiter};
 
-pub struct Follower {
+pub struct Progress {
     session: Arc<Session>,
     jobs: Arc<[JobId]>,
     waiter: Result<Waiter>,
@@ -22,21 +22,21 @@ pub struct Follower {
     ended: BTreeMap<JobId, Arc<Status>>,
     failed: usize,
     /// A line about the jobs that have not ended, and when to renew it.
-    news: String,
-    news_due: Instant,
+    status_line: String,
+    status_line_due: Instant,
     bar: ProgressBar,
     /// The job's own output has the terminal, so nothing is drawn over it.
     is_hidden: bool,
 }
 
-impl Follower {
+impl Progress {
     /// The longest that [`Self::next_end`] blocks.
     const TICK: Duration = Duration::from_millis(100);
-    const NEWS_INTERVAL: Duration = Duration::from_secs(1);
+    const STATUS_LINE_INTERVAL: Duration = Duration::from_secs(1);
 
     /// Follows the session's members, which are `jobs`. If no thread can start, [`Self::next_end`] says so.
     pub fn start(session: &Arc<Session>, jobs: &[JobId], deadline: Option<Instant>) -> Self {
-        Self::with(Waiter::start(session, Purpose::Measure(deadline)), session, jobs.into(), true)
+        Self::with(Waiter::start(session, WaitPurpose::Measure(deadline)), session, jobs.into(), true)
     }
 
     pub fn with(
@@ -59,8 +59,8 @@ impl Follower {
             count,
             ended: BTreeMap::new(),
             failed: 0,
-            news: String::new(),
-            news_due: Instant::now() + Self::NEWS_INTERVAL,
+            status_line: String::new(),
+            status_line_due: Instant::now() + Self::STATUS_LINE_INTERVAL,
             bar,
             is_hidden: false,
         }
@@ -82,15 +82,15 @@ impl Follower {
             self.failed += usize::from(!status.is_success());
             self.ended.insert(id.clone(), status.clone());
         }
-        if !self.bar.is_hidden() && Instant::now() >= self.news_due {
+        if !self.bar.is_hidden() && Instant::now() >= self.status_line_due {
             let began = Instant::now();
-            self.news = printable(&news(&self.jobs, &self.session.last_known(&self.jobs)?));
-            self.news_due = began + Self::NEWS_INTERVAL.max(20 * began.elapsed());
+            self.status_line = printable(&status_line(&self.jobs, &self.session.last_known(&self.jobs)?));
+            self.status_line_due = began + Self::STATUS_LINE_INTERVAL.max(20 * began.elapsed());
         }
-        if !self.is_hidden && (self.count > 1 || !self.news.is_empty()) {
+        if !self.is_hidden && (self.count > 1 || !self.status_line.is_empty()) {
             let failed = (self.failed > 0 && self.count > 1).then(|| format!("{} failed", self.failed));
             let parts: Vec<_> =
-                failed.into_iter().chain(Some(self.news.clone()).filter(|n| !n.is_empty())).collect();
+                failed.into_iter().chain(Some(self.status_line.clone()).filter(|n| !n.is_empty())).collect();
             self.bar.set_position(self.ended.len() as u64);
             self.bar.set_message(parts.join(", "));
         }
@@ -113,7 +113,7 @@ impl Follower {
     }
 }
 
-fn news(jobs: &[JobId], statuses: &[Option<Arc<Status>>]) -> String {
+fn status_line(jobs: &[JobId], statuses: &[Option<Arc<Status>>]) -> String {
     match (jobs, statuses) {
         ([id], [Some(status)]) => format!("job {id} is {}{}", status.state, in_brackets(report::why(status))),
         _ => tally(statuses),

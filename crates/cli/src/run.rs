@@ -11,7 +11,7 @@ use drmaa_registry::Session;
 use serde_json::json;
 
 use crate::arguments::Run;
-use crate::foreground::Attended;
+use crate::foreground::ForegroundJob;
 use crate::report;
 use crate::spool::Spool;
 use crate::table::{self, Tone, printable, tell};
@@ -38,12 +38,12 @@ pub fn run(session: Session, args: &Run) -> Result<ExitCode> {
     let spool = Spool::create(&session)?;
     (spec.stdout, spec.stderr) = (Some(spool.pattern("stdout")), Some(spool.pattern("stderr")));
     let place = spool.folder().parent().unwrap_or(spool.folder()).display().to_string();
-    let job = Attended {
+    let job = ForegroundJob {
         session: Arc::new(session),
         spec,
         spool,
         feeds_stdin: reads_stdin(args),
-        echoes: true,
+        shows_output: true,
         shows_progress: !args.quiet,
     };
     let jobs = job.submit()?.follow()?;

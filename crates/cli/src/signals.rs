@@ -9,10 +9,10 @@ use libc::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::flag;
 
 /// How often a wait looks whether a signal has come.
-pub const GLANCE: Duration = Duration::from_millis(50);
+pub const SIGNAL_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Those of `signals` that this process doesn't ignore. One that it does, as under `nohup`, must be left alone.
-pub fn heeded(signals: &[i32]) -> Vec<i32> {
+pub fn not_ignored(signals: &[i32]) -> Vec<i32> {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
     let ignored = mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).unwrap_or(0);
@@ -27,7 +27,7 @@ impl Interrupt {
     /// From now on SIGINT, SIGTERM and SIGHUP are only noted. A second SIGINT ends the command at once.
     pub fn catch() -> io::Result<Self> {
         let interrupt = Self::default();
-        for signal in heeded(&[SIGINT, SIGTERM, SIGHUP]) {
+        for signal in not_ignored(&[SIGINT, SIGTERM, SIGHUP]) {
             if signal == SIGINT {
                 let was_pressed = Arc::new(AtomicBool::new(false));
                 flag::register_conditional_default(SIGINT, was_pressed.clone())?;

@@ -11,7 +11,7 @@ use drmaa_core::job::{Piece, Text};
 use drmaa_core::sys::{host, state_dir, supervise};
 use drmaa_registry::Session;
 
-use crate::signals::{GLANCE, Interrupt};
+use crate::signals::{Interrupt, SIGNAL_CHECK_INTERVAL};
 
 const STDIN: &str = "stdin";
 
@@ -50,7 +50,7 @@ impl Spool {
             // It is larger than stdin's own buffer, which therefore stays empty.
             let mut buffer = vec![0; 128 << 10];
             while interrupt.signal().is_none() {
-                if supervise::wait_for(&[(io::stdin().as_raw_fd(), false)], GLANCE)[0] {
+                if supervise::wait_for(&[(io::stdin().as_raw_fd(), false)], SIGNAL_CHECK_INTERVAL)[0] {
                     match io::stdin().read(&mut buffer)? {
                         0 => break,
                         length => file.write_all(&buffer[..length])?,

@@ -15,21 +15,21 @@ const CHUNK: u64 = 64 << 10;
 /// How many of the last bytes shown are remembered.
 const REMEMBERED: usize = 256;
 
-pub struct Echo {
+pub struct OutputTail {
     /// For stdout and then, unless it is the same file, for stderr.
-    tails: Vec<Tail>,
+    tails: Vec<FileTail>,
 }
 
 /// One file that is being followed.
 #[derive(Default)]
-struct Tail {
+struct FileTail {
     path: PathBuf,
     shown: u64,
     /// The end of what was shown. Once the file no longer has it, the file has been written anew.
     last: Vec<u8>,
     /// Its length and time of change before the job was submitted. While they last, it is not the job's output.
     earlier: Option<(u64, SystemTime)>,
-    /// Why its length may be out of date, even after [`Echo::refresh`].
+    /// Why its length may be out of date, even after [`OutputTail::refresh`].
     stale: Option<io::Error>,
 }
 
@@ -41,11 +41,11 @@ pub enum Kept {
     NotShown(String),
 }
 
-impl Echo {
+impl OutputTail {
     pub fn new(stdout: &Text, stderr: &Text, task: Option<u32>) -> Self {
         let mut paths = [stdout, stderr].map(|path| PathBuf::from(path.for_task(task.unwrap_or(0)))).to_vec();
         paths.dedup();
-        Self { tails: paths.into_iter().map(|path| Tail { path, ..Tail::default() }).collect() }
+        Self { tails: paths.into_iter().map(|path| FileTail { path, ..FileTail::default() }).collect() }
     }
 
     /// Call it before the submission. It changes no file that exists, as the job may yet be refused.
@@ -70,7 +70,7 @@ impl Echo {
 
     /// Deletes the files in `folder` that were shown to their end, as of the last [`Self::refresh`].
     pub fn remove_shown(&self, folder: &Path) -> Option<Kept> {
-        let remove = |tail: &Tail| match (tail.news(), &tail.stale) {
+        let remove = |tail: &FileTail| match (tail.unshown(), &tail.stale) {
             (Err(error), _) => Some(Kept::NotShown(format!("can't read {}: {error}", tail.path.display()))),
             (Ok(Some((_, part))), _) if !part.is_empty() => {
                 Some(Kept::NotShown(format!("{} was not shown to its end", tail.path.display())))
@@ -86,8 +86,8 @@ impl Echo {
         self.tails.iter().filter(|tail| tail.path.starts_with(folder)).filter_map(remove).max()
     }
 
-    pub fn has_news(&self) -> bool {
-        self.tails.iter().any(|tail| matches!(tail.news(), Ok(Some(_))))
+    pub fn has_unshown(&self) -> bool {
+        self.tails.iter().any(|tail| matches!(tail.unshown(), Ok(Some(_))))
     }
 
     /// Shows what is new: all of it if the job has ended. One stream's failure doesn't stop the other.
@@ -107,7 +107,7 @@ impl Echo {
     }
 }
 
-impl Tail {
+impl FileTail {
     /// It is opened anew each time, since that is when NFS looks for another machine's writes.
     fn open(&self) -> io::Result<Option<File>> {
         // A directory can't be read, and a pipe or a device is for another reader.
@@ -119,7 +119,7 @@ impl Tail {
     }
 
     /// The file and the part to show, if it has changed.
-    fn news(&self) -> io::Result<Option<(File, Range<u64>)>> {
+    fn unshown(&self) -> io::Result<Option<(File, Range<u64>)>> {
         let Some(file) = self.open()? else { return Ok(None) };
         let now = file.metadata()?;
         if self.shown == 0 && self.earlier == Some((now.len(), now.modified()?)) {
@@ -137,7 +137,7 @@ impl Tail {
 
     /// Only a write makes it fail. What can't be read stays news.
     fn show(&mut self, output: &mut dyn Write, most: u64) -> io::Result<()> {
-        let Ok(Some((file, part))) = self.news() else { return Ok(()) };
+        let Ok(Some((file, part))) = self.unshown() else { return Ok(()) };
         if part.start == 0 {
             (self.shown, self.last) = (0, Vec::new());
         }

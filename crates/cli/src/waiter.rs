@@ -15,11 +15,11 @@ use drmaa_core::sys::signal;
 use drmaa_registry::Session;
 
 use crate::report::{self, Job};
-use crate::signals::{GLANCE, Interrupt};
+use crate::signals::{Interrupt, SIGNAL_CHECK_INTERVAL};
 
-pub enum Purpose {
+pub enum WaitPurpose {
     /// Cancel the jobs at a signal. What they used is not asked.
-    Attend(Interrupt),
+    Foreground(Interrupt),
     /// Find out what each job used, by the deadline if there is one.
     Measure(Option<Instant>),
 }
@@ -31,14 +31,14 @@ pub struct Waiter {
 
 impl Waiter {
     /// It is apart from [`Self::follow`] so that it can fail before there is a job.
-    pub fn start(session: &Arc<Session>, purpose: Purpose) -> Result<Self> {
+    pub fn start(session: &Arc<Session>, purpose: WaitPurpose) -> Result<Self> {
         let ((jobs, given), (sender, ends)) = (mpsc::channel::<Arc<[JobId]>>(), mpsc::channel());
         let session = session.clone();
         let work = move || {
             let Ok(jobs) = given.recv() else { return };
             let waited = match purpose {
-                Purpose::Attend(interrupt) => attend(&session, &jobs, &interrupt, &sender),
-                Purpose::Measure(deadline) => measure(&session, jobs.len(), deadline, &sender),
+                WaitPurpose::Foreground(interrupt) => run_in_foreground(&session, &jobs, &interrupt, &sender),
+                WaitPurpose::Measure(deadline) => measure(&session, jobs.len(), deadline, &sender),
             };
             if let Err(error) = waited {
                 let _ = sender.send(Err(error));
@@ -92,7 +92,8 @@ fn measure(
     ends: &Sender<Result<Job>>,
 ) -> Result<()> {
     while left > 0 {
-        let timeout = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()).max(GLANCE));
+        let timeout = deadline
+            .map(|deadline| deadline.saturating_duration_since(Instant::now()).max(SIGNAL_CHECK_INTERVAL));
         match session.wait_next(timeout) {
             Err(error) if error.kind == ErrorKind::Timeout => {}
             ended => left = if ends.send(Ok(ended?)).is_ok() { left - 1 } else { 0 },
@@ -102,7 +103,7 @@ fn measure(
 }
 
 /// It goes by the recorded changes, since reaping a job would wait for its usage.
-fn attend(
+fn run_in_foreground(
     session: &Session,
     jobs: &[JobId],
     interrupt: &Interrupt,
@@ -110,10 +111,12 @@ fn attend(
 ) -> Result<()> {
     session.record_changes()?;
     let known = jobs.iter().cloned().zip(session.last_known(jobs)?);
-    let mut news: Vec<_> = known.filter_map(|(id, status)| Some((id, status?))).collect();
+    let mut status_line: Vec<_> = known.filter_map(|(id, status)| Some((id, status?))).collect();
     let (mut left, mut is_cancelled) = (BTreeSet::from_iter(jobs), false);
     loop {
-        for (id, status) in news.into_iter().filter(|(id, status)| status.has_ended() && left.remove(id)) {
+        for (id, status) in
+            status_line.into_iter().filter(|(id, status)| status.has_ended() && left.remove(id))
+        {
             // It fails for a lost job if `missing_jobs` says so.
             session.wait_all(slice::from_ref(&id), Stage::Ended, None)?;
             if ends.send(Ok((id, status))).is_err() {
@@ -126,9 +129,9 @@ fn attend(
                 .map_err(|error| error.within(format!("job {} was not cancelled", report::ids(jobs))))?;
         }
         // The session takes waits that follow each other at once for one long wait, so they cause no more polls.
-        match session.wait_all(slice::from_ref(first), Stage::Ended, Some(GLANCE)) {
+        match session.wait_all(slice::from_ref(first), Stage::Ended, Some(SIGNAL_CHECK_INTERVAL)) {
             Err(error) if error.kind != ErrorKind::Timeout => return Err(error),
-            _ => news = session.next_changes(Some(Duration::ZERO))?,
+            _ => status_line = session.next_changes(Some(Duration::ZERO))?,
         }
     }
 }

@@ -16,5 +16,5 @@ pub use jobs::{JobSession, events};
 pub use monitoring::Monitoring;
 pub use reservations::ReservationSession;
 pub use template::machines::{architecture_number, os_number};
-pub use template::{JobTemplate, Needs, ReservationTemplate};
+pub use template::{JobTemplate, MachineRequirements, ReservationTemplate};
 pub use values::{Attribute, Bytes, Extras, Moment, Owner};

@@ -65,9 +65,9 @@ impl Monitoring {
         for open in OpenJobs::all() {
             if std::ptr::addr_eq(open.session.backend(), self.session.backend()) {
                 // A session that has just been destroyed has no jobs.
-                let _ = open.with_ledger(|ledger| {
+                let _ = open.with_state(|state| {
                     for (job, name) in jobs.iter_mut().filter(|(_, name)| name.is_none()) {
-                        if let Some(id) = ledger.index.id_of(job) {
+                        if let Some(id) = state.index.id_of(job) {
                             (job.id, *name) = (id, Some(open.name.clone()));
                         }
                     }

@@ -38,9 +38,10 @@ impl ReservationSession {
     }
 
     pub fn open(name: &str) -> Result<Self> {
-        let (database, heading) = Database::open(&Catalog::Reservations.find(name).map_err(or_unsupported)?)?;
-        let session = scheduler::reconnect(name, &heading)?;
-        Ok(Self { name: name.into(), contact: heading.contact, session, database })
+        let (database, metadata) =
+            Database::open(&Catalog::Reservations.find(name).map_err(or_unsupported)?)?;
+        let session = scheduler::reconnect(name, &metadata)?;
+        Ok(Self { name: name.into(), contact: metadata.contact, session, database })
     }
 
     /// For a call on one of the session's reservations.

@@ -9,8 +9,8 @@ use drmaa_core::sys::sync::Mutex;
 use drmaa_registry::Session;
 
 use crate::storage::catalog::{self, Catalog};
-use crate::storage::database::{Database, Heading};
-use crate::storage::inbox::Inbox;
+use crate::storage::database::{Database, Metadata};
+use crate::storage::submit_log::SubmitLog;
 
 /// A dummy scheduler lives only as long as its sessions. These keep each one for a session that is reopened.
 static DUMMIES: Mutex<Vec<Session>> = Mutex::new(Vec::new());
@@ -37,22 +37,22 @@ pub fn create(
 ) -> Result<()> {
     let given = contact.filter(|contact| !contact.trim().is_empty());
     let contact = given.map_or_else(|| session.choice().contact.to_string(), Into::into);
-    let heading = Heading { contact, site: site(session, false)? };
+    let metadata = Metadata { contact, site: site(session, false)? };
     catalog.create(name, |path: &Path| {
         if matches!(catalog, Catalog::Jobs) {
-            Inbox::beside(path)
+            SubmitLog::beside(path)
                 .create()
                 .map_err(|error| catalog::failed("create the inbox of", path, &error))?;
         }
-        Database::create(path, &heading, tables)
+        Database::create(path, &metadata, tables)
     })
 }
 
 /// Home directories are often shared, and a job's id names another job, or none, at another site.
-pub fn reconnect(name: &str, heading: &Heading) -> Result<Session> {
-    let session = connect(Some(&heading.contact))?;
+pub fn reconnect(name: &str, metadata: &Metadata) -> Result<Session> {
+    let session = connect(Some(&metadata.contact))?;
     // While the controller is down its configuration has to do, so that the stored jobs can still be reached.
-    match (&heading.site, site(&session, true)?) {
+    match (&metadata.site, site(&session, true)?) {
         (Some(then), Some(now)) if *then != now => Err(ErrorKind::InvalidArgument
             .because(format!("the session {} belongs to the {then}, and this is the {now}", quoted(name)))),
         _ => Ok(session),

@@ -11,7 +11,7 @@ use std::io;
 use std::rc::Rc;
 
 use base64::prelude::{BASE64_STANDARD_NO_PAD as BASE64, Engine};
-use drmaa_core::job::{Cause, Key, Outcome, Usage};
+use drmaa_core::job::{Cause, JobKey, Outcome, Usage};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -35,9 +35,9 @@ pub enum ToWorker {
     Remember(Digest, Rc<Inheritance>),
     ForgetAll,
     Run(Run),
-    Stop(Key, Cause),
-    Suspend(Key),
-    Resume(Key),
+    Stop(JobKey, Cause),
+    Suspend(JobKey),
+    Resume(JobKey),
     Ping,
     /// Ends its jobs and exits. Always the last message.
     Quit,
@@ -45,7 +45,7 @@ pub enum ToWorker {
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Run {
-    pub job: Key,
+    pub job: JobKey,
     pub inheritance: Digest,
     pub program: Rc<[u8]>,
     pub resources: Resources,
@@ -58,7 +58,7 @@ pub struct Run {
 pub enum FromWorker {
     Ready(Node),
     Ended {
-        job: Key,
+        job: JobKey,
         outcome: Outcome,
         usage: Usage,
         reason: Option<String>,
@@ -67,7 +67,7 @@ pub enum FromWorker {
     /// It has been signalled. The jobs that it is running will not be reported.
     Leaving,
     /// The job came after [`Self::Leaving`], and was not started.
-    Returned(Key),
+    Returned(JobKey),
 }
 
 /// A worker's account of where it is.

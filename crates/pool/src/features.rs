@@ -10,9 +10,9 @@ const MAX_ALTERNATIVES: usize = 64;
 
 /// Sets of requirements, of which a worker must have one whole. With no sets, any worker will do.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Constraint(Vec<BTreeSet<String>>);
+pub struct FeatureSets(Vec<BTreeSet<String>>);
 
-impl Constraint {
+impl FeatureSets {
     /// Gives `None` for bad syntax, for more than 64 alternatives, and for counts, which concern several nodes.
     pub fn parse(text: &str) -> Option<Self> {
         let expression = cluster::Constraint::parse(text).filter(|_| !text.contains('*'))?;
@@ -57,7 +57,7 @@ fn both(left: &[BTreeSet<String>], right: &[BTreeSet<String>]) -> Option<Vec<BTr
 }
 
 /// In `sbatch`'s syntax.
-impl fmt::Display for Constraint {
+impl fmt::Display for FeatureSets {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let alternative = |required: &BTreeSet<String>| {
             let names = required.iter().map(String::as_str).collect::<Vec<_>>().join("&");
@@ -77,13 +77,13 @@ mod tests {
         for (text, is_met) in
             [("", true), ("a&c", true), ("a,d", false), ("d|b", true), ("a|b&d", false), ("a|(b&d)", true)]
         {
-            assert_eq!(Constraint::parse(text).unwrap().is_met_by(&capabilities), is_met, "{text}");
+            assert_eq!(FeatureSets::parse(text).unwrap().is_met_by(&capabilities), is_met, "{text}");
         }
     }
 
     #[test]
     fn what_is_left_reads_as_a_constraint() {
-        let constraint = Constraint::parse("(a|b)&c&tag").unwrap();
+        let constraint = FeatureSets::parse("(a|b)&c&tag").unwrap();
         assert_eq!(constraint.without(|name| name == "tag").to_string(), "(a&c)|(b&c)");
         assert!(constraint.without(|name| name != "b").is_empty());
     }
@@ -92,7 +92,7 @@ mod tests {
     fn bad_and_huge_expressions_are_refused() {
         let (deep, wide) = (format!("{}a{}", "(".repeat(9), ")".repeat(9)), ["(a|b)"; 7].join("&"));
         for text in ["a&", "|a", "(a", "a)", "a*2", &deep, &wide, &"a".repeat(5000)] {
-            assert_eq!(Constraint::parse(text), None, "{text}");
+            assert_eq!(FeatureSets::parse(text), None, "{text}");
         }
     }
 }

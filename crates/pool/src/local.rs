@@ -4,23 +4,25 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drmaa_core::backend::{
-    About, Backend, BackendKind, Capabilities, ContactSettings, Cue, Query, Report, Submitted,
+    About, Backend, BackendKind, Capabilities, ContactSettings, Notifier, Query, Report, Submitted,
 };
 use drmaa_core::cluster::Cluster;
 use drmaa_core::error::{Error, ErrorKind, Result};
 use drmaa_core::job::options::{Options, is_known, values};
 use drmaa_core::job::{Action, JobId, JobSpec, Status};
 
-use crate::client::{Client, Destination};
+use crate::client::{Destination, PoolClient};
 use crate::request;
-use crate::work::{self, Digest, Lifetime, Needs, Order, Resources, Route, Source, Supply};
+use crate::work::{
+    self, AllocationRequest, Digest, Lifetime, Requirements, Resources, Route, Scaling, WorkerSource,
+};
 
 const NAME: &str = "local";
 
 pub struct Local {
-    client: Client,
+    client: PoolClient,
     room: Resources,
-    source: [(Digest, Source); 1],
+    source: [(Digest, WorkerSource); 1],
 }
 
 fn machine_megabytes() -> Option<u64> {
@@ -34,24 +36,24 @@ impl Local {
     pub const KIND: BackendKind =
         BackendKind { name: NAME, capabilities: Capabilities::BASIC, warnings: Vec::new };
 
-    pub fn open(contact: &ContactSettings, cue: Cue) -> Result<Self> {
+    pub fn open(contact: &ContactSettings, notify: Notifier) -> Result<Self> {
         let mut slots = std::thread::available_parallelism().map_or(1, |cpus| cpus.get() as u32);
         for (key, value) in contact.settings() {
             let given = values::number(value).filter(|&slots| key == "slots" && slots > 0);
             slots = given.ok_or_else(|| contact.refuse(key, value, "slots=N, with N at least 1"))?;
         }
         let room = Resources { cpus: slots, megabytes: machine_megabytes().unwrap_or(u64::MAX), gpus: 0 };
-        let source = Source {
+        let source = WorkerSource {
             name: NAME.into(),
             launcher: Vec::new(),
-            supply: Supply::Fixed(vec![Order { arguments: Vec::new(), room }]),
+            supply: Scaling::Fixed(vec![AllocationRequest { arguments: Vec::new(), room }]),
             lifetime: Lifetime::Endless,
             idle_seconds: 60,
             tags: Default::default(),
             remote: None,
         };
         Ok(Self {
-            client: Client::open(NAME, std::env::vars_os().collect(), cue)?,
+            client: PoolClient::open(NAME, std::env::vars_os().collect(), notify)?,
             room,
             source: [(work::digest(&source), source)],
         })
@@ -62,7 +64,7 @@ impl Backend for Local {
     fn about(&self) -> About {
         let facts = [
             ("slots", self.room.cpus.to_string()),
-            ("state", self.client.home().folder().display().to_string()),
+            ("state", self.client.dir().folder().display().to_string()),
         ];
         About {
             system: NAME.into(),
@@ -91,7 +93,7 @@ impl Backend for Local {
             )));
         }
         let routes = vec![Route { source: self.source[0].0, order: None }];
-        let needs = Needs { resources, seconds: asked.time_limit, routes, ..Needs::default() };
+        let needs = Requirements { resources, seconds: asked.time_limit, routes, ..Requirements::default() };
         let to = Destination { needs, queue: NAME, sources: &self.source, passes_limit: &|_| true };
         self.client.submit(spec, &asked, to)
     }

@@ -29,9 +29,9 @@ const MAX_SWEEP: Duration = Duration::from_millis(500);
 pub const PILOT_BASE: u64 = 5_000_000_000;
 
 #[derive(Clone, Debug)]
-pub struct Home(PathBuf);
+pub struct PoolDir(PathBuf);
 
-impl Home {
+impl PoolDir {
     /// The folder of this machine's pool of that kind, made if need be.
     ///
     /// A dispatcher that starts inside a Slurm job, or inside a pilot's job, is killed when that job ends. So it
@@ -80,9 +80,9 @@ impl Home {
         for (_, entry) in
             entries.enumerate().take_while(|(count, _)| *count < 16 || began.elapsed() < MAX_SWEEP)
         {
-            let home = Self(entry.path());
-            if home.name().split_once('@').is_some_and(|(kind, _)| kind.contains(INSIDE)) {
-                let _ = home.remove_if_abandoned();
+            let dir = Self(entry.path());
+            if dir.name().split_once('@').is_some_and(|(kind, _)| kind.contains(INSIDE)) {
+                let _ = dir.remove_if_abandoned();
             }
         }
     }
@@ -136,7 +136,8 @@ mod tests {
     #[test]
     fn pools_that_share_a_directory_share_no_numbers() {
         let folder = tempfile::tempdir().unwrap();
-        let [a, b, pilot] = ["local@a", "local@b", "pilot@a"].map(|name| Home::at(&folder.path().join(name)));
+        let [a, b, pilot] =
+            ["local@a", "local@b", "pilot@a"].map(|name| PoolDir::at(&folder.path().join(name)));
         assert_eq!(a.claim_numbers(0).unwrap(), 1..1_000_001);
         assert_eq!(b.claim_numbers(0).unwrap().start, 1_000_001);
         assert_eq!(a.claim_numbers(1_000_001).unwrap().start, 2_000_001);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use drmaa_core::error::Error;
-use drmaa_core::job::{Action, Key, Status};
+use drmaa_core::job::{Action, JobKey, Status};
 use serde::{Deserialize, Serialize};
 
 use crate::work::{Context, Submission};
@@ -30,10 +30,10 @@ pub enum Request {
     },
     /// Reports on `jobs`, and on those that changed after `since`.
     Look {
-        jobs: Vec<Key>,
+        jobs: Vec<JobKey>,
         since: Option<Cursor>,
     },
-    Control(Vec<Key>, Action),
+    Control(Vec<JobKey>, Action),
     List,
     Workers,
     /// From now on the connection gets a byte whenever jobs have changed, and nothing else.
@@ -45,11 +45,11 @@ pub enum Reply {
     Submitted(u64, Arc<Status>),
     NeedsContext,
     Refused(Error),
-    Jobs(Vec<(Key, Found)>, Cursor),
+    Jobs(Vec<(JobKey, Found)>, Cursor),
     /// The changes since the cursor are not known.
     OutOfDate,
     /// The jobs that were not acted on.
-    Controlled(Vec<(Key, Error)>),
+    Controlled(Vec<(JobKey, Error)>),
     Workers(Vec<WorkerSummary>),
 }
 

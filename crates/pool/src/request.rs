@@ -6,7 +6,7 @@ use drmaa_core::error::Result;
 use drmaa_core::job::options::{Options, moment};
 use drmaa_core::job::{Array, JobSpec, Memory, ResourceRequest};
 
-use crate::work::{Resources, Terms};
+use crate::work::{Resources, SchedulingParams};
 
 /// The options that a pool acts on, wherever its workers are.
 pub const HONOURED: &str = "begin chdir cpus-per-task deadline dependency error export hold input job-name \
@@ -53,11 +53,11 @@ pub fn size_variables(request: &ResourceRequest, array: Option<&Array>) -> Vec<(
     values.into_iter().filter_map(|(name, value)| Some((name.into(), value?.to_string().into()))).collect()
 }
 
-pub fn scheduling_params(spec: &JobSpec, queue: &str) -> Result<Terms> {
+pub fn scheduling_params(spec: &JobSpec, queue: &str) -> Result<SchedulingParams> {
     let options = spec.native_options()?;
     options.read("open-mode", |mode| mode.starts_with(['a', 'A', 't', 'T']).then_some(()))?;
     let nice = if options.has("nice") { 100 } else { spec.nice.unwrap_or(0) };
-    Ok(Terms {
+    Ok(SchedulingParams {
         name: job_name(spec, &options).to_string_lossy().into_owned(),
         queue: queue.into(),
         hold: spec.hold || options.has("hold"),

@@ -11,7 +11,7 @@ use drmaa_core::job::dependency::Dependency;
 use drmaa_core::job::launch::Launch;
 use serde::{Deserialize, Serialize};
 
-use crate::features::Constraint;
+use crate::features::FeatureSets;
 
 /// Stands for a value in messages, so that the value itself is sent once.
 pub type Digest = u64;
@@ -75,10 +75,10 @@ impl fmt::Display for Resources {
 
 /// What a job asks of a worker. Jobs with equal needs are interchangeable to the queue.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Needs {
+pub struct Requirements {
     pub resources: Resources,
     pub seconds: Option<u64>,
-    pub constraint: Constraint,
+    pub constraint: FeatureSets,
     /// The sources whose workers may take it, best first.
     pub routes: Vec<Route>,
 }
@@ -87,12 +87,12 @@ pub struct Needs {
 pub struct Route {
     pub source: Digest,
     /// How to get a worker that suits the job, from a source that makes them on demand.
-    pub order: Option<Order>,
+    pub order: Option<AllocationRequest>,
 }
 
 /// A request for one worker.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Order {
+pub struct AllocationRequest {
     /// They follow the source's launcher.
     pub arguments: Vec<OsString>,
     /// What the worker will have at least.
@@ -101,11 +101,11 @@ pub struct Order {
 
 /// Where workers come from.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Source {
+pub struct WorkerSource {
     pub name: String,
     /// The command that starts a worker elsewhere and carries its standard streams. Empty for this machine.
     pub launcher: Vec<OsString>,
-    pub supply: Supply,
+    pub supply: Scaling,
     pub lifetime: Lifetime,
     /// A worker is released after this long without a job.
     pub idle_seconds: u32,
@@ -115,9 +115,9 @@ pub struct Source {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Supply {
+pub enum Scaling {
     /// These workers, and no others.
-    Fixed(Vec<Order>),
+    Fixed(Vec<AllocationRequest>),
     /// Up to `most` workers, as the waiting jobs' routes order them.
     OnDemand { most: u32 },
 }
@@ -156,7 +156,7 @@ pub struct Inheritance {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Context {
     pub inheritance: Inheritance,
-    pub sources: Vec<(Digest, Source)>,
+    pub sources: Vec<(Digest, WorkerSource)>,
 }
 
 /// The part of a submission that only the worker reads.
@@ -169,7 +169,7 @@ pub struct Program {
 
 /// When and how often a submission's jobs may run.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Terms {
+pub struct SchedulingParams {
     pub name: String,
     pub queue: String,
     pub hold: bool,
@@ -186,8 +186,8 @@ pub struct Submission {
     pub token: u64,
     pub context: Digest,
     pub array: Option<Array>,
-    pub terms: Terms,
-    pub needs: Needs,
+    pub terms: SchedulingParams,
+    pub needs: Requirements,
     /// A [`Program`], encoded: it takes a fraction of the memory.
     pub program: Vec<u8>,
 }

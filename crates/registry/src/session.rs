@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use drmaa_core::backend::{Backend, BackendKind, Capabilities, Cue};
+use drmaa_core::backend::{Backend, BackendKind, Capabilities, Notifier};
 use drmaa_core::config::Config;
 use drmaa_core::error::Result;
 use drmaa_core::logging;
@@ -58,9 +58,9 @@ impl Session {
     /// to be polled at once.
     pub fn with_backend<B: Backend + 'static>(
         config: Config,
-        start: impl FnOnce(Cue) -> Result<B>,
+        start: impl FnOnce(Notifier) -> Result<B>,
     ) -> Result<Self> {
-        let core = SessionCore::start(Arc::new(config), |cue| Ok(Arc::new(start(cue)?)))?;
+        let core = SessionCore::start(Arc::new(config), |notify| Ok(Arc::new(start(notify)?)))?;
         let (contact, why) = (Contact::new(&CUSTOM, ""), "given by the caller".into());
         Ok(Self { core, choice: Choice { contact, why, is_fallback: false } })
     }
@@ -92,7 +92,7 @@ fn join_or_start(contact: &Contact, config: Arc<Config>) -> Result<SessionCore> 
     if let Some(core) = fitting.iter().find_map(|shared| shared.join(&config)) {
         return Ok(core);
     }
-    let core = SessionCore::start(config.clone(), |cue| backends::open(contact, &config, cue))?;
+    let core = SessionCore::start(config.clone(), |notify| backends::open(contact, &config, notify))?;
     let mut running = RUNNING.lock();
     running.retain(|(_, shared)| shared.is_open());
     running.push((key, SharedBackend::of(&core)));

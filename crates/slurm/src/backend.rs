@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drmaa_core::backend::{
-    About, Backend, BackendKind, Capabilities, ClusterName, ContactSettings, Cue, IdScope, Pace, Polled,
+    About, Backend, BackendKind, Capabilities, ClusterName, ContactSettings, IdScope, Notifier, Pace, Polled,
     Query, Report, Submitted, Tracked, Warning,
 };
 use drmaa_core::cluster::Cluster;
@@ -14,10 +14,10 @@ use drmaa_core::error::{Error, ErrorKind, Result};
 use drmaa_core::job::{Action, JobId, JobSpec, State, Status, Usage};
 use drmaa_core::reservation::Reservations;
 
-use crate::live::Live;
-use crate::source::{SITE_LIFE, Source};
+use crate::api::{SETTINGS_MAX_AGE, SlurmApi};
+use crate::live::LiveCluster;
 use crate::status::rotation::Priorities;
-use crate::status::tracker::Follower;
+use crate::status::tracker::Tracker;
 use crate::submit::{self, orphans, submitter};
 use crate::transport::commands::Commands;
 use crate::transport::interface::Transport;
@@ -26,10 +26,10 @@ use crate::transport::squeue::Scope;
 use crate::{control, identity, listing, snapshot};
 
 pub struct Slurm {
-    live: Arc<Live>,
-    follower: Arc<Follower>,
-    placer: submitter::Placer,
-    strays: Arc<orphans::Strays>,
+    live: Arc<LiveCluster>,
+    tracker: Arc<Tracker>,
+    submitter: submitter::Submitter,
+    orphans: Arc<orphans::Orphans>,
 }
 
 /// Users expect these variables to apply, as they do to `sbatch`.
@@ -54,7 +54,7 @@ impl Slurm {
         warnings: warn_of_sbatch_variables,
     };
 
-    pub fn open(contact: &ContactSettings, config: &Config, cue: Cue) -> Result<Self> {
+    pub fn open(contact: &ContactSettings, config: &Config, notify: Notifier) -> Result<Self> {
         let mut transport = "auto".to_string();
         for (key, value) in contact.settings() {
             transport = value.to_ascii_lowercase();
@@ -63,9 +63,9 @@ impl Slurm {
             }
         }
         let commands = Commands::find()?;
-        let cue = (config.job_end_cue && config.wait_thread).then_some(cue);
+        let notify = (config.job_end_cue && config.wait_thread).then_some(notify);
         let transport: Box<dyn Transport> =
-            match (transport != "commands").then(|| Native::start(&commands, cue)) {
+            match (transport != "commands").then(|| Native::start(&commands, notify)) {
                 None => Box::new(commands.clone()),
                 Some(native) => match native.why_unavailable().filter(|_| transport == "native") {
                     Some(why) => {
@@ -79,12 +79,12 @@ impl Slurm {
         if transport.uses_squeue(None) {
             commands.check_configuration()?;
         }
-        let live = Arc::new(Live::new(commands, transport));
-        let follower = Arc::new(Follower::new(live.clone()));
+        let live = Arc::new(LiveCluster::new(commands, transport));
+        let tracker = Arc::new(Tracker::new(live.clone()));
         Ok(Self {
-            placer: submitter::Placer::new(live.clone(), config.submit_patience),
-            strays: Arc::new(orphans::Strays::new(follower.clone())),
-            follower,
+            submitter: submitter::Submitter::new(live.clone(), config.submit_patience),
+            orphans: Arc::new(orphans::Orphans::new(tracker.clone())),
+            tracker,
             live,
         })
     }
@@ -99,7 +99,7 @@ impl Slurm {
             preferred: query.touched().iter().chain(completing).map(|id| id.number).collect(),
             awaited: query.awaited().iter().map(|id| id.number).collect(),
         };
-        let mut polled = self.follower.poll(jobs, priorities)?;
+        let mut polled = self.tracker.poll(jobs, priorities)?;
         self.live.note_ends(&polled.reports);
         polled.deferred = polled.deferred.take().map(|(jobs, work)| {
             let live = self.live.clone();
@@ -118,7 +118,7 @@ impl Backend for Slurm {
         facts.extend(
             commands.configuration_file().map(|file| ("slurm.conf".into(), file.display().to_string())),
         );
-        if let Ok(site) = self.live.site(SITE_LIFE) {
+        if let Ok(site) = self.live.site(SETTINGS_MAX_AGE) {
             facts.extend(site.cluster.map(|name| ("cluster".into(), name)));
             let accounting = if site.has_accounting {
                 "slurmdbd"
@@ -140,11 +140,11 @@ impl Backend for Slurm {
     }
 
     fn submit(&self, spec: &JobSpec) -> Result<Submitted> {
-        submit::submit(&self.live, &self.placer, &self.strays, spec)
+        submit::submit(&self.live, &self.submitter, &self.orphans, spec)
     }
 
     fn look_up(&self, jobs: &[JobId], max_age: Duration) -> Result<Vec<(JobId, Report)>> {
-        let reports = self.follower.look_up(Tracked::bare(jobs), max_age)?;
+        let reports = self.tracker.look_up(Tracked::bare(jobs), max_age)?;
         Ok(reports.into_iter().map(|(job, report)| (job.id, report)).collect())
     }
 
@@ -157,7 +157,7 @@ impl Backend for Slurm {
     }
 
     fn control_tracked(&self, jobs: &[Tracked], action: Action) -> Result<Vec<(JobId, Error)>> {
-        control::control(&self.live, &self.follower, jobs, action)
+        control::control(&self.live, &self.tracker, jobs, action)
     }
 
     fn jobs(&self, all_users: bool) -> Result<Vec<(JobId, Arc<Status>)>> {
@@ -166,7 +166,7 @@ impl Backend for Slurm {
     }
 
     fn tasks(&self, arrays: &[JobId]) -> Result<Vec<JobId>> {
-        self.follower.tasks(Tracked::bare(arrays))
+        self.tracker.tasks(Tracked::bare(arrays))
     }
 
     fn cluster(&self) -> Result<Cluster> {
@@ -178,11 +178,11 @@ impl Backend for Slurm {
     }
 
     fn usage(&self, jobs: &[JobId]) -> Vec<(JobId, Usage)> {
-        self.follower.usage(&Tracked::bare(jobs))
+        self.tracker.usage(&Tracked::bare(jobs))
     }
 
     fn usage_tracked(&self, jobs: &[Tracked]) -> Vec<(JobId, Usage)> {
-        self.follower.usage(jobs)
+        self.tracker.usage(jobs)
     }
 
     fn is_slow_to_measure(&self, _: &JobId) -> bool {
@@ -194,15 +194,15 @@ impl Backend for Slurm {
     }
 
     fn is_same_job(&self, known: &Status, listed: &Status) -> bool {
-        match identity::judge(known, listed, identity::Place::Alone) {
-            identity::Verdict::Same => true,
-            identity::Verdict::Other => false,
+        match identity::judge(known, listed, identity::Location::Standalone) {
+            identity::Match::Same => true,
+            identity::Match::Other => false,
             _ => listed.restarts > 0 && identity::have_same_origin(known, listed),
         }
     }
 
     fn cluster_name(&self) -> Option<ClusterName> {
-        match self.live.site(SITE_LIFE) {
+        match self.live.site(SETTINGS_MAX_AGE) {
             Ok(site) => site.cluster.map(ClusterName::Confirmed),
             Err(_) => self.live.commands.configured_cluster().map(ClusterName::Configured),
         }
@@ -221,6 +221,6 @@ impl Backend for Slurm {
     }
 
     fn pace(&self) -> Pace {
-        self.follower.pace()
+        self.tracker.pace()
     }
 }

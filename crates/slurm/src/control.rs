@@ -7,11 +7,11 @@ use drmaa_core::error::{Error, ErrorKind, Result};
 use drmaa_core::job::tasks::{self, Tasks};
 use drmaa_core::job::{Action, JobId};
 
+use crate::api::SlurmApi;
 use crate::errors::{self, Complaint};
-use crate::live::Live;
-use crate::source::Source;
+use crate::live::LiveCluster;
 use crate::status::locate::Target;
-use crate::status::tracker::Follower;
+use crate::status::tracker::Tracker;
 
 /// Ranges of tasks in one word.
 const CHUNK: usize = 200;
@@ -37,7 +37,7 @@ fn targets<'a>(jobs: impl IntoIterator<Item = &'a JobId>) -> Vec<String> {
 }
 
 /// The jobs that the complaints are about.
-fn blame(jobs: &[&JobId], action: Action, complaints: Vec<Complaint>) -> Vec<(JobId, Error)> {
+fn refused_jobs(jobs: &[&JobId], action: Action, complaints: Vec<Complaint>) -> Vec<(JobId, Error)> {
     let mut by_number: BTreeMap<u64, Vec<(Option<Tasks>, String)>> = BTreeMap::new();
     // An answer about an array lists the tasks that went well too.
     for (named, why) in complaints.into_iter().filter(|(_, why)| why != "No error") {
@@ -61,25 +61,25 @@ fn blame(jobs: &[&JobId], action: Action, complaints: Vec<Complaint>) -> Vec<(Jo
 }
 
 pub fn control(
-    live: &Live,
-    follower: &Follower,
+    live: &LiveCluster,
+    tracker: &Tracker,
     jobs: &[Tracked],
     action: Action,
 ) -> Result<Vec<(JobId, Error)>> {
     let before = live.now();
-    let (located, mut failures) = follower.locate(jobs, action)?;
+    let (located, mut failures) = tracker.locate(jobs, action)?;
     for (cluster, found) in located {
         let (cluster, words) = (cluster.as_deref(), targets(&Target::names(&found, action)));
         let complaints = live.transport.control(cluster, &words, action)?;
         let ids: Vec<_> = found.iter().map(|target| &target.job.id).collect();
-        let mut failed: BTreeMap<_, _> = blame(&ids, action, complaints).into_iter().collect();
+        let mut failed: BTreeMap<_, _> = refused_jobs(&ids, action, complaints).into_iter().collect();
         let accepted = found.into_iter().filter(|target| !failed.contains_key(&target.job.id));
         match action {
             Action::Hold => {
                 let held: Vec<_> = accepted.map(|target| target.job).collect();
-                failed.extend(undo_late_holds(live, follower, cluster, &held));
+                failed.extend(undo_late_holds(live, tracker, cluster, &held));
             }
-            Action::Terminate => follower.note_terminated(accepted, before),
+            Action::Terminate => tracker.note_terminated(accepted, before),
             _ => {}
         }
         failures.extend(failed);
@@ -89,12 +89,12 @@ pub fn control(
 
 /// Slurm accepts a hold on a job that has just started, and lets it run on.
 fn undo_late_holds(
-    live: &Live,
-    follower: &Follower,
+    live: &LiveCluster,
+    tracker: &Tracker,
     cluster: Option<&str>,
     held: &[Tracked],
 ) -> Vec<(JobId, Error)> {
-    let located = follower.locate(held, Action::Release).map(|(located, _)| located).unwrap_or_default();
+    let located = tracker.locate(held, Action::Release).map(|(located, _)| located).unwrap_or_default();
     let late = located.into_values().flatten().filter(|target| !Action::Hold.applies_to(target.state));
     let late: Vec<_> = late.map(|target| target.job.id).collect();
     if !late.is_empty() {
@@ -118,7 +118,7 @@ mod tests {
         let stderr = "scancel: Terminating job 9\n\
                       scancel: error: Kill job error on job id 5: Job/step already completing or completed\n\
                       Access/permission denied for job 6\n7_1,4: No error\n7_2: Job has already finished\n";
-        let blamed = blame(&jobs, Action::Hold, errors::complaints(stderr));
+        let blamed = refused_jobs(&jobs, Action::Hold, errors::complaints(stderr));
         let blamed: Vec<_> = blamed.iter().map(|(id, error)| format!("{id} {:?}", error.kind)).collect();
         assert_eq!(blamed, ["5 InvalidState", "6 Permission", "7_2 InvalidState"]);
     }

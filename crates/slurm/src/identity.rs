@@ -24,7 +24,7 @@ pub fn session_of(tag: u64) -> u32 {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Verdict {
+pub enum Match {
     Same,
     Other,
     /// It is the same job if its script has this tag.
@@ -40,15 +40,15 @@ fn differ<T: PartialEq>(a: &Option<T>, b: &Option<T>) -> bool {
 
 /// Where a record was seen.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Place {
+pub enum Location {
     /// On a cluster that is in no federation.
-    Alone,
+    Standalone,
     /// On the cluster of a federation that the job is followed from.
     Home,
     Sibling,
 }
 
-impl Place {
+impl Location {
     /// Each cluster of a federation stamps its copy of a job with a time of its own. A copy that was sent after a
     /// hold or a requeue has no session id either.
     fn has_copy(self, seen: &Identity) -> bool {
@@ -63,35 +63,35 @@ pub fn on_a_sibling(revoked: &Status) -> Status {
 
 /// Compares a record on a controller with the last status of our job. The time of submission alone won't do:
 /// requeueing resets it.
-pub fn judge(last: &Status, seen: &Status, place: Place) -> Verdict {
-    let verdict = |is_same| if is_same { Verdict::Same } else { Verdict::Other };
+pub fn judge(last: &Status, seen: &Status, place: Location) -> Match {
+    let verdict = |is_same| if is_same { Match::Same } else { Match::Other };
     let (Some(ours), Some(theirs)) = (&last.identity, &seen.identity) else {
-        return verdict(resembles(last, seen, place != Place::Alone));
+        return verdict(resembles(last, seen, place != Location::Standalone));
     };
     let was_seen = ours.submitted.is_some();
     let is_same_session = ours.session.is_some() && ours.session == theirs.session;
     if differ(&ours.uid, &theirs.uid) {
-        return Verdict::Other;
+        return Match::Other;
     } else if place.has_copy(theirs) {
         return match ours.tag {
-            _ if last.submitted.is_none_or(|time| seen.submitted == Some(time)) => Verdict::Same,
-            Some(tag) if theirs.session == Some(session_of(tag)) => Verdict::Same,
-            Some(tag) => Verdict::AskScript(tag),
-            None if seen.restarts > 0 => Verdict::AskAccounting,
-            None => Verdict::Other,
+            _ if last.submitted.is_none_or(|time| seen.submitted == Some(time)) => Match::Same,
+            Some(tag) if theirs.session == Some(session_of(tag)) => Match::Same,
+            Some(tag) => Match::AskScript(tag),
+            None if seen.restarts > 0 => Match::AskAccounting,
+            None => Match::Other,
         };
     } else if was_seen && differ(&ours.session, &theirs.session) {
-        return Verdict::Other;
+        return Match::Other;
     } else if was_seen && ours.submitted == theirs.submitted {
-        return Verdict::Same;
+        return Match::Same;
     }
     match ours.tag {
-        None if is_same_session && seen.restarts > 0 => Verdict::AskAccounting,
+        None if is_same_session && seen.restarts > 0 => Match::AskAccounting,
         None => verdict(is_same_session && ours.submitted == theirs.submitted),
         Some(tag) if ours.session == Some(session_of(tag)) => verdict(is_same_session),
         // Each sbatch runs in a session of its own, but in a container the process ids repeat from run to run.
-        Some(_) if is_same_session && !was_seen && seconds_apart(last, seen) <= 60 => Verdict::Same,
-        Some(tag) => Verdict::AskScript(tag),
+        Some(_) if is_same_session && !was_seen && seconds_apart(last, seen) <= 60 => Match::Same,
+        Some(tag) => Match::AskScript(tag),
     }
 }
 
@@ -118,7 +118,7 @@ pub fn resembles(last: &Status, seen: &Status, is_federated: bool) -> bool {
 }
 
 /// What to remember of a job that has been recognised in `seen`.
-pub fn merged(last: Option<&Identity>, seen: &Identity, place: Place) -> Identity {
+pub fn merged(last: Option<&Identity>, seen: &Identity, place: Location) -> Identity {
     match last {
         Some(last) if place.has_copy(seen) => last.clone(),
         _ => seen.clone().with_tag(last.and_then(|last| last.tag)),
@@ -130,7 +130,7 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::identity::Verdict::*;
+    use crate::identity::Match::*;
 
     fn status(tag: Option<u64>, uid: u32, session: u32, submitted: Option<i64>, restarts: u32) -> Status {
         let identity = Some(Arc::new(Identity::new(Some(uid), Some(session), submitted).with_tag(tag)));
@@ -153,7 +153,7 @@ mod tests {
             (status(None, 1, 50, Some(1000), 0), (1, 50, 2000, 1), AskAccounting),
         ] {
             let seen = status(None, uid, session, Some(submitted), restarts);
-            assert_eq!(judge(&last, &seen, Place::Alone), verdict, "{last:?} {seen:?}");
+            assert_eq!(judge(&last, &seen, Location::Standalone), verdict, "{last:?} {seen:?}");
         }
     }
 

@@ -1,6 +1,7 @@
 //! The `slurm` backend, which runs jobs as Slurm batch jobs, and the `pilot` backend, which runs them on workers
 //! that Slurm starts.
 
+mod api;
 mod backend;
 mod control;
 pub mod errors;
@@ -13,7 +14,6 @@ pub mod reservation;
 #[cfg(test)]
 mod simulation;
 pub mod snapshot;
-mod source;
 mod status;
 mod submit;
 pub mod transport;

@@ -11,24 +11,24 @@ use crate::record::Record;
 
 /// One record.
 #[derive(Clone, Debug)]
-pub(crate) struct Entry {
+pub(crate) struct ListedRecord {
     pub status: Arc<Status>,
     pub raw_number: u64,
 }
 
 /// The tasks of one record, where it still says which they are.
-type Fold = (Option<Tasks>, Entry);
+type TaskGroup = (Option<Tasks>, ListedRecord);
 
 #[derive(Debug, Default)]
 pub struct Listing {
     /// Jobs, and tasks that have a record of their own.
-    single: BTreeMap<JobId, Entry>,
+    single: BTreeMap<JobId, ListedRecord>,
     /// Earlier records with one of those ids. An array's tasks can outlast the record that keeps its number in use.
-    shadowed: Vec<(JobId, Entry)>,
+    shadowed: Vec<(JobId, ListedRecord)>,
     /// Tasks that share a record, by their array.
-    folded: BTreeMap<JobId, Vec<Fold>>,
+    folded: BTreeMap<JobId, Vec<TaskGroup>>,
     /// Started tasks, by their own numbers.
-    raw: HashMap<JobId, Entry>,
+    raw: HashMap<JobId, ListedRecord>,
 }
 
 impl Listing {
@@ -41,7 +41,7 @@ impl Listing {
                 ..JobId::new(record.number)
             };
             let (tasks, raw_number) = (std::mem::take(&mut record.tasks), record.raw_number);
-            let entry = Entry { status: Arc::new(record.into_status()), raw_number };
+            let entry = ListedRecord { status: Arc::new(record.into_status()), raw_number };
             let parsed = Tasks::parse(&tasks);
             let task = parsed.as_ref().and_then(Tasks::single);
             if task.is_none() && !tasks.is_empty() {
@@ -62,7 +62,7 @@ impl Listing {
     }
 
     /// The records of all the jobs or tasks that have the id.
-    pub(crate) fn candidates(&self, id: &JobId) -> impl Iterator<Item = &Entry> + use<'_> {
+    pub(crate) fn candidates(&self, id: &JobId) -> impl Iterator<Item = &ListedRecord> + use<'_> {
         let (task, wanted) = (id.task, id.clone());
         let folds = task.and_then(|_| self.folded.get(&id.with_task(None))).into_iter().flatten();
         let folds = folds.filter(move |(tasks, _)| {
@@ -129,11 +129,11 @@ impl Listing {
     }
 
     /// All that is listed under an array's number, in order.
-    pub(crate) fn entries(&self, array: &JobId) -> Vec<(JobId, &Entry)> {
+    pub(crate) fn entries(&self, array: &JobId) -> Vec<(JobId, &ListedRecord)> {
         self.unfold(array.clone()..=array.with_task(Some(u32::MAX)))
     }
 
-    fn unfold(&self, ids: impl RangeBounds<JobId> + Clone) -> Vec<(JobId, &Entry)> {
+    fn unfold(&self, ids: impl RangeBounds<JobId> + Clone) -> Vec<(JobId, &ListedRecord)> {
         let shadowed = self.shadowed.iter().filter(|(id, _)| ids.contains(id)).map(|(id, entry)| (id, entry));
         let mut jobs: Vec<_> =
             shadowed.chain(self.single.range(ids.clone())).map(|(id, entry)| (id.clone(), entry)).collect();
@@ -159,6 +159,6 @@ impl Listing {
     }
 }
 
-fn statuses(entries: Vec<(JobId, &Entry)>) -> Vec<(JobId, Arc<Status>)> {
+fn statuses(entries: Vec<(JobId, &ListedRecord)>) -> Vec<(JobId, Arc<Status>)> {
     entries.into_iter().map(|(id, entry)| (id, entry.status.clone())).collect()
 }

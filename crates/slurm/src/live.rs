@@ -1,4 +1,4 @@
-//! The real cluster as a [`Source`].
+//! The real cluster as a [`SlurmApi`].
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -13,9 +13,9 @@ use drmaa_core::job::JobId;
 use drmaa_core::sys::host;
 use drmaa_core::sys::sync::Mutex;
 
+use crate::api::{SETTINGS_MAX_AGE, Script, SiteSettings, SlurmApi};
 use crate::errors;
 use crate::record::Record;
-use crate::source::{SITE_LIFE, Script, Site, Source};
 use crate::transport::commands::{Commands, cluster_argument};
 use crate::transport::interface::Transport;
 use crate::transport::sacct::{self, Account};
@@ -25,15 +25,15 @@ use crate::transport::squeue::Scope;
 /// The names of a federation's clusters.
 type Members = Arc<Cached<Vec<String>>>;
 
-pub struct Live {
+pub struct LiveCluster {
     pub commands: Commands,
     pub transport: Box<dyn Transport>,
     user: String,
-    site: Cached<Site>,
+    site: Cached<SiteSettings>,
     federations: Mutex<BTreeMap<Option<String>, Members>>,
 }
 
-impl Live {
+impl LiveCluster {
     pub fn new(commands: Commands, transport: Box<dyn Transport>) -> Self {
         let user = host::user_name(host::uid());
         Self { commands, transport, user, site: Cached::default(), federations: Mutex::default() }
@@ -53,10 +53,10 @@ impl Live {
     }
 }
 
-fn read_site(settings: &BTreeMap<String, String>) -> Site {
+fn read_site(settings: &BTreeMap<String, String>) -> SiteSettings {
     let number = |key| settings.get(key).and_then(|text| text.split(' ').next()?.parse::<u64>().ok());
     let lists = |key, item| settings.get(key).is_some_and(|list| list.split(',').any(|each| each == item));
-    Site {
+    SiteSettings {
         cluster: settings.get("ClusterName").cloned(),
         has_accounting: settings
             .get("AccountingStorageType")
@@ -69,7 +69,7 @@ fn read_site(settings: &BTreeMap<String, String>) -> Site {
     }
 }
 
-impl Source for Live {
+impl SlurmApi for LiveCluster {
     fn now(&self) -> Instant {
         Instant::now()
     }
@@ -90,7 +90,7 @@ impl Source for Live {
         (host::uid(), &self.user)
     }
 
-    fn site(&self, max_age: Duration) -> Result<Site> {
+    fn site(&self, max_age: Duration) -> Result<SiteSettings> {
         let or_last = |error| self.site.peek(Duration::MAX).filter(|_| !max_age.is_zero()).ok_or(error);
         self.site
             .get(max_age, || self.commands.settings().map(|settings| read_site(&settings)))
@@ -104,8 +104,8 @@ impl Source for Live {
     fn federation(&self, cluster: Option<&str>) -> Result<Vec<String>> {
         let cached = self.federations.lock().entry(cluster.map(String::from)).or_default().clone();
         // A controller that has just started may not know its federation yet, so an empty answer is not kept.
-        let has_members = cached.peek(SITE_LIFE).is_some_and(|members| !members.is_empty());
-        cached.get(if has_members { SITE_LIFE } else { Duration::ZERO }, || {
+        let has_members = cached.peek(SETTINGS_MAX_AGE).is_some_and(|members| !members.is_empty());
+        cached.get(if has_members { SETTINGS_MAX_AGE } else { Duration::ZERO }, || {
             let output = self.scontrol(cluster, &["show", "federation"])?;
             if output.status != Some(0) {
                 return Err(errors::of_command("scontrol", &output));

@@ -15,7 +15,7 @@ use crate::transport::commands::Commands;
 const MAX_STARTS: usize = 16;
 const MAX_GROUPS: usize = 8;
 /// How long a deletion waits for the reservation's jobs to end.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 type Group<'a> = Vec<(&'a str, u32)>;
 
@@ -38,7 +38,7 @@ impl Reservations for Commands {
     }
 
     fn delete(&self, name: &str) -> Result<()> {
-        let (deadline, mut pause) = (Instant::now() + PATIENCE, Duration::from_millis(100));
+        let (deadline, mut pause) = (Instant::now() + TIMEOUT, Duration::from_millis(100));
         // Asking for the deletion first shows whether the user may, before any job is cancelled.
         loop {
             match self.run("scontrol", ["delete", &format!("ReservationName={name}")]) {

@@ -234,7 +234,7 @@ pub fn moment_out(moment: Option<Moment>) -> time_t {
 }
 
 /// `None` has no limit.
-pub fn patience(timeout: time_t) -> Result<Option<Duration>> {
+pub fn wait_timeout(timeout: time_t) -> Result<Option<Duration>> {
     match timeout {
         INFINITE_TIME => Ok(None),
         NOW => Ok(Some(Duration::ZERO)),

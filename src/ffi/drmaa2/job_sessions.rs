@@ -9,7 +9,7 @@ use drmaa_core::session::Stage;
 use drmaa2::JobSession;
 use libc::time_t;
 
-use super::constants::{count_in, drmaa2_error, patience};
+use super::constants::{count_in, drmaa2_error, wait_timeout};
 use super::error::{Fault, code, value};
 use super::handles::{drmaa2_j, drmaa2_jarray, drmaa2_jsession};
 use super::infos::drmaa2_jinfo;
@@ -174,7 +174,7 @@ fn wait_any(
         let (session, name) = (js.session()?, js.name()?);
         let ids = listed_jobs(name, list)?;
         ids.clone().take(ALWAYS_CHECKED).try_for_each(|id| session.last_known(&id?).map(drop))?;
-        let found = session.wait_any(ids, stage, patience(timeout)?)?;
+        let found = session.wait_any(ids, stage, wait_timeout(timeout)?)?;
         Ok(list
             .entry(found)
             .ok_or_else(|| ErrorKind::InvalidArgument.because("the list shrank during the wait"))?)

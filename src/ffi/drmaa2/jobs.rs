@@ -9,7 +9,7 @@ use drmaa_core::session::Stage;
 use drmaa2::{Job, JobTemplate};
 use libc::time_t;
 
-use super::constants::{drmaa2_error, drmaa2_jstate, member, patience};
+use super::constants::{drmaa2_error, drmaa2_jstate, member, wait_timeout};
 use super::error::{code, value};
 use super::handles::{Home, drmaa2_j};
 use super::infos::drmaa2_jinfo;
@@ -44,8 +44,8 @@ pub fn control(j: &drmaa2_j, action: Action) -> drmaa2_error {
 
 fn wait(j: &drmaa2_j, stage: Stage, timeout: time_t) -> drmaa2_error {
     code(|| match j.home()? {
-        Home::Stored(session) => Ok(session.wait_any([j.id()], stage, patience(timeout)?).map(drop)?),
-        Home::Monitored(monitoring) => Ok(monitoring.wait(&j.id()?, stage, patience(timeout)?)?),
+        Home::Stored(session) => Ok(session.wait_any([j.id()], stage, wait_timeout(timeout)?).map(drop)?),
+        Home::Monitored(monitoring) => Ok(monitoring.wait(&j.id()?, stage, wait_timeout(timeout)?)?),
     })
 }
 

@@ -4,7 +4,7 @@ use std::ffi::c_longlong;
 use std::mem::MaybeUninit;
 
 use drmaa_core::error::Result;
-use drmaa2::{Bytes, JobTemplate, Needs, ReservationTemplate};
+use drmaa2::{Bytes, JobTemplate, MachineRequirements, ReservationTemplate};
 use libc::time_t;
 
 use super::constants::{
@@ -88,8 +88,8 @@ fn needs(
     memory: c_longlong,
     os: MaybeUninit<drmaa2_os>,
     architecture: MaybeUninit<drmaa2_cpu>,
-) -> Result<Needs> {
-    Ok(Needs {
+) -> Result<MachineRequirements> {
+    Ok(MachineRequirements {
         candidates: candidates.texts("candidateMachines")?,
         memory_kb: count_in(memory),
         os: chosen(os, drmaa2_os::DRMAA2_WINNT, "machineOS")?,

@@ -54,7 +54,7 @@ def test_jobs_that_appear_after_their_submissions_failed_are_cancelled(new_slurm
     session = connect(contact, conf="submit_timeout: 0")
     with cluster.stalled():
         assert {refusal(session.run, "/bin/true", **HELD).code for _ in range(2)} == {Code.COMMUNICATION}
-        until(lambda: list(thread_names().values()).count("drmaa-stray") == 1)
+        until(lambda: list(thread_names().values()).count("drmaa-orphan") == 1)
     until(lambda: len(cluster.queue("-t", "cancelled")) == 2)
     assert len(cluster.queue("-t", "all")) == 2
 

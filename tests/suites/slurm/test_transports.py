@@ -161,7 +161,7 @@ def test_the_end_of_a_job_is_cued(slurm, connect, log):
     """Only a callback from the controller wakes the thread that listens for cues."""
     session, pid = having_waited(connect()), helper_pid(log())
     job = session.run("/bin/true", **HELD)
-    [cues] = until(lambda: [task for task, name in thread_names().items() if name == "drmaa-cue"])
+    [cues] = until(lambda: [task for task, name in thread_names().items() if name == "drmaa-callback"])
 
     def wakeups():
         return re.search(r"\nvoluntary_ctxt_switches:\s*(\d+)", (cues / "status").read_text())[1]

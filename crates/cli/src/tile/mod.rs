@@ -119,7 +119,7 @@ fn claim(
 
 /// Runs the launcher, passes signals on to it, and gives its status as a shell would.
 fn supervise(command: Command, claim: Option<&Claim>) -> io::Result<u8> {
-    let mut caught = signals::heeded(&[SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM]);
+    let mut caught = signals::not_ignored(&[SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM]);
     caught.push(SIGCHLD);
     let mut signals = SignalsInfo::<WithRawSiginfo>::new(caught)?;
     let mut launcher = Holder::spawn(command, claim.map(Claim::file))?;

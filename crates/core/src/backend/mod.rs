@@ -18,7 +18,7 @@ pub use kind::{BackendKind, Capabilities, IdScope, Warning};
 pub use settings::ContactSettings;
 
 /// A backend calls this, from any thread and with none of its locks held, when a poll is worth making.
-pub type Cue = Arc<dyn Fn() + Send + Sync>;
+pub type Notifier = Arc<dyn Fn() + Send + Sync>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Report {

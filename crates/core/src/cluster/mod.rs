@@ -14,9 +14,9 @@ use serde::{Deserialize, Serialize};
 
 pub use crate::gres::{Gres, GresRequest};
 pub use crate::job::Memory;
-pub use capacity::Ledger;
+pub use capacity::Capacity;
 pub use constraint::Constraint;
-pub use shape::Request;
+pub use shape::JobShape;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Cluster {
@@ -101,7 +101,7 @@ pub struct Queue {
     pub counts_memory: bool,
     pub default_memory: Option<Memory>,
     pub max_memory: Option<Memory>,
-    pub grain: Grain,
+    pub grain: AllocationUnit,
     /// The quality of service whose limits apply to all its jobs.
     pub qos: Option<String>,
     pub groups: Access,
@@ -122,7 +122,7 @@ pub enum QueueState {
 
 /// The smallest part of a machine that a job gets.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Grain {
+pub enum AllocationUnit {
     #[default]
     Cpu,
     Core,
@@ -147,7 +147,7 @@ pub struct Jobs {
     /// The owner's group id.
     pub group: Option<u32>,
     /// What each asks for. A job that waits may name several queues.
-    pub request: Request,
+    pub request: JobShape,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -12,7 +12,7 @@ use crate::job::options::{Options, values};
 use crate::job::{Memory, ResourceRequest};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Request {
+pub struct JobShape {
     /// Any of these queues; with none, the default one.
     pub queues: Vec<String>,
     pub constraint: Constraint,
@@ -38,7 +38,7 @@ pub struct Request {
 }
 
 /// One CPU anywhere in the default queue.
-impl Default for Request {
+impl Default for JobShape {
     fn default() -> Self {
         Self {
             queues: Vec::new(),
@@ -63,7 +63,7 @@ impl Default for Request {
     }
 }
 
-impl Request {
+impl JobShape {
     pub fn of(options: &Options) -> Result<Self> {
         let asked = ResourceRequest::default().with(options)?;
         let constraint = options

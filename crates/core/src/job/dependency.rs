@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::Key;
+use super::JobKey;
 use super::options::values;
 
 const MAX_CONDITIONS: usize = 10_000;
@@ -22,18 +22,18 @@ pub struct Dependency {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Condition {
     /// This many minutes after the job started or was cancelled.
-    Started(Key, u32),
-    Ended(Key),
-    Succeeded(Key),
-    Failed(Key),
+    Started(JobKey, u32),
+    Ended(JobKey),
+    Succeeded(JobKey),
+    Failed(JobKey),
     /// The task with the same index succeeded.
-    TwinSucceeded(Key),
+    TwinSucceeded(JobKey),
     /// No earlier job of the same name is unfinished.
     Singleton,
 }
 
 impl Condition {
-    pub fn target(self) -> Option<Key> {
+    pub fn target(self) -> Option<JobKey> {
         match self {
             Self::Started(key, _) | Self::Ended(key) | Self::Succeeded(key) | Self::Failed(key) => Some(key),
             Self::TwinSucceeded(key) => Some(key),
@@ -56,7 +56,7 @@ impl Dependency {
             let (kind, jobs) = item.split_once(':').unwrap_or(("afterany", &item));
             for job in jobs.split(':') {
                 let (job, minutes) = job.split_once('+').unwrap_or((job, "0"));
-                let key = Key::of(&job.strip_suffix("_*").unwrap_or(job).parse().ok()?)?;
+                let key = JobKey::of(&job.strip_suffix("_*").unwrap_or(job).parse().ok()?)?;
                 conditions.push(match (kind, values::number(minutes)?) {
                     ("after", minutes) => Condition::Started(key, minutes),
                     ("afterany" | "afterburstbuffer", _) => Condition::Ended(key),
@@ -97,7 +97,7 @@ mod tests {
 
     #[test]
     fn forms() {
-        let (one, task) = (Key { number: 1, task: None }, Key { number: 2, task: Some(3) });
+        let (one, task) = (JobKey { number: 1, task: None }, JobKey { number: 2, task: Some(3) });
         let read = |text| Dependency::parse(text).map(|read| (read.conditions, read.is_any));
         assert_eq!(
             read("afterok:1:2_3,singleton"),

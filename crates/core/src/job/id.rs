@@ -80,12 +80,12 @@ fn parse(text: &str) -> Option<JobId> {
 
 /// A job or a task of an array, on the local cluster. Unlike a [`JobId`], it is `Copy`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Key {
+pub struct JobKey {
     pub number: u64,
     pub task: Option<u32>,
 }
 
-impl Key {
+impl JobKey {
     pub fn of(id: &JobId) -> Option<Self> {
         id.cluster.is_none().then_some(Self { number: id.number, task: id.task })
     }
@@ -95,7 +95,7 @@ impl Key {
     }
 }
 
-impl fmt::Display for Key {
+impl fmt::Display for JobKey {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         self.id().fmt(out)
     }

@@ -13,7 +13,7 @@ pub mod tasks;
 mod text;
 mod to_options;
 
-pub use id::{JobId, Key};
+pub use id::{JobId, JobKey};
 pub use identity::Identity;
 pub use resources::{Memory, ResourceRequest};
 pub use spec::{Array, JobSpec, Limit, MAX_TASKS, Mail};

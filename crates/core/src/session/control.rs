@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::SessionCore;
 use super::schedule::Activity;
-use super::table::{JobSet, Origin};
+use super::table::{JobTable, Origin};
 use crate::backend::ids_of;
 use crate::error::{Error, ErrorKind, Result};
 use crate::job::{Action, JobId, State};
@@ -18,8 +18,8 @@ pub struct Controlled {
     pub refused: Vec<(JobId, Error)>,
 }
 
-fn objection(set: &JobSet, id: &JobId, action: Action) -> Option<Error> {
-    match set.get(id).filter(|entry| entry.origin != Origin::Unknown).map(|entry| entry.status.state) {
+fn refusal(table: &JobTable, id: &JobId, action: Action) -> Option<Error> {
+    match table.get(id).filter(|entry| entry.origin != Origin::Unknown).map(|entry| entry.status.state) {
         None => Some(ErrorKind::InvalidJob.because(format!("the scheduler has no record of a job {id}"))),
         Some(state) if action.applies_to(state) => None,
         Some(State::Ended(_)) => {
@@ -44,29 +44,29 @@ impl SessionCore {
     pub fn control_many(&self, jobs: &[JobId], action: Action) -> Result<Controlled> {
         let asked = Instant::now();
         self.adopt(jobs, None)?;
-        let mut board = self.monitor.lock();
+        let mut state = self.monitor.lock();
         // Terminating suits every unfinished job, so it needs no look first. The others are refused only on news.
         if action != Action::Terminate {
-            let set = self.set(&mut board)?;
-            let would_refuse = jobs.iter().any(|id| objection(set, id, action).is_some());
-            board = self.refresh(board, jobs, asked, would_refuse.then_some(Duration::ZERO), None)?;
+            let table = self.table(&mut state)?;
+            let would_refuse = jobs.iter().any(|id| refusal(table, id, action).is_some());
+            state = self.refresh(state, jobs, asked, would_refuse.then_some(Duration::ZERO), None)?;
         }
-        let outage = board.failure.as_ref().map(|(_, error)| error.clone());
-        let set = self.set(&mut board)?;
+        let outage = state.failure.as_ref().map(|(_, error)| error.clone());
+        let table = self.table(&mut state)?;
         let (mut targets, mut earlier, mut refused) = (Vec::new(), Vec::new(), Vec::new());
         for id in jobs.iter().collect::<BTreeSet<_>>() {
-            match (objection(set, id, action), &outage) {
+            match (refusal(table, id, action), &outage) {
                 (None, _) => {
-                    targets.extend(set.tracked(id));
-                    earlier.push(set.expect(id, Some(action)));
+                    targets.extend(table.tracked(id));
+                    earlier.push(table.note_action(id, Some(action)));
                 }
-                (Some(_), Some(outage)) if set.unfinished().contains(id) => {
+                (Some(_), Some(outage)) if table.unfinished().contains(id) => {
                     refused.push((id.clone(), outage.clone()))
                 }
                 (Some(error), _) => refused.push((id.clone(), error)),
             }
         }
-        drop(board);
+        drop(state);
         if targets.is_empty() {
             return Ok(Controlled { accepted: 0, refused });
         }
@@ -77,18 +77,18 @@ impl SessionCore {
             Ok(failures) => failures.iter().map(|(id, _)| id).collect(),
             Err(_) => targets.iter().collect(),
         };
-        let (mut board, now) = (self.monitor.lock(), Instant::now());
-        if let Ok(set) = self.set(&mut board) {
+        let (mut state, now) = (self.monitor.lock(), Instant::now());
+        if let Ok(table) = self.table(&mut state) {
             for (id, earlier) in targets.iter().zip(earlier) {
                 if failed.contains(id) {
-                    set.expect(id, earlier);
-                    set.doubt(id, now);
+                    table.note_action(id, earlier);
+                    table.mark_stale(id, now);
                 } else {
-                    set.controlled(id, action, now);
+                    table.on_controlled(id, action, now);
                 }
             }
             self.monitor.touch(
-                &mut board,
+                &mut state,
                 &targets,
                 action.leads_to().map_or(Activity::Completing, Activity::of),
             );

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::monitor::{Board, Monitor, without_panic};
+use super::monitor::{Monitor, MonitorState, without_panic};
 use crate::backend::Deferred;
 use crate::error::Error;
 use crate::job::JobId;
@@ -35,41 +35,41 @@ impl Monitor {
     /// Takes on the work of a poll that began at `began`.
     pub fn defer<'a>(
         self: &'a Arc<Self>,
-        mut board: Guard<'a, Board>,
+        mut state: Guard<'a, MonitorState>,
         jobs: Vec<JobId>,
         work: Deferred,
         began: Instant,
-    ) -> Guard<'a, Board> {
-        board.deferred.jobs.extend(jobs);
-        board.deferred.next = Some((work, began));
-        if board.deferred.running.is_some() {
-            return board;
+    ) -> Guard<'a, MonitorState> {
+        state.deferred.jobs.extend(jobs);
+        state.deferred.next = Some((work, began));
+        if state.deferred.running.is_some() {
+            return state;
         }
-        board.deferred.running = Some(Instant::now());
+        state.deferred.running = Some(Instant::now());
         let monitor = self.clone();
         match signal::spawn_thread("drmaa-deferred", move || drop(monitor.run_deferred(monitor.lock()))) {
-            Ok(_) => board,
-            Err(_) => self.run_deferred(board),
+            Ok(_) => state,
+            Err(_) => self.run_deferred(state),
         }
     }
 
-    fn run_deferred<'a>(self: &'a Arc<Self>, mut board: Guard<'a, Board>) -> Guard<'a, Board> {
-        while let Some((work, began)) = board.deferred.next.take().filter(|_| !board.sets.is_empty()) {
-            board.deferred.running = Some(Instant::now());
-            drop(board);
+    fn run_deferred<'a>(self: &'a Arc<Self>, mut state: Guard<'a, MonitorState>) -> Guard<'a, MonitorState> {
+        while let Some((work, began)) = state.deferred.next.take().filter(|_| !state.tables.is_empty()) {
+            state.deferred.running = Some(Instant::now());
+            drop(state);
             let reports =
                 without_panic(work).inspect_err(|error| log::warn!("can't refresh some jobs: {error}"));
-            board = self.lock();
+            state = self.lock();
             if let Ok(reports) = &reports
-                && let (true, activity) = board.apply(reports, began)
+                && let (true, activity) = state.apply(reports, began)
             {
-                self.touch(&mut board, &[], activity);
+                self.touch(&mut state, &[], activity);
             }
-            board.deferred.failure = reports.err();
+            state.deferred.failure = reports.err();
             self.wake_callers();
         }
-        (board.deferred.running, board.deferred.jobs) = (None, BTreeSet::new());
+        (state.deferred.running, state.deferred.jobs) = (None, BTreeSet::new());
         self.wake_callers();
-        board
+        state
     }
 }

@@ -14,14 +14,14 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use crate::backend::{Backend, Cue, Submitted};
+use crate::backend::{Backend, Notifier, Submitted};
 use crate::config::{Category, Config, MissingJobs};
 use crate::error::Result;
 use crate::job::{JobId, JobSpec, Status};
 use crate::spread::Spreader;
-use monitor::{Board, Monitor};
+use monitor::{Monitor, MonitorState};
 use schedule::Activity;
-use table::{JobSet, Origin};
+use table::{JobTable, Origin};
 
 pub use control::Controlled;
 pub use missing::was_given_up;
@@ -53,16 +53,19 @@ impl SharedBackend {
     /// A new session on the backend, unless its last session has closed.
     pub fn join(&self, config: &Arc<Config>) -> Option<SessionCore> {
         let monitor = self.0.upgrade()?;
-        let key = Some(monitor.lock()).filter(|board| !board.sets.is_empty())?.add_set(config);
+        let key = Some(monitor.lock()).filter(|state| !state.tables.is_empty())?.add_table(config);
         Some(SessionCore { monitor, key, spreader: Spreader::default() })
     }
 }
 
 impl SessionCore {
     #[doc(hidden)]
-    pub fn start(config: Arc<Config>, open: impl FnOnce(Cue) -> Result<Arc<dyn Backend>>) -> Result<Self> {
+    pub fn start(
+        config: Arc<Config>,
+        open: impl FnOnce(Notifier) -> Result<Arc<dyn Backend>>,
+    ) -> Result<Self> {
         let monitor = Monitor::start(&config, open)?;
-        let key = monitor.lock().add_set(&config);
+        let key = monitor.lock().add_table(&config);
         Ok(Self { monitor, key, spreader: Spreader::default() })
     }
 
@@ -77,17 +80,17 @@ impl SessionCore {
     }
 
     pub fn config(&self) -> Result<Arc<Config>> {
-        self.with_set(|set| set.config.clone())
+        self.with_table(|table| table.config.clone())
     }
 
     /// Changes the configuration. What the backend read when it started stays as it was.
     pub fn reconfigure(&self, change: impl FnOnce(&mut Config) -> Result<()>) -> Result<()> {
         let mut config = Config::clone(&*self.config()?);
         change(&mut config)?;
-        let mut board = self.monitor.lock();
-        self.set(&mut board)?.config = Arc::new(config);
-        board.suit_every_set();
-        self.monitor.touch(&mut board, &[], Activity::Held);
+        let mut state = self.monitor.lock();
+        self.table(&mut state)?.config = Arc::new(config);
+        state.apply_configs();
+        self.monitor.touch(&mut state, &[], Activity::Held);
         Ok(())
     }
 
@@ -116,9 +119,11 @@ impl SessionCore {
             self.spreader.submit_tasks(self.backend(), &spec, self.config()?.cache_job_state)?
         };
         log::debug!("submitted {} job(s) from {}", jobs.len(), jobs[0].0);
-        let (mut board, now) = (self.monitor.lock(), Instant::now());
+        let (mut state, now) = (self.monitor.lock(), Instant::now());
         // If the session closed meanwhile the job exists all the same, so the caller still gets its id.
-        let Ok(set) = self.set(&mut board) else { return Ok(jobs.into_iter().map(|(id, _)| id).collect()) };
+        let Ok(table) = self.table(&mut state) else {
+            return Ok(jobs.into_iter().map(|(id, _)| id).collect());
+        };
         // A spread array has several numbers.
         let numbers: BTreeSet<_> = jobs
             .iter()
@@ -126,13 +131,13 @@ impl SessionCore {
             .map(|(id, _)| id.with_task(None))
             .collect();
         let is_free =
-            |reuse: &u32| !numbers.iter().any(|id| set.is_taken(&JobId { reuse: *reuse, ..id.clone() }));
+            |reuse: &u32| !numbers.iter().any(|id| table.is_taken(&JobId { reuse: *reuse, ..id.clone() }));
         let reuse = [0].into_iter().chain(2..).find(is_free).unwrap_or_default();
         jobs.iter_mut().for_each(|(id, _)| id.reuse = reuse);
         let (ids, activity): (Vec<_>, _) =
             (jobs.iter().map(|(id, _)| id.clone()).collect(), Activity::of(jobs[0].1.state));
-        jobs.into_iter().for_each(|(id, status)| set.insert(id, status, Origin::Member, now));
-        self.monitor.touch(&mut board, &ids, activity);
+        jobs.into_iter().for_each(|(id, status)| table.insert(id, status, Origin::Member, now));
+        self.monitor.touch(&mut state, &ids, activity);
         Ok(ids)
     }
 
@@ -146,31 +151,31 @@ impl SessionCore {
     /// has forgotten since then ends by the missing-job policy.
     pub fn restore(&self, jobs: impl IntoIterator<Item = (JobId, Arc<Status>)>) -> Result<()> {
         let jobs: Vec<_> = jobs.into_iter().collect();
-        let (mut board, now) = (self.monitor.lock(), Instant::now());
-        let set = self.set(&mut board)?;
+        let (mut state, now) = (self.monitor.lock(), Instant::now());
+        let table = self.table(&mut state)?;
         let mut unfinished = Vec::new();
         for (id, status) in jobs {
-            if set.member(&id).is_none() {
+            if table.member(&id).is_none() {
                 let has_ended = status.has_ended();
-                set.insert(id.clone(), status, Origin::Member, now);
+                table.insert(id.clone(), status, Origin::Member, now);
                 if !has_ended {
-                    set.doubt(&id, now);
+                    table.mark_stale(&id, now);
                     unfinished.push(id);
                 }
             }
         }
-        self.monitor.touch(&mut board, &unfinished, Activity::Queued);
+        self.monitor.touch(&mut state, &unfinished, Activity::Queued);
         Ok(())
     }
 
     /// Drops all that is known of these jobs.
     pub fn forget(&self, jobs: &[JobId]) -> Result<()> {
-        self.with_set(|set| jobs.iter().for_each(|id| set.remove(id)))
+        self.with_table(|table| jobs.iter().for_each(|id| table.remove(id)))
     }
 
     /// The jobs that were submitted or restored and are not reaped, in order of id.
     pub fn members(&self) -> Result<Vec<JobId>> {
-        self.with_set(|set| set.members())
+        self.with_table(|table| table.members())
     }
 
     /// Any job's status, at most `cache_job_state` old; in an outage, the last known one. A job that
@@ -183,29 +188,31 @@ impl SessionCore {
     pub fn statuses(&self, jobs: &[JobId]) -> Result<Vec<Arc<Status>>> {
         let asked = Instant::now();
         let unknown = self.adopt(jobs, None)?;
-        let mut board = self.refresh(self.monitor.lock(), jobs, asked, None, None)?;
-        let set = self.set(&mut board)?;
+        let mut state = self.refresh(self.monitor.lock(), jobs, asked, None, None)?;
+        let table = self.table(&mut state)?;
         let lost = || Arc::new(missing::conclude(&Status::default(), None, MissingJobs::Fail));
         let statuses =
-            jobs.iter().map(|id| set.get(id).map_or_else(lost, |entry| entry.status.clone())).collect();
+            jobs.iter().map(|id| table.get(id).map_or_else(lost, |entry| entry.status.clone())).collect();
         for id in unknown {
-            if set.get(&id).is_none() {
-                set.insert(id, lost(), Origin::Unknown, asked);
+            if table.get(&id).is_none() {
+                table.insert(id, lost(), Origin::Unknown, asked);
             }
         }
-        jobs.iter().for_each(|id| set.mark_told(id));
+        jobs.iter().for_each(|id| table.mark_reported(id));
         Ok(statuses)
     }
 
     /// The statuses as they stand, without asking the scheduler.
     pub fn last_known(&self, jobs: &[JobId]) -> Result<Vec<Option<Arc<Status>>>> {
-        self.with_set(|set| jobs.iter().map(|id| set.get(id).map(|entry| entry.status.clone())).collect())
+        self.with_table(|table| {
+            jobs.iter().map(|id| table.get(id).map(|entry| entry.status.clone())).collect()
+        })
     }
 
     /// Whether the scheduler knows the job, or did when the session first met it.
     pub fn exists(&self, job: &JobId) -> Result<bool> {
         self.adopt(std::slice::from_ref(job), None)?;
-        self.with_set(|set| set.get(job).is_some_and(|entry| entry.origin != Origin::Unknown))
+        self.with_table(|table| table.get(job).is_some_and(|entry| entry.origin != Origin::Unknown))
     }
 
     /// Completes an ended job's status with what it used, where the backend needs a query of its own
@@ -216,28 +223,28 @@ impl SessionCore {
 
     /// Starts recording each change of a job's state, for [`Self::next_changes`].
     pub fn record_changes(&self) -> Result<()> {
-        self.with_set(|set| _ = set.changes.get_or_insert_default())
+        self.with_table(|table| _ = table.changes.get_or_insert_default())
     }
 
     /// The changes since the last call, oldest first. It waits for one, and gives none at the timeout.
     /// It causes no polls.
     pub fn next_changes(&self, timeout: Option<Duration>) -> Result<Vec<(JobId, Arc<Status>)>> {
-        let (mut board, deadline) = (self.monitor.lock(), wait::deadline(timeout));
+        let (mut state, deadline) = (self.monitor.lock(), wait::deadline(timeout));
         loop {
-            let changes = self.set(&mut board)?.changes.as_mut().map(std::mem::take).unwrap_or_default();
+            let changes = self.table(&mut state)?.changes.as_mut().map(std::mem::take).unwrap_or_default();
             if !changes.is_empty() || wait::has_passed(deadline) {
                 return Ok(changes);
             }
-            board = self.monitor.sleep(board, deadline);
+            state = self.monitor.sleep(state, deadline);
         }
     }
 
-    fn set<'a>(&self, board: &'a mut Board) -> Result<&'a mut JobSet> {
-        board.set(self.key)
+    fn table<'a>(&self, state: &'a mut MonitorState) -> Result<&'a mut JobTable> {
+        state.table(self.key)
     }
 
-    fn with_set<T>(&self, work: impl FnOnce(&mut JobSet) -> T) -> Result<T> {
-        self.set(&mut self.monitor.lock()).map(work)
+    fn with_table<T>(&self, work: impl FnOnce(&mut JobTable) -> T) -> Result<T> {
+        self.table(&mut self.monitor.lock()).map(work)
     }
 }
 
@@ -255,8 +262,8 @@ mod tests {
 
     fn on_dummy(settings: &str, config: Config) -> Result<SessionCore> {
         let settings = ContactSettings::new("dummy", settings);
-        SessionCore::start(Arc::new(config), |cue| {
-            Ok(Arc::new(Dummy::open(&settings, &Config::default(), cue)?))
+        SessionCore::start(Arc::new(config), |notify| {
+            Ok(Arc::new(Dummy::open(&settings, &Config::default(), notify)?))
         })
     }
 

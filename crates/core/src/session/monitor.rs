@@ -8,8 +8,8 @@ use std::time::Instant;
 
 use super::deferred::DeferredWork;
 use super::schedule::{Activity, Schedule};
-use super::table::JobSet;
-use crate::backend::{Backend, Cue, Query, Report, Tracked};
+use super::table::JobTable;
+use crate::backend::{Backend, Notifier, Query, Report, Tracked};
 use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
 use crate::job::JobId;
@@ -21,11 +21,11 @@ const MOST_AWAITED: usize = 8;
 
 pub struct Monitor {
     pub backend: Arc<dyn Backend>,
-    shared: Arc<Shared>,
+    shared: Arc<SharedState>,
 }
 
-struct Shared {
-    board: Mutex<Board>,
+struct SharedState {
+    state: Mutex<MonitorState>,
     /// Wakes callers: a poll ended, or a session closed.
     changed: Condvar,
     /// Wakes the wait thread: a poll is due sooner than it thought.
@@ -33,8 +33,8 @@ struct Shared {
 }
 
 /// Everything behind the monitor's one lock.
-pub struct Board {
-    pub sets: BTreeMap<u64, JobSet>,
+pub struct MonitorState {
+    pub tables: BTreeMap<u64, JobTable>,
     pub schedule: Schedule,
     /// When the last successful poll began and ended.
     pub polled: Option<(Instant, Instant)>,
@@ -52,22 +52,22 @@ pub struct Board {
     wants_thread: bool,
     thread: Option<JoinHandle<()>>,
     touched: Vec<JobId>,
-    sets_opened: u64,
+    tables_opened: u64,
     generation: u32,
 }
 
-impl Board {
+impl MonitorState {
     pub fn has_thread(&self) -> bool {
         self.thread.is_some()
     }
 
-    pub fn set(&mut self, key: u64) -> Result<&mut JobSet> {
-        self.sets.get_mut(&key).ok_or_else(|| ErrorKind::NoSession.because("the session has been closed"))
+    pub fn table(&mut self, key: u64) -> Result<&mut JobTable> {
+        self.tables.get_mut(&key).ok_or_else(|| ErrorKind::NoSession.because("the session has been closed"))
     }
 
     /// Polls as the most demanding session wants, so that no session's settings hold back another's jobs.
-    pub fn suit_every_set(&mut self) {
-        let configs = || self.sets.values().map(|set| &set.config);
+    pub fn apply_configs(&mut self) {
+        let configs = || self.tables.values().map(|table| &table.config);
         if let Some(pool_delay) = configs().map(|config| config.pool_delay).min() {
             self.wants_thread = configs().any(|config| config.wait_thread);
             self.schedule.pool_delay = pool_delay;
@@ -98,8 +98,8 @@ impl Board {
     pub fn apply(&mut self, reports: &[(Tracked, Report)], began: Instant) -> (bool, Activity) {
         let (mut changed, mut activity) = (false, Activity::Held);
         for (job, report) in reports {
-            for set in self.sets.values_mut() {
-                changed |= set.apply(job, report, began);
+            for table in self.tables.values_mut() {
+                changed |= table.apply(job, report, began);
             }
             if let Report::Known(status) = report {
                 activity = activity.max(Activity::of(status.state));
@@ -109,29 +109,29 @@ impl Board {
     }
 
     fn has_unfinished(&self) -> bool {
-        self.sets.values().any(|set| !set.unfinished().is_empty())
+        self.tables.values().any(|table| !table.unfinished().is_empty())
     }
 
-    pub fn add_set(&mut self, config: &Arc<Config>) -> u64 {
-        self.sets_opened += 1;
-        self.sets.insert(self.sets_opened, JobSet::new(config.clone()));
-        self.suit_every_set();
-        self.sets_opened
+    pub fn add_table(&mut self, config: &Arc<Config>) -> u64 {
+        self.tables_opened += 1;
+        self.tables.insert(self.tables_opened, JobTable::new(config.clone()));
+        self.apply_configs();
+        self.tables_opened
     }
 }
 
-struct BoardQuery<'a> {
-    shared: &'a Shared,
+struct MonitorQuery<'a> {
+    shared: &'a SharedState,
     touched: &'a [JobId],
     required: Vec<JobId>,
     awaited: Vec<JobId>,
 }
 
-impl Query for BoardQuery<'_> {
+impl Query for MonitorQuery<'_> {
     fn unfinished(&self) -> Vec<JobId> {
-        let board = self.shared.board.lock();
-        let mut jobs = Vec::with_capacity(board.sets.values().map(|set| set.unfinished().len()).sum());
-        jobs.extend(board.sets.values().flat_map(|set| set.unfinished().iter().cloned()));
+        let state = self.shared.state.lock();
+        let mut jobs = Vec::with_capacity(state.tables.values().map(|table| table.unfinished().len()).sum());
+        jobs.extend(state.tables.values().flat_map(|table| table.unfinished().iter().cloned()));
         jobs.sort_unstable();
         jobs.dedup();
         jobs
@@ -142,12 +142,12 @@ impl Query for BoardQuery<'_> {
     }
 
     fn tracked(&self) -> Vec<Tracked> {
-        let board = self.shared.board.lock();
-        let mut jobs = Vec::with_capacity(board.sets.values().map(|set| set.unfinished().len()).sum());
-        for set in board.sets.values() {
-            jobs.extend(set.unfinished().iter().filter_map(|id| set.tracked(id)));
+        let state = self.shared.state.lock();
+        let mut jobs = Vec::with_capacity(state.tables.values().map(|table| table.unfinished().len()).sum());
+        for table in state.tables.values() {
+            jobs.extend(table.unfinished().iter().filter_map(|id| table.tracked(id)));
         }
-        drop(board);
+        drop(state);
         jobs.sort_unstable_by(|a, b| a.id.cmp(&b.id));
         jobs
     }
@@ -162,9 +162,12 @@ impl Query for BoardQuery<'_> {
 }
 
 impl Monitor {
-    pub fn start(config: &Config, open: impl FnOnce(Cue) -> Result<Arc<dyn Backend>>) -> Result<Arc<Self>> {
-        let board = Board {
-            sets: BTreeMap::new(),
+    pub fn start(
+        config: &Config,
+        open: impl FnOnce(Notifier) -> Result<Arc<dyn Backend>>,
+    ) -> Result<Arc<Self>> {
+        let state = MonitorState {
+            tables: BTreeMap::new(),
             schedule: Schedule::new(config.pool_delay, Instant::now()),
             polled: None,
             failure: None,
@@ -177,128 +180,133 @@ impl Monitor {
             wants_thread: config.wait_thread,
             thread: None,
             touched: Vec::new(),
-            sets_opened: 0,
+            tables_opened: 0,
             generation: sync::generation(),
         };
-        let shared = Arc::new(Shared {
-            board: Mutex::new(board),
+        let shared = Arc::new(SharedState {
+            state: Mutex::new(state),
             changed: Condvar::new(),
             rescheduled: Condvar::new(),
         });
-        let cued = Arc::downgrade(&shared);
-        let cue = move || {
-            if let Some(shared) = cued.upgrade() {
-                shared.reschedule(&mut shared.board.lock(), |schedule| schedule.cued(Instant::now()));
+        let weak = Arc::downgrade(&shared);
+        let notify = move || {
+            if let Some(shared) = weak.upgrade() {
+                shared.reschedule(&mut shared.state.lock(), |schedule| schedule.on_notified(Instant::now()));
             }
         };
-        let backend = open(Arc::new(cue))?;
+        let backend = open(Arc::new(notify))?;
         let pace = backend.pace();
-        shared.board.lock().schedule.set_pace(pace);
+        shared.state.lock().schedule.set_pace(pace);
         Ok(Arc::new(Self { backend, shared }))
     }
 
     /// Drops a job set, and wakes its waiters. The wait thread ends with the last set.
     pub fn leave(self: &Arc<Self>, key: u64) {
-        let mut board = self.lock();
-        let set = board.sets.remove(&key);
-        board.suit_every_set();
+        let mut state = self.lock();
+        let table = state.tables.remove(&key);
+        state.apply_configs();
         // A thread that is inside a slow request is left to finish by itself.
-        let thread = if board.sets.is_empty() {
-            board.thread.take().filter(|_| board.polling.is_none())
+        let thread = if state.tables.is_empty() {
+            state.thread.take().filter(|_| state.polling.is_none())
         } else {
             None
         };
-        drop(board);
+        drop(state);
         self.shared.changed.notify_all();
         self.shared.rescheduled.notify_all();
-        drop(set);
+        drop(table);
         if let Some(thread) = thread {
             let _ = thread.join();
         }
     }
 
     /// Takes the lock. It also starts the wait thread when it is first needed, and anew after a fork.
-    pub fn lock(self: &Arc<Self>) -> Guard<'_, Board> {
-        let mut board = self.shared.board.lock();
-        if board.generation != sync::generation() {
-            board.generation = sync::generation();
-            std::mem::forget(board.thread.take());
-            (board.polling, board.polled, board.deferred) = (None, None, DeferredWork::default());
-            board.touched = board.sets.values().flat_map(|set| set.unfinished().iter().cloned()).collect();
-            board.schedule.forked(Instant::now());
+    pub fn lock(self: &Arc<Self>) -> Guard<'_, MonitorState> {
+        let mut state = self.shared.state.lock();
+        if state.generation != sync::generation() {
+            state.generation = sync::generation();
+            std::mem::forget(state.thread.take());
+            (state.polling, state.polled, state.deferred) = (None, None, DeferredWork::default());
+            state.touched =
+                state.tables.values().flat_map(|table| table.unfinished().iter().cloned()).collect();
+            state.schedule.forked(Instant::now());
         }
-        self.staff(&mut board);
-        board
+        self.ensure_thread(&mut state);
+        state
     }
 
-    fn staff(self: &Arc<Self>, board: &mut Board) {
-        if board.wants_thread && !board.has_thread() && board.has_unfinished() {
+    fn ensure_thread(self: &Arc<Self>, state: &mut MonitorState) {
+        if state.wants_thread && !state.has_thread() && state.has_unfinished() {
             let monitor = self.clone();
             match signal::spawn_thread("drmaa-wait", move || monitor.run()) {
-                Ok(thread) => board.thread = Some(thread),
+                Ok(thread) => state.thread = Some(thread),
                 Err(error) => {
                     log::error!("can't start the wait thread, so only waiting calls will poll: {error}");
-                    board.wants_thread = false;
+                    state.wants_thread = false;
                 }
             }
         }
     }
 
     fn run(self: &Arc<Self>) {
-        let mut board = self.shared.board.lock();
-        while !board.sets.is_empty() {
-            if !board.wants_thread {
-                board.thread = None;
+        let mut state = self.shared.state.lock();
+        while !state.tables.is_empty() {
+            if !state.wants_thread {
+                state.thread = None;
                 return self.shared.changed.notify_all();
             }
-            board = self.poll_or_sleep(board, &self.shared.rescheduled, None);
+            state = self.poll_or_sleep(state, &self.shared.rescheduled, None);
         }
     }
 
     fn poll_or_sleep<'a>(
         self: &'a Arc<Self>,
-        mut board: Guard<'a, Board>,
-        alarm: &Condvar,
+        mut state: Guard<'a, MonitorState>,
+        wake_up: &Condvar,
         deadline: Option<Instant>,
-    ) -> Guard<'a, Board> {
+    ) -> Guard<'a, MonitorState> {
         // It sleeps by the schedule alone, so that only a change to the schedule has to wake it.
-        let due = board.schedule.due().filter(|_| board.polling.is_none());
+        let due = state.schedule.due().filter(|_| state.polling.is_none());
         if due.is_none_or(|due| due > Instant::now()) {
-            return alarm.wait(board, due.into_iter().chain(deadline).min());
+            return wake_up.wait(state, due.into_iter().chain(deadline).min());
         }
-        if board.has_unfinished() {
-            return self.poll(board, deadline);
+        if state.has_unfinished() {
+            return self.poll(state, deadline);
         }
-        board.schedule.clear();
-        board
+        state.schedule.clear();
+        state
     }
 
     /// Sleeps until something may have changed. Without a wait thread, the caller takes its place.
     pub fn advance<'a>(
         self: &'a Arc<Self>,
-        board: Guard<'a, Board>,
+        state: Guard<'a, MonitorState>,
         deadline: Option<Instant>,
-    ) -> Guard<'a, Board> {
-        if board.has_thread() {
-            self.sleep(board, deadline)
+    ) -> Guard<'a, MonitorState> {
+        if state.has_thread() {
+            self.sleep(state, deadline)
         } else {
-            self.poll_or_sleep(board, &self.shared.changed, deadline)
+            self.poll_or_sleep(state, &self.shared.changed, deadline)
         }
     }
 
-    pub fn sleep<'a>(&'a self, board: Guard<'a, Board>, deadline: Option<Instant>) -> Guard<'a, Board> {
-        self.shared.changed.wait(board, deadline)
+    pub fn sleep<'a>(
+        &'a self,
+        state: Guard<'a, MonitorState>,
+        deadline: Option<Instant>,
+    ) -> Guard<'a, MonitorState> {
+        self.shared.changed.wait(state, deadline)
     }
 
-    pub fn reschedule(&self, board: &mut Board, change: impl FnOnce(&mut Schedule)) {
-        self.shared.reschedule(board, change);
+    pub fn reschedule(&self, state: &mut MonitorState, change: impl FnOnce(&mut Schedule)) {
+        self.shared.reschedule(state, change);
     }
 
     /// Has jobs that were just added or controlled polled soon.
-    pub fn touch(self: &Arc<Self>, board: &mut Board, jobs: &[JobId], activity: Activity) {
-        board.touched.extend_from_slice(jobs);
-        self.staff(board);
-        self.reschedule(board, |schedule| schedule.stirred(activity, Instant::now()));
+    pub fn touch(self: &Arc<Self>, state: &mut MonitorState, jobs: &[JobId], activity: Activity) {
+        state.touched.extend_from_slice(jobs);
+        self.ensure_thread(state);
+        self.reschedule(state, |schedule| schedule.on_activity(activity, Instant::now()));
     }
 
     pub fn wake_callers(&self) {
@@ -309,65 +317,65 @@ impl Monitor {
     /// a scheduler that stalls, so its poll goes on in a thread, and this returns at once.
     pub fn poll<'a>(
         self: &'a Arc<Self>,
-        mut board: Guard<'a, Board>,
+        mut state: Guard<'a, MonitorState>,
         deadline: Option<Instant>,
-    ) -> Guard<'a, Board> {
-        board.polling = Some(Instant::now());
+    ) -> Guard<'a, MonitorState> {
+        state.polling = Some(Instant::now());
         let monitor = self.clone();
-        let apart = move || drop(monitor.poll_here(monitor.shared.board.lock()));
-        if deadline.is_some() && signal::spawn_thread("drmaa-poll", apart).is_ok() {
-            return board;
+        let in_background = move || drop(monitor.poll_here(monitor.shared.state.lock()));
+        if deadline.is_some() && signal::spawn_thread("drmaa-poll", in_background).is_ok() {
+            return state;
         }
-        self.poll_here(board)
+        self.poll_here(state)
     }
 
-    fn poll_here<'a>(self: &'a Arc<Self>, mut board: Guard<'a, Board>) -> Guard<'a, Board> {
-        board.schedule.clear();
-        let mut touched = std::mem::take(&mut board.touched);
-        touched.retain(|id| board.sets.values().any(|set| set.unfinished().contains(id)));
+    fn poll_here<'a>(self: &'a Arc<Self>, mut state: Guard<'a, MonitorState>) -> Guard<'a, MonitorState> {
+        state.schedule.clear();
+        let mut touched = std::mem::take(&mut state.touched);
+        touched.retain(|id| state.tables.values().any(|table| table.unfinished().contains(id)));
         touched.sort_unstable();
         touched.dedup();
-        let query = BoardQuery {
+        let query = MonitorQuery {
             shared: &self.shared,
             touched: &touched,
-            required: std::mem::take(&mut board.required),
-            awaited: std::mem::take(&mut board.awaited).into_iter().collect(),
+            required: std::mem::take(&mut state.required),
+            awaited: std::mem::take(&mut state.awaited).into_iter().collect(),
         };
         let began = Instant::now();
-        drop(board);
+        drop(state);
 
         let polled = without_panic(|| self.backend.poll_tracked(&query))
             .inspect_err(|error| log::warn!("can't refresh the jobs' states: {error}"));
         let pace = self.backend.pace();
 
-        let mut board = self.shared.board.lock();
+        let mut state = self.shared.state.lock();
         let (changed, activity, deferred) = match polled {
             Ok(polled) => {
-                let (changed, mut activity) = board.apply(&polled.reports, began);
+                let (changed, mut activity) = state.apply(&polled.reports, began);
                 for id in polled.skipped.iter().chain(polled.deferred.iter().flat_map(|(jobs, _)| jobs)) {
-                    let entries = board.sets.values().filter_map(|set| set.get(id));
+                    let entries = state.tables.values().filter_map(|table| table.get(id));
                     activity = entries.map(|entry| Activity::of(entry.status.state)).fold(activity, Ord::max);
                 }
-                (board.polled, board.failure) = (Some((began, Instant::now())), None);
-                board.skipped = polled.skipped.into_iter().collect();
+                (state.polled, state.failure) = (Some((began, Instant::now())), None);
+                state.skipped = polled.skipped.into_iter().collect();
                 (changed, activity, polled.deferred)
             }
             Err(error) => {
-                board.touched.extend(touched);
-                board.failure = Some((Instant::now(), error));
+                state.touched.extend(touched);
+                state.failure = Some((Instant::now(), error));
                 (false, Activity::Running, None)
             }
         };
         if let Some((jobs, work)) = deferred {
-            board = self.defer(board, jobs, work, began);
+            state = self.defer(state, jobs, work, began);
         }
-        let activity = board.has_unfinished().then_some(activity);
-        (board.polling, board.polls_ended) = (None, board.polls_ended + 1);
-        board.schedule.set_pace(pace);
-        board.schedule.poll_ended(began, Instant::now(), changed, activity);
+        let activity = state.has_unfinished().then_some(activity);
+        (state.polling, state.polls_ended) = (None, state.polls_ended + 1);
+        state.schedule.set_pace(pace);
+        state.schedule.poll_ended(began, Instant::now(), changed, activity);
         self.shared.changed.notify_all();
         self.shared.rescheduled.notify_all();
-        board
+        state
     }
 }
 
@@ -377,12 +385,12 @@ pub fn without_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
         .unwrap_or_else(|_| Err(ErrorKind::Internal.because("the backend panicked")))
 }
 
-impl Shared {
-    fn reschedule(&self, board: &mut Board, change: impl FnOnce(&mut Schedule)) {
-        let before = board.schedule.due();
-        change(&mut board.schedule);
-        if board.schedule.due() != before {
-            if board.has_thread() { &self.rescheduled } else { &self.changed }.notify_all();
+impl SharedState {
+    fn reschedule(&self, state: &mut MonitorState, change: impl FnOnce(&mut Schedule)) {
+        let before = state.schedule.due();
+        change(&mut state.schedule);
+        if state.schedule.due() != before {
+            if state.has_thread() { &self.rescheduled } else { &self.changed }.notify_all();
         }
     }
 }

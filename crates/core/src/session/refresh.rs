@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::SessionCore;
-use super::monitor::{Board, Monitor, without_panic};
+use super::monitor::{Monitor, MonitorState, without_panic};
 use super::schedule::Activity;
 use super::table::{Entry, Origin};
 use super::wait::has_passed;
@@ -18,29 +18,32 @@ use crate::sys::sync::{Guard, Mutex};
 /// How long the scheduler gets for one answer, however short the caller's timeout.
 const GRACE: Duration = Duration::from_secs(2);
 /// How long a call without a timeout waits for the deferred part of a poll, before it gives the last known status.
-const DEFERRED_PATIENCE: Duration = Duration::from_secs(5);
+const DEFERRED_TIMEOUT: Duration = Duration::from_secs(5);
 /// The most jobs in one question about usage.
 const USAGE_BATCH: usize = 2000;
 
 impl SessionCore {
     /// Starts following those of `jobs` that are new to the session. Gives the ones that don't exist.
     pub(super) fn adopt(&self, jobs: &[JobId], deadline: Option<Instant>) -> Result<Vec<JobId>> {
-        let (new, max_age): (Vec<_>, _) = self.with_set(|set| {
-            (jobs.iter().filter(|id| set.get(id).is_none()).cloned().collect(), set.config.cache_job_state)
+        let (new, max_age): (Vec<_>, _) = self.with_table(|table| {
+            (
+                jobs.iter().filter(|id| table.get(id).is_none()).cloned().collect(),
+                table.config.cache_job_state,
+            )
         })?;
         if new.is_empty() {
             return Ok(new);
         }
         let key = self.key;
-        let adopted = self.by(deadline, move |monitor| monitor.adopt(key, &new, max_age));
+        let adopted = self.run_by_deadline(deadline, move |monitor| monitor.adopt(key, &new, max_age));
         adopted.unwrap_or_else(|| Err(ErrorKind::Communication.because("its answer is overdue")))
     }
 
     pub(super) fn measure_by(&self, job: &JobId, deadline: Option<Instant>) -> Result<()> {
-        let batch: Vec<_> = self.with_set(|set| match set.get(job) {
+        let batch: Vec<_> = self.with_table(|table| match table.get(job) {
             Some(entry) if !entry.measured && entry.status.has_ended() && entry.status.started.is_some() => {
-                let ids = std::iter::once(job).chain(set.unmeasured(job).filter(|id| *id != job));
-                ids.take(USAGE_BATCH).filter_map(|id| set.tracked(id)).collect()
+                let ids = std::iter::once(job).chain(table.unmeasured(job).filter(|id| *id != job));
+                ids.take(USAGE_BATCH).filter_map(|id| table.tracked(id)).collect()
             }
             _ => Vec::new(),
         })?;
@@ -48,11 +51,11 @@ impl SessionCore {
             return Ok(());
         }
         let (key, deadline) = (self.key, deadline.filter(|_| self.backend().is_slow_to_measure(job)));
-        self.by(deadline, move |monitor| monitor.measure(key, &batch)).unwrap_or(Ok(()))
+        self.run_by_deadline(deadline, move |monitor| monitor.measure(key, &batch)).unwrap_or(Ok(()))
     }
 
     /// The result of `work`, or `None` if it isn't done by the deadline. It then goes on in the background.
-    fn by<T: Send + 'static>(
+    fn run_by_deadline<T: Send + 'static>(
         &self,
         deadline: Option<Instant>,
         work: impl Fn(&Arc<Monitor>) -> Result<T> + Send + Sync + 'static,
@@ -62,23 +65,23 @@ impl SessionCore {
         };
         let (call, monitor) = (Arc::new((work, Mutex::new(None))), self.monitor.clone());
         let theirs = call.clone();
-        let apart = move || {
+        let in_background = move || {
             let result = without_panic(|| (theirs.0)(&monitor));
             *theirs.1.lock() = Some(result);
             // The caller holds this lock from its look at the result until it sleeps.
             drop(monitor.lock());
             monitor.wake_callers();
         };
-        if signal::spawn_thread("drmaa-query", apart).is_err() {
+        if signal::spawn_thread("drmaa-query", in_background).is_err() {
             return Some((call.0)(&self.monitor));
         }
-        let mut board = self.monitor.lock();
+        let mut state = self.monitor.lock();
         loop {
-            let result = call.1.lock().take().or_else(|| self.set(&mut board).err().map(Err));
+            let result = call.1.lock().take().or_else(|| self.table(&mut state).err().map(Err));
             if result.is_some() || has_passed(Some(deadline)) {
                 return result;
             }
-            board = self.monitor.sleep(board, Some(deadline));
+            state = self.monitor.sleep(state, Some(deadline));
         }
     }
 
@@ -86,69 +89,69 @@ impl SessionCore {
     /// the scheduler is unreachable or its budget is spent. The default age is `cache_job_state`.
     pub(super) fn refresh<'a>(
         &'a self,
-        mut board: Guard<'a, Board>,
+        mut state: Guard<'a, MonitorState>,
         jobs: &[JobId],
         asked: Instant,
         max_age: Option<Duration>,
         deadline: Option<Instant>,
-    ) -> Result<Guard<'a, Board>> {
-        let config = self.set(&mut board)?.config.clone();
+    ) -> Result<Guard<'a, MonitorState>> {
+        let config = self.table(&mut state)?.config.clone();
         let max_age = max_age.unwrap_or(config.cache_job_state);
         let mut own_poll = u64::MAX;
-        while board.polls_ended < own_poll {
-            let (outdated, is_any_stale) = self.outdated(&mut board, jobs, asked, max_age)?;
+        while state.polls_ended < own_poll {
+            let (outdated, is_any_stale) = self.outdated(&mut state, jobs, asked, max_age)?;
             if outdated.is_empty() {
                 break;
             }
             // Each attempt in an outage takes seconds, so a loop over many jobs must not make one per job.
-            if let Some((failed, _)) = board.failure
-                && (board.has_thread() || board.polling.is_some() || failed.elapsed() < config.pool_delay)
+            if let Some((failed, _)) = state.failure
+                && (state.has_thread() || state.polling.is_some() || failed.elapsed() < config.pool_delay)
             {
-                self.monitor.reschedule(&mut board, |schedule| schedule.cued(Instant::now()));
-                return Ok(board);
+                self.monitor.reschedule(&mut state, |schedule| schedule.on_notified(Instant::now()));
+                return Ok(state);
             }
-            if let Some(began) = board.polling {
+            if let Some(began) = state.polling {
                 let limit = deadline.map(|deadline| deadline.max(began + GRACE));
                 if has_passed(limit) {
-                    return Ok(board);
+                    return Ok(state);
                 }
-                board = self.monitor.sleep(board, limit);
+                state = self.monitor.sleep(state, limit);
                 continue;
             }
-            board.prefer(&outdated);
+            state.prefer(&outdated);
             if max_age.is_zero() || is_any_stale {
-                board.required.extend(outdated);
-            } else if !board.schedule.can_afford_poll(Instant::now()) {
+                state.required.extend(outdated);
+            } else if !state.schedule.can_afford_poll(Instant::now()) {
                 break;
             }
-            own_poll = board.polls_ended + 1;
-            board = self.monitor.poll(board, deadline);
+            own_poll = state.polls_ended + 1;
+            state = self.monitor.poll(state, deadline);
         }
         loop {
-            self.set(&mut board)?;
-            let unfinished = jobs.iter().filter(|id| board.sets[&self.key].unfinished().contains(id));
-            let patience = if deadline.is_some() { GRACE } else { DEFERRED_PATIENCE };
-            let limit = board.deferred.awaited_since(unfinished).map(|since| since.min(asked) + patience);
+            self.table(&mut state)?;
+            let unfinished = jobs.iter().filter(|id| state.tables[&self.key].unfinished().contains(id));
+            let timeout = if deadline.is_some() { GRACE } else { DEFERRED_TIMEOUT };
+            let limit = state.deferred.awaited_since(unfinished).map(|since| since.min(asked) + timeout);
             if limit.is_none() || has_passed(limit) {
-                return Ok(board);
+                return Ok(state);
             }
-            board = self.monitor.sleep(board, limit);
+            state = self.monitor.sleep(state, limit);
         }
     }
 
     /// Those of `jobs` whose status is older than that, and whether one of them is known to have changed.
     fn outdated(
         &self,
-        board: &mut Board,
+        state: &mut MonitorState,
         jobs: &[JobId],
         asked: Instant,
         max_age: Duration,
     ) -> Result<(Vec<JobId>, bool)> {
-        self.set(board)?;
+        self.table(state)?;
         let is_fresh = |id: &JobId, entry: &Entry| {
             // Counted from its start, a slow poll would be out of date on arrival.
             let polled =
-                (board.polled.filter(|(began, _)| *began >= entry.touched && !board.skipped.contains(id)))
+                (state.polled.filter(|(began, _)| *began >= entry.touched && !state.skipped.contains(id)))
                     .map(|(began, ended)| if max_age.is_zero() { began } else { ended });
             let known_at = polled.or((!entry.stale).then_some(entry.touched));
             entry.status.has_ended()
@@ -156,7 +159,7 @@ impl SessionCore {
         };
         let (mut outdated, mut is_any_stale) = (Vec::new(), false);
         for id in jobs {
-            if let Some(entry) = board.sets[&self.key].get(id).filter(|entry| !is_fresh(id, entry)) {
+            if let Some(entry) = state.tables[&self.key].get(id).filter(|entry| !is_fresh(id, entry)) {
                 outdated.push(id.clone());
                 is_any_stale |= entry.stale;
             }
@@ -169,22 +172,22 @@ impl Monitor {
     fn adopt(self: &Arc<Self>, key: u64, new: &[JobId], max_age: Duration) -> Result<Vec<JobId>> {
         let reports = self.backend.look_up(new, max_age)?;
         let is_whole = reports.len() >= new.len();
-        let (mut board, now) = (self.lock(), Instant::now());
-        let set = board.set(key)?;
+        let (mut state, now) = (self.lock(), Instant::now());
+        let table = state.table(key)?;
         let (mut adopted, mut unknown, mut activity) = (Vec::new(), Vec::new(), Activity::Held);
         for (id, report) in reports {
             match report {
-                _ if set.get(&id).is_some() => {}
+                _ if table.get(&id).is_some() => {}
                 Report::Missing => unknown.push(id),
                 Report::Known(status) => {
                     activity = activity.max(Activity::of(status.state));
                     adopted.extend((!status.has_ended()).then(|| id.clone()));
-                    set.insert(id, status, Origin::Adopted, now);
+                    table.insert(id, status, Origin::Adopted, now);
                 }
             }
         }
         if !adopted.is_empty() {
-            self.touch(&mut board, &adopted, activity);
+            self.touch(&mut state, &adopted, activity);
         }
         let in_doubt =
             || ErrorKind::Communication.because("the scheduler can't tell yet what became of the job");
@@ -193,12 +196,12 @@ impl Monitor {
 
     fn measure(self: &Arc<Self>, key: u64, batch: &[Tracked]) -> Result<()> {
         let usage: BTreeMap<_, _> = self.backend.usage_tracked(batch).into_iter().collect();
-        let mut board = self.lock();
-        let set = board.set(key)?;
+        let mut state = self.lock();
+        let table = state.table(key)?;
         for (position, job) in batch.iter().enumerate() {
             // An empty answer means that there is no such query, or that it is failing: don't repeat it per job.
             if position == 0 || usage.is_empty() || usage.contains_key(&job.id) {
-                set.set_usage(job, usage.get(&job.id).copied());
+                table.set_usage(job, usage.get(&job.id).copied());
             }
         }
         Ok(())

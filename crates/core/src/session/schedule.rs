@@ -102,13 +102,13 @@ impl Schedule {
     }
 
     /// A job was submitted, adopted or controlled.
-    pub fn stirred(&mut self, activity: Activity, now: Instant) {
+    pub fn on_activity(&mut self, activity: Activity, now: Instant) {
         (self.quiet_since, self.waiter_left) = (now, None);
         self.activity = self.activity.max(activity);
         self.no_later_than(now + if self.pace.requests == 0 { millis(5) } else { self.gap(now) });
     }
 
-    pub fn cued(&mut self, now: Instant) {
+    pub fn on_notified(&mut self, now: Instant) {
         self.quiet_since = now;
         // A shared controller may call back a moment before it shows the end.
         self.no_later_than(if self.pace.requests == 0 { now } else { now + millis(10) });
@@ -172,7 +172,7 @@ mod tests {
         let start = Instant::now();
         let mut schedule = Schedule::new(Duration::from_secs(10), start);
         schedule.set_pace(pace);
-        schedule.stirred(activity, start);
+        schedule.on_activity(activity, start);
         schedule.wait_begins(start);
         let mut times = Vec::new();
         while let Some(now) = schedule.due().filter(|due| *due - start < Duration::from_secs(seconds)) {
@@ -213,13 +213,14 @@ mod tests {
     #[test]
     fn costly_polls_are_rarer() {
         let pace = Pace { shortest_gap: millis(4000), ..NATIVE };
-        assert!(polls(pace, Activity::Running, 100, Schedule::cued).len() <= 26);
+        assert!(polls(pace, Activity::Running, 100, Schedule::on_notified).len() <= 26);
     }
 
     #[test]
     fn cues_cannot_exceed_the_budget() {
         for requests in [1, 2] {
-            let count = polls(Pace { requests, ..NATIVE }, Activity::Running, 100, Schedule::cued).len();
+            let count =
+                polls(Pace { requests, ..NATIVE }, Activity::Running, 100, Schedule::on_notified).len();
             assert!((200..=221).contains(&(count * requests as usize)), "{count}");
         }
     }

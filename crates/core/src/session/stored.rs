@@ -15,21 +15,21 @@ pub struct StoredTable<'a>(pub &'a SessionCore);
 impl StoredTable<'_> {
     /// From now on the table keeps every member, and records the changes for [`SessionCore::next_changes`].
     pub fn start(self) -> Result<()> {
-        self.0.with_set(|set| (set.is_stored, set.changes) = (true, Some(Vec::new())))
+        self.0.with_table(|table| (table.is_stored, table.changes) = (true, Some(Vec::new())))
     }
 
     /// Records no more changes.
     pub fn stop(self) {
-        let _ = self.0.with_set(|set| set.changes = None);
+        let _ = self.0.with_table(|table| table.changes = None);
         self.0.monitor.wake_callers();
     }
 
     /// Sleeps until there are changes to take. It gives false once there will be none.
     pub fn wait_for_changes(self) -> bool {
-        let mut board = self.0.monitor.lock();
+        let mut state = self.0.monitor.lock();
         loop {
-            match self.0.set(&mut board).ok().and_then(|set| set.changes.as_ref()).map(Vec::is_empty) {
-                Some(true) => board = self.0.monitor.sleep(board, None),
+            match self.0.table(&mut state).ok().and_then(|table| table.changes.as_ref()).map(Vec::is_empty) {
+                Some(true) => state = self.0.monitor.sleep(state, None),
                 is_empty => return is_empty.is_some(),
             }
         }
@@ -40,20 +40,20 @@ impl StoredTable<'_> {
         self,
         jobs: impl IntoIterator<Item = &'a JobId>,
     ) -> Result<Vec<(&'a JobId, JobRecord)>> {
-        self.0.with_set(|set| jobs.into_iter().filter_map(|id| Some((id, set.record(id)?))).collect())
+        self.0.with_table(|table| jobs.into_iter().filter_map(|id| Some((id, table.record(id)?))).collect())
     }
 
     /// Takes in stored jobs. Tells for each whether the table has nothing more to store of it.
     pub fn merge(self, jobs: Vec<(JobId, JobRecord)>) -> Result<Vec<bool>> {
-        let (mut board, now, mut new) = (self.0.monitor.lock(), Instant::now(), Vec::new());
-        let set = self.0.set(&mut board)?;
+        let (mut state, now, mut new) = (self.0.monitor.lock(), Instant::now(), Vec::new());
+        let table = self.0.table(&mut state)?;
         let merge = |(id, record): (JobId, JobRecord)| {
-            new.extend((!record.status.has_ended() && set.member(&id).is_none()).then(|| id.clone()));
-            set.merge(&id, record, now)
+            new.extend((!record.status.has_ended() && table.member(&id).is_none()).then(|| id.clone()));
+            table.merge(&id, record, now)
         };
         let merged = jobs.into_iter().map(merge).collect();
         if !new.is_empty() {
-            self.0.monitor.touch(&mut board, &new, Activity::Queued);
+            self.0.monitor.touch(&mut state, &new, Activity::Queued);
         }
         self.0.monitor.wake_callers();
         Ok(merged)
@@ -61,8 +61,8 @@ impl StoredTable<'_> {
 
     /// Notes that the jobs are about to be terminated, or that they were not after all. Gives the unfinished ones.
     pub fn set_terminating(self, jobs: &[JobId], is_terminating: bool) -> Result<Vec<JobId>> {
-        self.0.with_set(|set| {
-            jobs.iter().filter(|id| set.set_terminating(id, is_terminating)).cloned().collect()
+        self.0.with_table(|table| {
+            jobs.iter().filter(|id| table.set_terminating(id, is_terminating)).cloned().collect()
         })
     }
 }

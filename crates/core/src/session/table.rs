@@ -1,4 +1,4 @@
-//! One session's jobs. Every change of a job's state goes through [`JobSet::update`].
+//! One session's jobs. Every change of a job's state goes through [`JobTable::update`].
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -32,7 +32,7 @@ pub struct Entry {
     /// It is lost, and `missing_jobs` says to reveal that.
     is_undetermined: bool,
     /// The next wait for it must reveal that by an error.
-    owes_error: bool,
+    must_fail_wait: bool,
     /// The start of its first run.
     first_start: Option<i64>,
     /// A process that shares the stored session has asked for its end.
@@ -41,7 +41,7 @@ pub struct Entry {
     pub measured: bool,
     last_action: Option<Action>,
     /// The caller has been told of its end.
-    told: bool,
+    reported: bool,
 }
 
 /// What a stored session keeps of a job. The fields are those of [`Entry`].
@@ -55,7 +55,7 @@ pub struct JobRecord {
 
 /// Where a new status comes from.
 #[derive(Clone, Copy, PartialEq)]
-enum Informant {
+enum StatusSource {
     Scheduler,
     /// The first outcome that any process stores is the one that counts, so it replaces one that is only in memory.
     Storage {
@@ -63,7 +63,7 @@ enum Informant {
     },
 }
 
-pub struct JobSet {
+pub struct JobTable {
     pub config: Arc<Config>,
     /// Its members are stored, so none is dropped, and a lost one shows by its state instead of by an error.
     pub is_stored: bool,
@@ -73,16 +73,16 @@ pub struct JobSet {
     reapable: BTreeSet<JobId>,
     unfinished_members: usize,
     /// Jobs whose end the caller has been told, oldest first. Only these are ever dropped.
-    told: VecDeque<JobId>,
+    reported: VecDeque<JobId>,
     /// The most jobs at once whose end the caller had yet to be told.
     peak: usize,
     /// What was kept of the last job reaped, for the next to share if it ended alike.
-    remainder: Arc<Status>,
+    reaped_status: Arc<Status>,
     /// Every change since the caller last asked, once it has asked for them to be recorded.
     pub changes: Option<Vec<(JobId, Arc<Status>)>>,
 }
 
-impl JobSet {
+impl JobTable {
     pub fn new(config: Arc<Config>) -> Self {
         Self {
             config,
@@ -91,9 +91,9 @@ impl JobSet {
             unfinished: BTreeSet::default(),
             reapable: BTreeSet::default(),
             unfinished_members: 0,
-            told: VecDeque::new(),
+            reported: VecDeque::new(),
             peak: 0,
-            remainder: Arc::default(),
+            reaped_status: Arc::default(),
             changes: None,
         }
     }
@@ -115,7 +115,7 @@ impl JobSet {
         let from_number = self.entries.range(JobId { task: None, reuse: 0, ..id.clone() }..);
         from_number
             .take_while(|(other, _)| (&other.cluster, other.number) == (&id.cluster, id.number))
-            .any(|(other, entry)| other.reuse == id.reuse && !entry.told)
+            .any(|(other, entry)| other.reuse == id.reuse && !entry.reported)
     }
 
     /// The members that are not reaped.
@@ -150,16 +150,16 @@ impl JobSet {
             stale: false,
             reaped: false,
             is_undetermined: false,
-            owes_error: false,
+            must_fail_wait: false,
             is_terminating: false,
             measured: false,
             last_action: None,
-            told: false,
+            reported: false,
         };
         self.entries.insert(id.clone(), entry);
-        self.peak = self.peak.max(self.entries.len().saturating_sub(self.told.len()));
+        self.peak = self.peak.max(self.entries.len().saturating_sub(self.reported.len()));
         if origin != Origin::Member {
-            self.mark_told(&id);
+            self.mark_reported(&id);
         }
     }
 
@@ -172,10 +172,10 @@ impl JobSet {
     }
 
     /// Gives a job a new status, and tells whether its state changed. The scheduler can't change an outcome.
-    fn update(&mut self, id: &JobId, mut status: Arc<Status>, informant: Informant) -> bool {
+    fn update(&mut self, id: &JobId, mut status: Arc<Status>, source: StatusSource) -> bool {
         let Some(entry) = self.entries.get_mut(id) else { return false };
-        match informant {
-            Informant::Storage { is_undetermined } => entry.is_undetermined = is_undetermined,
+        match source {
+            StatusSource::Storage { is_undetermined } => entry.is_undetermined = is_undetermined,
             _ if entry.status.has_ended() => return false,
             _ if entry.is_terminating && missing::was_given_up(&status) => {
                 status = missing::cancelled(&status)
@@ -189,7 +189,7 @@ impl JobSet {
             Arc::make_mut(&mut status).state = State::Suspended(Actor::User);
         }
         let changed = (status.state, status.restarts) != (entry.status.state, entry.status.restarts);
-        if let Some(changes) = self.changes.as_mut().filter(|_| changed && informant == Informant::Scheduler)
+        if let Some(changes) = self.changes.as_mut().filter(|_| changed && source == StatusSource::Scheduler)
         {
             changes.push((id.clone(), status.clone()));
         }
@@ -199,7 +199,7 @@ impl JobSet {
                 self.unfinished_members -= 1;
                 self.reapable.insert(id.clone());
             } else {
-                self.mark_told(id);
+                self.mark_reported(id);
             }
         }
         changed
@@ -230,11 +230,11 @@ impl JobSet {
         entry.is_terminating |= is_terminating;
         if is_further {
             entry.measured |= status.usage != Usage::default();
-            self.update(id, status, Informant::Storage { is_undetermined });
-            self.doubt(id, now);
+            self.update(id, status, StatusSource::Storage { is_undetermined });
+            self.mark_stale(id, now);
         } else if entry.is_terminating && missing::was_given_up(&entry.status) {
             let status = missing::cancelled(&entry.status);
-            self.update(id, status, Informant::Storage { is_undetermined: false });
+            self.update(id, status, StatusSource::Storage { is_undetermined: false });
         }
         is_whole
     }
@@ -259,22 +259,22 @@ impl JobSet {
             Report::Known(status) => status.clone(),
             Report::Missing => {
                 let status = missing::conclude(&entry.status, entry.last_action, self.config.missing_jobs);
-                entry.owes_error =
+                entry.must_fail_wait =
                     !self.is_stored && missing::is_revealed(&entry.status, &status, self.config.missing_jobs);
                 entry.measured = true;
                 Arc::new(status)
             }
         };
-        self.update(id, status, Informant::Scheduler)
+        self.update(id, status, StatusSource::Scheduler)
     }
 
     /// Notes that a job is about to be terminated: it may vanish before the scheduler's answer is back.
-    pub fn expect(&mut self, id: &JobId, action: Option<Action>) -> Option<Action> {
+    pub fn note_action(&mut self, id: &JobId, action: Option<Action>) -> Option<Action> {
         std::mem::replace(&mut self.entries.get_mut(id)?.last_action, action)
     }
 
     /// Notes that the scheduler accepted an action.
-    pub fn controlled(&mut self, id: &JobId, action: Action, now: Instant) {
+    pub fn on_controlled(&mut self, id: &JobId, action: Action, now: Instant) {
         let Some(entry) = self.entries.get_mut(id) else { return };
         (entry.touched, entry.last_action) = (now, Some(action));
         match action.leads_to() {
@@ -284,14 +284,14 @@ impl JobSet {
                     && !(action == Action::Hold && matches!(entry.status.state, State::Held(_))) =>
             {
                 let status = Status { state, reason: None, ..Status::clone(&entry.status) };
-                self.update(id, Arc::new(status), Informant::Scheduler);
+                self.update(id, Arc::new(status), StatusSource::Scheduler);
             }
             _ => entry.stale = true,
         }
     }
 
     /// Notes that a job's status can't be trusted until the next poll.
-    pub fn doubt(&mut self, id: &JobId, now: Instant) {
+    pub fn mark_stale(&mut self, id: &JobId, now: Instant) {
         if let Some(entry) = self.entries.get_mut(id) {
             (entry.touched, entry.stale) = (now, true);
         }
@@ -316,38 +316,39 @@ impl JobSet {
     }
 
     /// Whether a wait for this job must fail now. It does so once.
-    pub fn take_owed_error(&mut self, id: &JobId) -> bool {
-        self.entries.get_mut(id).is_some_and(|entry| std::mem::take(&mut entry.owes_error))
+    pub fn take_wait_error(&mut self, id: &JobId) -> bool {
+        self.entries.get_mut(id).is_some_and(|entry| std::mem::take(&mut entry.must_fail_wait))
     }
 
     /// Gives an ended job's status for the last time. Only its state is remembered.
     pub fn reap(&mut self, id: &JobId) -> Option<Arc<Status>> {
         let entry = self.entries.get_mut(id).filter(|entry| entry.status.has_ended() && !entry.reaped)?;
         entry.reaped = true;
-        if self.remainder.state != entry.status.state {
-            self.remainder = Arc::new(Status { state: entry.status.state, ..Status::default() });
+        if self.reaped_status.state != entry.status.state {
+            self.reaped_status = Arc::new(Status { state: entry.status.state, ..Status::default() });
         }
-        let status = std::mem::replace(&mut entry.status, self.remainder.clone());
+        let status = std::mem::replace(&mut entry.status, self.reaped_status.clone());
         self.reapable.remove(id);
-        self.mark_told(id);
+        self.mark_reported(id);
         Some(status)
     }
 
     /// Lets an ended job be dropped in time. A whole batch is always kept, however large, so that a caller
     /// can poll it to its end and then wait for each job.
-    pub fn mark_told(&mut self, id: &JobId) {
-        let Some(entry) = self.entries.get_mut(id).filter(|entry| entry.status.has_ended() && !entry.told)
+    pub fn mark_reported(&mut self, id: &JobId) {
+        let Some(entry) =
+            self.entries.get_mut(id).filter(|entry| entry.status.has_ended() && !entry.reported)
         else {
             return;
         };
         if self.is_stored && entry.origin == Origin::Member {
             return;
         }
-        entry.told = true;
-        self.told.push_back(id.clone());
-        if self.told.len() > self.config.keep_ended_jobs.max(self.peak)
-            && let Some(oldest) = self.told.pop_front()
-            && self.entries.get(&oldest).is_some_and(|entry| entry.told)
+        entry.reported = true;
+        self.reported.push_back(id.clone());
+        if self.reported.len() > self.config.keep_ended_jobs.max(self.peak)
+            && let Some(oldest) = self.reported.pop_front()
+            && self.entries.get(&oldest).is_some_and(|entry| entry.reported)
         {
             self.remove(&oldest);
         }
@@ -374,87 +375,87 @@ mod tests {
             let identity = Some(Arc::new(Identity { tag: Some(tag), ..Identity::default() }));
             Arc::new(Status { identity, ..Status::default() })
         };
-        let (mut set, id, now) = (JobSet::new(Arc::default()), JobId::new(1), Instant::now());
-        set.insert(id.clone(), tagged(1), Origin::Member, now);
+        let (mut table, id, now) = (JobTable::new(Arc::default()), JobId::new(1), Instant::now());
+        table.insert(id.clone(), tagged(1), Origin::Member, now);
         for report in [known(DONE), Report::Missing] {
-            assert!(!set.apply(&Tracked::new(id.clone(), tagged(2)), &report, now));
+            assert!(!table.apply(&Tracked::new(id.clone(), tagged(2)), &report, now));
         }
-        assert!(set.apply(&Tracked::new(id, tagged(1)), &known(DONE), now));
+        assert!(table.apply(&Tracked::new(id, tagged(1)), &known(DONE), now));
     }
 
     #[test]
     fn an_outcome_never_changes() {
-        let (mut set, id, now) = (JobSet::new(Arc::default()), JobId::new(1), Instant::now());
-        set.insert(id.clone(), Arc::default(), Origin::Member, now);
-        assert!(set.apply(&id.clone().into(), &known(DONE), now));
+        let (mut table, id, now) = (JobTable::new(Arc::default()), JobId::new(1), Instant::now());
+        table.insert(id.clone(), Arc::default(), Origin::Member, now);
+        assert!(table.apply(&id.clone().into(), &known(DONE), now));
         for report in [known(State::Queued), known(State::Ended(Outcome::exited(1))), Report::Missing] {
-            assert!(!set.apply(&id.clone().into(), &report, now));
+            assert!(!table.apply(&id.clone().into(), &report, now));
         }
-        set.controlled(&id, Action::Hold, now);
-        assert_eq!(set.get(&id).unwrap().status.state, DONE);
+        table.on_controlled(&id, Action::Hold, now);
+        assert_eq!(table.get(&id).unwrap().status.state, DONE);
     }
 
     #[test]
     fn a_poll_from_before_a_control_call_does_not_undo_it() {
-        let (mut set, id, before) = (JobSet::new(Arc::default()), JobId::new(1), Instant::now());
-        set.insert(id.clone(), Arc::default(), Origin::Member, before);
-        set.controlled(&id, Action::Hold, before + Duration::from_millis(1));
-        assert!(!set.apply(&id.clone().into(), &known(State::Queued), before));
-        assert_eq!(set.get(&id).unwrap().status.state, State::Held(Actor::User));
-        set.controlled(&id, Action::Terminate, before + Duration::from_millis(2));
-        assert!(set.apply(&id.clone().into(), &Report::Missing, before));
-        assert_eq!(set.get(&id).unwrap().status.outcome().unwrap().to_string(), "cancelled");
+        let (mut table, id, before) = (JobTable::new(Arc::default()), JobId::new(1), Instant::now());
+        table.insert(id.clone(), Arc::default(), Origin::Member, before);
+        table.on_controlled(&id, Action::Hold, before + Duration::from_millis(1));
+        assert!(!table.apply(&id.clone().into(), &known(State::Queued), before));
+        assert_eq!(table.get(&id).unwrap().status.state, State::Held(Actor::User));
+        table.on_controlled(&id, Action::Terminate, before + Duration::from_millis(2));
+        assert!(table.apply(&id.clone().into(), &Report::Missing, before));
+        assert_eq!(table.get(&id).unwrap().status.outcome().unwrap().to_string(), "cancelled");
     }
 
     #[test]
     fn a_lost_job_counts_as_cancelled_once_another_process_is_known_to_have_ended_it() {
         let config = Config { missing_jobs: MissingJobs::Reveal, ..Config::default() };
-        let (mut set, id, now) = (JobSet::new(Arc::new(config)), JobId::new(1), Instant::now());
-        set.insert(id.clone(), Arc::default(), Origin::Member, now);
-        let queued = set.record(&id).unwrap();
-        set.apply(&id.clone().into(), &Report::Missing, now);
-        assert!(set.record(&id).unwrap().is_undetermined);
-        assert!(!set.merge(&id, JobRecord { is_terminating: true, ..queued.clone() }, now));
-        let record = set.record(&id).unwrap();
+        let (mut table, id, now) = (JobTable::new(Arc::new(config)), JobId::new(1), Instant::now());
+        table.insert(id.clone(), Arc::default(), Origin::Member, now);
+        let queued = table.record(&id).unwrap();
+        table.apply(&id.clone().into(), &Report::Missing, now);
+        assert!(table.record(&id).unwrap().is_undetermined);
+        assert!(!table.merge(&id, JobRecord { is_terminating: true, ..queued.clone() }, now));
+        let record = table.record(&id).unwrap();
         assert_eq!(
             (record.status.outcome().unwrap().to_string(), record.is_undetermined),
             ("cancelled".into(), false)
         );
         // An outcome that was stored first still replaces it.
-        assert!(set.merge(
+        assert!(table.merge(
             &id,
             JobRecord { status: Arc::new(Status { state: DONE, ..Status::default() }), ..queued },
             now
         ));
-        assert_eq!((set.get(&id).unwrap().status.state, set.has_unfinished_members()), (DONE, false));
+        assert_eq!((table.get(&id).unwrap().status.state, table.has_unfinished_members()), (DONE, false));
     }
 
     #[test]
     fn a_whole_batch_can_be_polled_and_then_reaped() {
-        let (mut set, now) =
-            (JobSet::new(Arc::new(Config { keep_ended_jobs: 10, ..Config::default() })), Instant::now());
+        let (mut table, now) =
+            (JobTable::new(Arc::new(Config { keep_ended_jobs: 10, ..Config::default() })), Instant::now());
         let ids: Vec<_> = (0..100).map(JobId::new).collect();
         for id in &ids {
-            set.insert(id.clone(), Arc::default(), Origin::Member, now);
-            set.apply(&id.clone().into(), &known(DONE), now);
+            table.insert(id.clone(), Arc::default(), Origin::Member, now);
+            table.apply(&id.clone().into(), &known(DONE), now);
         }
-        ids.iter().for_each(|id| set.mark_told(id));
-        assert!(ids.iter().all(|id| set.reap(id).is_some()));
+        ids.iter().for_each(|id| table.mark_reported(id));
+        assert!(ids.iter().all(|id| table.reap(id).is_some()));
     }
 
     #[test]
     fn jobs_that_are_only_polled_are_dropped_and_others_kept() {
-        let (mut set, now) =
-            (JobSet::new(Arc::new(Config { keep_ended_jobs: 10, ..Config::default() })), Instant::now());
+        let (mut table, now) =
+            (JobTable::new(Arc::new(Config { keep_ended_jobs: 10, ..Config::default() })), Instant::now());
         for number in 0..1000 {
             let id = JobId::new(number);
-            set.insert(id.clone(), Arc::default(), Origin::Member, now);
-            set.apply(&id.clone().into(), &known(DONE), now);
+            table.insert(id.clone(), Arc::default(), Origin::Member, now);
+            table.apply(&id.clone().into(), &known(DONE), now);
             if number > 0 {
-                set.mark_told(&id);
+                table.mark_reported(&id);
             }
         }
-        assert_eq!((set.entries.len(), set.reapable.len(), set.told.len()), (11, 11, 10));
-        assert_eq!(set.next_reapable(), Some(&JobId::new(0)));
+        assert_eq!((table.entries.len(), table.reapable.len(), table.reported.len()), (11, 11, 10));
+        assert_eq!(table.next_reapable(), Some(&JobId::new(0)));
     }
 }

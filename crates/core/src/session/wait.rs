@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::SessionCore;
-use super::table::JobSet;
+use super::table::JobTable;
 use crate::error::{Error, ErrorKind, Result};
 use crate::job::{JobId, Status};
 
@@ -18,8 +18,8 @@ pub enum Stage {
 
 impl Stage {
     /// A job that the session doesn't hold has nothing left to wait for.
-    fn reached_by(self, set: &JobSet, id: &JobId) -> bool {
-        set.get(id).is_none_or(|entry| {
+    fn reached_by(self, table: &JobTable, id: &JobId) -> bool {
+        table.get(id).is_none_or(|entry| {
             if self == Self::Ended { entry.status.has_ended() } else { entry.status.has_left_queue() }
         })
     }
@@ -38,8 +38,8 @@ fn timed_out(failure: Option<&Error>) -> Error {
     ErrorKind::Timeout.because(format!("the wait timed out{why}"))
 }
 
-fn reveal(set: &mut JobSet, id: &JobId) -> Result<()> {
-    if set.take_owed_error(id) {
+fn reveal(table: &mut JobTable, id: &JobId) -> Result<()> {
+    if table.take_wait_error(id) {
         return Err(
             ErrorKind::Internal.because(format!("job {id} is missing: the scheduler has no record of it"))
         );
@@ -51,10 +51,10 @@ impl SessionCore {
     /// Waits for any job to end, and reaps it: a second wait for it fails.
     pub fn wait(&self, job: &JobId, timeout: Option<Duration>) -> Result<Arc<Status>> {
         let (jobs, deadline) = (std::slice::from_ref(job), deadline(timeout));
-        if !self.adopt_patiently(jobs, deadline)?.is_empty() {
+        if !self.adopt_with_retries(jobs, deadline)?.is_empty() {
             return Err(ErrorKind::InvalidJob.because(format!("the scheduler has no record of a job {job}")));
         }
-        self.block(deadline, Some(jobs), |set| Ok(Stage::Ended.reached_by(set, job).then_some(())))?;
+        self.block(deadline, Some(jobs), |table| Ok(Stage::Ended.reached_by(table, job).then_some(())))?;
         self.reap(job, deadline)?
             .ok_or_else(|| ErrorKind::InvalidJob.because(format!("job {job} has already been reaped")))
     }
@@ -63,8 +63,8 @@ impl SessionCore {
     pub fn wait_next(&self, timeout: Option<Duration>) -> Result<(JobId, Arc<Status>)> {
         let deadline = deadline(timeout);
         loop {
-            let job = self.block(deadline, None, |set| match set.next_reapable() {
-                None if !set.has_unfinished_members() => {
+            let job = self.block(deadline, None, |table| match table.next_reapable() {
+                None if !table.has_unfinished_members() => {
                     Err(ErrorKind::InvalidJob.because("the session has no job left to wait for"))
                 }
                 job => Ok(job.cloned()),
@@ -79,11 +79,11 @@ impl SessionCore {
     /// Waits until all of `jobs` have reached the stage. Ids that don't exist are passed over.
     pub fn wait_all(&self, jobs: &[JobId], stage: Stage, timeout: Option<Duration>) -> Result<()> {
         let deadline = deadline(timeout);
-        self.adopt_patiently(jobs, deadline)?;
+        self.adopt_with_retries(jobs, deadline)?;
         let mut left = jobs;
-        self.block(deadline, Some(jobs), |set| {
-            while let Some((id, rest)) = left.split_first().filter(|(id, _)| stage.reached_by(set, id)) {
-                reveal(set, id)?;
+        self.block(deadline, Some(jobs), |table| {
+            while let Some((id, rest)) = left.split_first().filter(|(id, _)| stage.reached_by(table, id)) {
+                reveal(table, id)?;
                 left = rest;
             }
             Ok(left.is_empty().then_some(()))
@@ -93,32 +93,32 @@ impl SessionCore {
     /// Waits until one of `jobs` has reached the stage, and gives its position. Nothing is reaped.
     pub fn wait_any(&self, jobs: &[JobId], stage: Stage, timeout: Option<Duration>) -> Result<usize> {
         let deadline = deadline(timeout);
-        self.adopt_patiently(jobs, deadline)?;
-        self.block(deadline, Some(jobs), |set| {
-            let found = jobs.iter().position(|id| stage.reached_by(set, id));
-            found.map(|position| reveal(set, &jobs[position]).map(|()| position)).transpose()
+        self.adopt_with_retries(jobs, deadline)?;
+        self.block(deadline, Some(jobs), |table| {
+            let found = jobs.iter().position(|id| stage.reached_by(table, id));
+            found.map(|position| reveal(table, &jobs[position]).map(|()| position)).transpose()
         })
     }
 
     /// Reaps those of `jobs` that have ended, without looking at them.
     pub fn dispose(&self, jobs: &[JobId]) -> Result<()> {
-        self.with_set(|set| jobs.iter().for_each(|id| drop(set.reap(id))))
+        self.with_table(|table| jobs.iter().for_each(|id| drop(table.reap(id))))
     }
 
     fn reap(&self, job: &JobId, deadline: Option<Instant>) -> Result<Option<Arc<Status>>> {
         self.measure_by(job, deadline)?;
-        self.with_set(|set| reveal(set, job).map(|()| set.reap(job)))?
+        self.with_table(|table| reveal(table, job).map(|()| table.reap(job)))?
     }
 
     /// Adopts jobs, and sits out an outage to do so.
-    fn adopt_patiently(&self, jobs: &[JobId], deadline: Option<Instant>) -> Result<Vec<JobId>> {
+    fn adopt_with_retries(&self, jobs: &[JobId], deadline: Option<Instant>) -> Result<Vec<JobId>> {
         loop {
             match self.adopt(jobs, deadline) {
                 Err(error) if error.kind == ErrorKind::Communication => {
                     let retry = deadline.into_iter().chain([Instant::now() + Duration::from_secs(2)]).min();
-                    let mut board = self.monitor.lock();
-                    while self.set(&mut board).is_ok() && !has_passed(retry) {
-                        board = self.monitor.sleep(board, retry);
+                    let mut state = self.monitor.lock();
+                    while self.table(&mut state).is_ok() && !has_passed(retry) {
+                        state = self.monitor.sleep(state, retry);
                     }
                     if has_passed(deadline) {
                         return Err(timed_out(Some(&error)));
@@ -134,38 +134,38 @@ impl SessionCore {
         &self,
         deadline: Option<Instant>,
         jobs: Option<&[JobId]>,
-        mut check: impl FnMut(&mut JobSet) -> Result<Option<T>>,
+        mut check: impl FnMut(&mut JobTable) -> Result<Option<T>>,
     ) -> Result<T> {
-        let is_a_glance = has_passed(deadline);
-        if !is_a_glance {
+        let is_nonblocking = has_passed(deadline);
+        if !is_nonblocking {
             self.expect_waits();
         }
-        let mut board = self.monitor.lock();
-        if let Some(answer) = check(self.set(&mut board)?)? {
+        let mut state = self.monitor.lock();
+        if let Some(answer) = check(self.table(&mut state)?)? {
             return Ok(answer);
         }
-        if is_a_glance {
+        if is_nonblocking {
             let all: Vec<_> = if jobs.is_none() {
-                self.set(&mut board)?.unfinished().iter().cloned().collect()
+                self.table(&mut state)?.unfinished().iter().cloned().collect()
             } else {
                 Vec::new()
             };
-            board = self.refresh(board, jobs.unwrap_or(&all), Instant::now(), None, deadline)?;
+            state = self.refresh(state, jobs.unwrap_or(&all), Instant::now(), None, deadline)?;
         } else {
-            self.monitor.reschedule(&mut board, |schedule| schedule.wait_begins(Instant::now()));
+            self.monitor.reschedule(&mut state, |schedule| schedule.wait_begins(Instant::now()));
         }
         let answer = loop {
-            match self.set(&mut board).and_then(&mut check).transpose() {
+            match self.table(&mut state).and_then(&mut check).transpose() {
                 Some(answer) => break answer,
-                None if has_passed(deadline) => break Err(timed_out(board.last_error())),
+                None if has_passed(deadline) => break Err(timed_out(state.last_error())),
                 None => {
-                    board.note_awaited(jobs.unwrap_or_default());
-                    board = self.monitor.advance(board, deadline);
+                    state.note_awaited(jobs.unwrap_or_default());
+                    state = self.monitor.advance(state, deadline);
                 }
             }
         };
-        if !is_a_glance {
-            board.schedule.wait_ends(Instant::now());
+        if !is_nonblocking {
+            state.schedule.wait_ends(Instant::now());
         }
         answer
     }

@@ -66,14 +66,14 @@ impl Spreader {
             }
         }
         drop(cluster);
-        carry_out(backend, spec, &plan)
+        submit_plan(backend, spec, &plan)
     }
 }
 
-fn carry_out(backend: &dyn Backend, spec: &JobSpec, plan: &Plan) -> Result<Vec<Task>> {
+fn submit_plan(backend: &dyn Backend, spec: &JobSpec, plan: &Plan) -> Result<Vec<Task>> {
     log::debug!("spreading:\n{plan}");
     let mut tasks = Vec::new();
-    submit_parts(backend, plan, &mut tasks).map_err(|error| withdraw(backend, &tasks, error))?;
+    submit_parts(backend, plan, &mut tasks).map_err(|error| cancel_after_error(backend, &tasks, error))?;
     let mut by_index: HashMap<_, _> = tasks.into_iter().map(|task| (task.0.task, task)).collect();
     Ok(spec.tasks().iter().filter_map(|index| by_index.remove(index)).collect())
 }
@@ -104,7 +104,7 @@ fn submit_parts(backend: &dyn Backend, plan: &Plan, tasks: &mut Vec<Task>) -> Re
 }
 
 /// Cancels the jobs, and gives `cause` with a word on any that are left.
-fn withdraw(backend: &dyn Backend, tasks: &[Task], cause: Error) -> Error {
+fn cancel_after_error(backend: &dyn Backend, tasks: &[Task], cause: Error) -> Error {
     let Err(failure) = control_all(backend, tasks, Action::Terminate) else { return cause };
     let arrays: Vec<_> = arrays(tasks).iter().map(|array| array.id.to_string()).collect();
     cause.kind.because(format!("{cause}; job {} could not be withdrawn: {failure}", arrays.join(", ")))

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::fmt;
 
 use super::choose::{self, Room};
-use crate::cluster::{Cluster, Ledger, Request};
+use crate::cluster::{Capacity, Cluster, JobShape};
 use crate::error::{ErrorKind, Result, quoted};
 use crate::job::options::Options;
 use crate::job::{Array, JobSpec};
@@ -36,7 +36,7 @@ pub struct Part {
     pub tasks: Vec<Option<u32>>,
     /// Its share of the array's limit on running tasks.
     pub max_parallel: Option<u32>,
-    pub request: Request,
+    pub request: JobShape,
     /// Whether the user asks for a hold.
     pub is_held: bool,
     /// The job as it is submitted there, but for its array.
@@ -58,7 +58,7 @@ impl Plan {
             return Err(kind.because(format!("no placement has live capacity: {reasons}")));
         }
         let seed = spec.placement_seed.unwrap_or_else(|| host::random() >> 32);
-        deal(spec, &mut parts, seed);
+        assign_tasks(spec, &mut parts, seed);
         Ok(Self { parts, seed })
     }
 }
@@ -103,7 +103,7 @@ fn parts(spec: &JobSpec) -> Result<Vec<Part>> {
             obstacle: None,
             tasks: Vec::new(),
             max_parallel: None,
-            request: Request::of(&options)?,
+            request: JobShape::of(&options)?,
             is_held: options.has("hold"),
             job,
         })
@@ -131,21 +131,21 @@ fn whole_array_variables(Array { indices, .. }: &Array) -> Vec<(OsString, OsStri
 
 /// Counts each machine once. Where placements overlap, the one with the fewest machines counts it first.
 fn measure(cluster: &Cluster, parts: &mut [Part]) {
-    let (mut free, mut live) = (Ledger::free(cluster), Ledger::live(cluster));
+    let (mut free, mut live) = (Capacity::free(cluster), Capacity::live(cluster));
     let mut narrowest_first: Vec<_> = parts.iter_mut().collect();
     narrowest_first.sort_by_cached_key(|part| live.reach(&part.request));
     for part in narrowest_first {
         part.room.live = live.claim(&part.request, u64::MAX);
         part.room.free = free.claim(&part.request, part.room.live);
         part.obstacle = (part.room.live == 0).then(|| {
-            Ledger::live(cluster)
+            Capacity::live(cluster)
                 .explain(&part.request)
                 .unwrap_or("its nodes count for another placement".into())
         });
     }
 }
 
-fn deal(spec: &JobSpec, parts: &mut [Part], seed: u64) {
+fn assign_tasks(spec: &JobSpec, parts: &mut [Part], seed: u64) {
     let limit = spec.array.as_ref().and_then(|array| array.max_parallel).filter(|limit| *limit > 0);
     let mut rooms: Vec<_> = parts.iter().map(|part| part.room).collect();
     // Each array may run at least one task, so a limit on running tasks is one on arrays too.

@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 
 use super::sync::{self, NoFork};
 
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The fork generation in the upper half. The lower has the number of [`Delay`]s and [`EXITING`].
 static STATE: AtomicU64 = AtomicU64::new(0);
 const EXITING: u32 = 1 << 31;
 static HANDLER_SET: AtomicBool = AtomicBool::new(false);
 
-/// While one of these lives, `exit` waits, for up to [`PATIENCE`]. It blocks nobody else.
+/// While one of these lives, `exit` waits, for up to [`TIMEOUT`]. It blocks nobody else.
 pub struct Delay {
     is_late: bool,
 }
@@ -52,7 +52,7 @@ fn update(change: impl Fn(u32) -> u32) -> u32 {
 
 extern "C" fn wait_for_delays() {
     let began = Instant::now();
-    while update(|state| state | EXITING) & !EXITING != 0 && began.elapsed() < PATIENCE {
+    while update(|state| state | EXITING) & !EXITING != 0 && began.elapsed() < TIMEOUT {
         std::thread::sleep(Duration::from_micros(200));
     }
 }

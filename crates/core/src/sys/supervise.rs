@@ -174,7 +174,7 @@ pub enum Step {
 }
 
 /// What the child works from. It shares our memory until it starts the program, so it must not allocate.
-struct Errand<'a> {
+struct ChildContext<'a> {
     start: &'a Start<'a>,
     argv: Vec<*mut libc::c_char>,
     environment: Vec<*const libc::c_char>,
@@ -186,7 +186,7 @@ impl Start<'_> {
     /// It fails in a process that has other threads.
     pub fn spawn(&self) -> Result<u32, (Step, io::Error)> {
         process::check_single_thread().map_err(|error| (Step::Fork, error))?;
-        let mut errand = Errand {
+        let mut context = ChildContext {
             start: self,
             argv: process::pointers(self.argv),
             environment: self
@@ -206,10 +206,10 @@ impl Start<'_> {
                 child,
                 stack.as_mut_ptr().add(1).cast(),
                 sharing | libc::SIGCHLD,
-                (&raw mut errand).cast(),
+                (&raw mut context).cast(),
             )
         };
-        match errand.failure {
+        match context.failure {
             _ if pid < 0 => Err((Step::Fork, io::Error::last_os_error())),
             Some((step, number)) => {
                 // SAFETY: a NULL status is allowed.
@@ -221,18 +221,18 @@ impl Start<'_> {
     }
 }
 
-extern "C" fn child(errand: *mut libc::c_void) -> i32 {
+extern "C" fn child(context: *mut libc::c_void) -> i32 {
     // SAFETY: `spawn` passes an `Errand` that nothing else is using.
-    let errand = unsafe { &mut *errand.cast::<Errand>() };
-    let step = errand.become_program();
-    errand.failure = Some((step, io::Error::last_os_error().raw_os_error().unwrap_or(0)));
-    if let Some(signal) = errand.start.failure_signal {
+    let context = unsafe { &mut *context.cast::<ChildContext>() };
+    let step = context.become_program();
+    context.failure = Some((step, io::Error::last_os_error().raw_os_error().unwrap_or(0)));
+    if let Some(signal) = context.start.failure_signal {
         kill(std::process::id(), signal);
     }
     126
 }
 
-impl Errand<'_> {
+impl ChildContext<'_> {
     /// Returns only on a failure, with the reason in `errno`.
     fn become_program(&self) -> Step {
         let start = self.start;

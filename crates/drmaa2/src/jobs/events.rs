@@ -18,7 +18,7 @@ use crate::info::JobState;
 /// The most events that wait for a slow listener. Later ones are dropped.
 const MAX_WAITING: usize = 1_000_000;
 /// How long a change of listener waits for the old one to return. It may be blocked on the caller.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Event {
@@ -29,7 +29,7 @@ pub struct Event {
 
 pub type Listener = Arc<dyn Fn(Event) + Send + Sync>;
 
-struct Post {
+struct EventQueue {
     listener: Option<Listener>,
     /// The open sessions, each with its number of subscriptions.
     open: BTreeMap<String, usize>,
@@ -45,7 +45,7 @@ struct Delivery {
     ended: u64,
 }
 
-static POST: Mutex<Post> = Mutex::new(Post {
+static EVENTS: Mutex<EventQueue> = Mutex::new(EventQueue {
     listener: None,
     open: BTreeMap::new(),
     delivery: PerProcess::new(Delivery { waiting: VecDeque::new(), thread: None, begun: 0, ended: 0 }),
@@ -54,18 +54,18 @@ static CHANGED: Condvar = Condvar::new();
 
 /// Replaces the listener. The old one is not called again once this has returned.
 pub fn listen(listener: Option<Listener>) -> Result<()> {
-    let mut post = POST.lock();
+    let mut events = EVENTS.lock();
     if listener.is_some() {
-        post.delivery.get().staff()?;
+        events.delivery.get().ensure_thread()?;
     } else {
-        post.delivery.get().waiting = VecDeque::new();
+        events.delivery.get().waiting = VecDeque::new();
     }
-    post.listener = listener;
+    events.listener = listener;
     CHANGED.notify_all();
-    let is_the_listener = post.delivery.get().thread == Some(std::thread::current().id());
-    let (begun, deadline) = (post.delivery.get().begun, Instant::now() + PATIENCE);
-    while !is_the_listener && post.delivery.get().ended < begun && Instant::now() < deadline {
-        post = CHANGED.wait(post, Some(deadline));
+    let is_the_listener = events.delivery.get().thread == Some(std::thread::current().id());
+    let (begun, deadline) = (events.delivery.get().begun, Instant::now() + TIMEOUT);
+    while !is_the_listener && events.delivery.get().ended < begun && Instant::now() < deadline {
+        events = CHANGED.wait(events, Some(deadline));
     }
     Ok(())
 }
@@ -75,14 +75,14 @@ pub(super) struct Subscription(String);
 
 impl Subscription {
     pub fn to(session: &str) -> Self {
-        *POST.lock().open.entry(session.into()).or_default() += 1;
+        *EVENTS.lock().open.entry(session.into()).or_default() += 1;
         Self(session.into())
     }
 }
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        let open = &mut POST.lock().open;
+        let open = &mut EVENTS.lock().open;
         match open.get_mut(&self.0) {
             Some(count) if *count > 1 => *count -= 1,
             _ => drop(open.remove(&self.0)),
@@ -91,16 +91,19 @@ impl Drop for Subscription {
 }
 
 pub(super) fn publish(session: &Arc<str>, job: &JobId, state: JobState) {
-    let mut post = POST.lock();
-    let is_wanted = post.listener.is_some() && post.open.contains_key(&**session);
-    if is_wanted && post.delivery.get().waiting.len() < MAX_WAITING && post.delivery.get().staff().is_ok() {
-        post.delivery.get().waiting.push_back(Event { job: job.clone(), session: session.clone(), state });
+    let mut events = EVENTS.lock();
+    let is_wanted = events.listener.is_some() && events.open.contains_key(&**session);
+    if is_wanted
+        && events.delivery.get().waiting.len() < MAX_WAITING
+        && events.delivery.get().ensure_thread().is_ok()
+    {
+        events.delivery.get().waiting.push_back(Event { job: job.clone(), session: session.clone(), state });
         CHANGED.notify_all();
     }
 }
 
 impl Delivery {
-    fn staff(&mut self) -> Result<()> {
+    fn ensure_thread(&mut self) -> Result<()> {
         if self.thread.is_none() {
             let thread = signal::spawn_thread("drmaa-events", deliver).map_err(|error| {
                 ErrorKind::OutOfResource.because(format!("can't start the thread for events: {error}"))
@@ -112,19 +115,19 @@ impl Delivery {
 }
 
 fn deliver() {
-    let mut post = POST.lock();
-    while let Some(listener) = post.listener.clone() {
-        let Some(event) = post.delivery.get().waiting.pop_front() else {
-            post = CHANGED.wait(post, None);
+    let mut events = EVENTS.lock();
+    while let Some(listener) = events.listener.clone() {
+        let Some(event) = events.delivery.get().waiting.pop_front() else {
+            events = CHANGED.wait(events, None);
             continue;
         };
-        post.delivery.get().begun += 1;
-        drop(post);
+        events.delivery.get().begun += 1;
+        drop(events);
         listener(event);
-        post = POST.lock();
-        let delivery = post.delivery.get();
+        events = EVENTS.lock();
+        let delivery = events.delivery.get();
         delivery.ended = delivery.begun;
         CHANGED.notify_all();
     }
-    post.delivery.get().thread = None;
+    events.delivery.get().thread = None;
 }

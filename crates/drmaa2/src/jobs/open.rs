@@ -12,8 +12,8 @@ use drmaa_core::sys::sync::{Mutex, PerProcess};
 use drmaa_registry::Session;
 
 use super::index::JobIndex;
-use super::store::{Ledger, Storage};
-use super::timeout::{GRACE, Limit, Task};
+use super::store::{SessionStore, StoreState};
+use super::timeout::{DiskTimeout, GRACE, TimedThread};
 use crate::scheduler;
 use crate::storage::catalog::Catalog;
 use crate::storage::database::{self, Database};
@@ -34,9 +34,9 @@ pub struct OpenJobs {
     /// How old an answer about a job may be.
     pub max_age: Duration,
     file: PathBuf,
-    storage: Arc<Storage>,
+    storage: Arc<SessionStore>,
     /// The thread that stores changes as polls find them.
-    recorder: Mutex<PerProcess<Option<Task<()>>>>,
+    recorder: Mutex<PerProcess<Option<TimedThread<()>>>>,
 }
 
 impl OpenJobs {
@@ -60,7 +60,7 @@ impl OpenJobs {
     }
 
     /// For a call on one of the session's jobs. A closed session is opened, and stays so for the next call.
-    pub(super) fn borrow(name: &str, limit: Limit) -> Result<Arc<Self>> {
+    pub(super) fn borrow(name: &str, limit: DiskTimeout) -> Result<Arc<Self>> {
         let folder = Catalog::Jobs.folder(name)?;
         if let Some(jobs) = Self::live(&folder) {
             return Ok(jobs);
@@ -103,50 +103,51 @@ impl OpenJobs {
     }
 
     fn load(name: &str, file: PathBuf) -> Result<Self> {
-        let (database, heading) = Database::open(&file)?;
-        let session = Arc::new(scheduler::reconnect(name, &heading)?);
+        let (database, metadata) = Database::open(&file)?;
+        let session = Arc::new(scheduler::reconnect(name, &metadata)?);
         StoredTable(&session).start()?;
         let index = JobIndex::new(name, session.clone());
         let jobs = Self {
             name: name.into(),
-            contact: heading.contact,
-            storage: Arc::new(Storage::new(database, index, session.clone())),
+            contact: metadata.contact,
+            storage: Arc::new(SessionStore::new(database, index, session.clone())),
             max_age: session.config()?.cache_job_state,
             session,
             cluster: RecentCluster::default(),
             file,
             recorder: Mutex::default(),
         };
-        jobs.storage()?.sync(Limit::None)?;
+        jobs.storage()?.sync(DiskTimeout::None)?;
         Ok(jobs)
     }
 
     /// For what is in memory. It never waits for the disk.
-    pub fn with_ledger<T>(&self, work: impl FnOnce(&mut Ledger) -> Result<T>) -> Result<T> {
-        work(&mut self.storage()?.ledger.lock())
+    pub fn with_state<T>(&self, work: impl FnOnce(&mut StoreState) -> Result<T>) -> Result<T> {
+        work(&mut self.storage()?.state.lock())
     }
 
-    pub(super) fn storage(&self) -> Result<&Arc<Storage>> {
+    pub(super) fn storage(&self) -> Result<&Arc<SessionStore>> {
         if self.storage.is_destroyed() {
             return Err(database::destroyed());
         }
-        self.staff().map(|()| &self.storage)
+        self.ensure_thread().map(|()| &self.storage)
     }
 
     /// Stores everything that is known by now.
     pub fn save(&self) -> Result<()> {
-        self.storage()?.sync(Limit::None)?;
+        self.storage()?.sync(DiskTimeout::None)?;
         self.storage.save()
     }
 
     /// Starts the recorder, and anew after a fork.
-    fn staff(&self) -> Result<()> {
+    fn ensure_thread(&self) -> Result<()> {
         let mut recorder = self.recorder.lock();
         if recorder.get().is_none() {
             let (session, storage) = (self.session.clone(), self.storage.clone());
-            let task = Task::spawn("drmaa-store", move || record(&session, &storage)).map_err(|error| {
-                ErrorKind::OutOfResource.because(format!("can't start the session's thread: {error}"))
-            })?;
+            let task =
+                TimedThread::spawn("drmaa-store", move || record(&session, &storage)).map_err(|error| {
+                    ErrorKind::OutOfResource.because(format!("can't start the session's thread: {error}"))
+                })?;
             *recorder.get() = Some(task);
         }
         Ok(())
@@ -154,7 +155,7 @@ impl OpenJobs {
 }
 
 /// Runs until the table stops recording changes, and then closes the session. What can't be stored stays unsaved, for the next write.
-fn record(session: &Session, storage: &Storage) {
+fn record(session: &Session, storage: &SessionStore) {
     let save = |level| match storage.save() {
         Err(error) if error.kind != ErrorKind::NoSession => {
             log::log!(level, "can't store the jobs' states: {error}")
@@ -162,7 +163,7 @@ fn record(session: &Session, storage: &Storage) {
         _ => {}
     };
     while StoredTable(session).wait_for_changes() {
-        storage.ledger.lock().index.take_changes();
+        storage.state.lock().index.take_changes();
         // The end of the process could cut a transaction off, and leave its lock.
         let delay = exit::Delay::begin();
         if !delay.is_late() {
@@ -178,7 +179,7 @@ fn record(session: &Session, storage: &Storage) {
 impl Drop for OpenJobs {
     fn drop(&mut self) {
         // It fails only if the session has been destroyed, or if a forked child can't start a thread.
-        let _ = self.storage().map(|storage| storage.ledger.lock().index.take_changes());
+        let _ = self.storage().map(|storage| storage.state.lock().index.take_changes());
         StoredTable(&self.session).stop();
         let recorder = self.recorder.lock().get().take();
         match recorder {

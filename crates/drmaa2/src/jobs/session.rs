@@ -11,8 +11,8 @@ use drmaa_core::sys::sync::Mutex;
 
 use super::events::Subscription;
 use super::open::OpenJobs;
-use super::store::Ledger;
-use super::timeout::{GRACE, Limit};
+use super::store::StoreState;
+use super::timeout::{DiskTimeout, GRACE};
 use crate::capability::Capability;
 use crate::info::{Job, JobInfo};
 use crate::scheduler;
@@ -23,7 +23,7 @@ use crate::template::{JobTemplate, invalid};
 /// How often a wait looks whether the session was closed, or changed by another process.
 const SLICE: Duration = Duration::from_secs(1);
 /// How long [`JobSession::last_known`] waits for news of a job that it has. It precedes calls with a timeout.
-const GLANCE: Duration = Duration::from_millis(100);
+const SHORT_WAIT: Duration = Duration::from_millis(100);
 
 /// One opening of a job session. Any number of threads and processes can use a session at once.
 pub struct JobSession(Mutex<Opening>);
@@ -109,8 +109,10 @@ impl JobSession {
         let open = self.synced()?;
         let spec = JobSpec { array, ..spec_for(&open, template)? };
         let ids = open.session.submit(&spec)?;
-        let statuses =
-            open.session.last_known(&ids).map_err(|error| withdraw(&open, Tracked::bare(&ids), error))?;
+        let statuses = open
+            .session
+            .last_known(&ids)
+            .map_err(|error| cancel_unstored(&open, Tracked::bare(&ids), error))?;
         let jobs: Vec<_> = ids
             .into_iter()
             .zip(statuses)
@@ -120,7 +122,7 @@ impl JobSession {
         let stored = open.storage().and_then(|storage| storage.add(template, array_id.as_deref(), &jobs));
         match stored {
             Ok(()) => Ok(jobs),
-            Err(error) => Err(withdraw(
+            Err(error) => Err(cancel_unstored(
                 &open,
                 jobs.into_iter().map(|job| Tracked::new(job.id, job.status)).collect(),
                 error,
@@ -132,9 +134,9 @@ impl JobSession {
     /// statuses are the last known ones.
     pub fn find(&self, filter: &JobInfo) -> Result<Vec<Job>> {
         let open = self.synced()?;
-        let mut jobs = open.with_ledger(|ledger| ledger.index.select(ledger.index.ids()))?;
+        let mut jobs = open.with_state(|state| state.index.select(state.index.ids()))?;
         if !filter.is_empty() {
-            jobs = refresh(&open, jobs, Limit::None)?;
+            jobs = refresh(&open, jobs, DiskTimeout::None)?;
             if filter.asks_for_usage() {
                 jobs = jobs.into_iter().map(|job| measure(&open, job)).collect::<Result<_>>()?;
             }
@@ -145,17 +147,17 @@ impl JobSession {
 
     /// The job as it is now. An outcome is stored before it is told.
     pub fn job(&self, id: &JobId) -> Result<Job> {
-        self.job_within(id, Limit::None)
+        self.job_within(id, DiskTimeout::None)
     }
 
     /// Asks no scheduler, and waits for no stalled disk: a job that only the disk knows then gives
     /// [`ErrorKind::TryLater`].
     pub fn last_known(&self, id: &JobId) -> Result<Job> {
         let open = self.opened()?;
-        if let Ok(job) = open.with_ledger(|ledger| ledger.index.get(id)) {
-            return open.storage()?.try_sync(open.max_age, GLANCE, Limit::None).map(|()| job);
+        if let Ok(job) = open.with_state(|state| state.index.get(id)) {
+            return open.storage()?.try_sync(open.max_age, SHORT_WAIT, DiskTimeout::None).map(|()| job);
         }
-        self.member(id, Limit::Grace).map(|(_, job)| job).map_err(|error| match error.kind {
+        self.member(id, DiskTimeout::Grace).map(|(_, job)| job).map_err(|error| match error.kind {
             ErrorKind::Timeout => ErrorKind::TryLater.because(error.message),
             _ => error,
         })
@@ -167,21 +169,21 @@ impl JobSession {
     }
 
     pub fn template(&self, id: &JobId) -> Result<JobTemplate> {
-        let (open, _) = self.member(id, Limit::None)?;
-        open.storage()?.template(open.with_ledger(|ledger| ledger.index.submission_of(id))?)
+        let (open, _) = self.member(id, DiskTimeout::None)?;
+        open.storage()?.template(open.with_state(|state| state.index.submission_of(id))?)
     }
 
     /// An array's tasks that are not reaped, as last known, in the order of their indices.
     pub fn tasks(&self, array_id: &str) -> Result<Vec<Job>> {
         let open = self.opened()?;
         let array = open.storage()?.array(array_id)?;
-        open.with_ledger(|ledger| ledger.index.tasks(array))
+        open.with_state(|state| state.index.tasks(array))
     }
 
     /// Every task of the job's array, or the job alone if it is in none.
     pub fn siblings(&self, id: &JobId) -> Result<Vec<JobId>> {
-        let (open, _) = self.member(id, Limit::None)?;
-        let tasks = open.with_ledger(|ledger| ledger.index.tasks(ledger.index.submission_of(id)?))?;
+        let (open, _) = self.member(id, DiskTimeout::None)?;
+        let tasks = open.with_state(|state| state.index.tasks(state.index.submission_of(id)?))?;
         Ok(if tasks.is_empty() { vec![id.clone()] } else { tasks.into_iter().map(|job| job.id).collect() })
     }
 
@@ -194,10 +196,9 @@ impl JobSession {
     /// Acts on those of the jobs whose state allows it. It fails if there is none, or for any other refusal.
     pub fn control(&self, ids: &[JobId], action: Action) -> Result<()> {
         let open = self.synced()?;
-        let mut jobs: Vec<_> =
-            open.with_ledger(|ledger| ids.iter().map(|id| ledger.index.get(id)).collect())?;
+        let mut jobs: Vec<_> = open.with_state(|state| ids.iter().map(|id| state.index.get(id)).collect())?;
         if action == Action::Hold {
-            jobs = refresh(&open, jobs, Limit::None)?;
+            jobs = refresh(&open, jobs, DiskTimeout::None)?;
         }
         if action != Action::Terminate {
             return control(&open.session, &jobs, action);
@@ -216,8 +217,8 @@ impl JobSession {
     /// Drops those of the jobs that have ended, and tells how many they were.
     pub fn reap(&self, ids: &[JobId]) -> Result<usize> {
         let open = self.synced()?;
-        let jobs = open.with_ledger(|ledger| ids.iter().map(|id| ledger.index.get(id)).collect())?;
-        let ended = refresh(&open, jobs, Limit::None)?.into_iter().filter(|job| job.status.has_ended());
+        let jobs = open.with_state(|state| ids.iter().map(|id| state.index.get(id)).collect())?;
+        let ended = refresh(&open, jobs, DiskTimeout::None)?.into_iter().filter(|job| job.status.has_ended());
         let ended: Vec<_> = ended.map(|job| job.id).collect();
         if !ended.is_empty() {
             open.storage()?.reap(&ended)?;
@@ -233,7 +234,7 @@ impl JobSession {
         stage: Stage,
         timeout: Option<Duration>,
     ) -> Result<usize> {
-        self.wait_until(ids, stage, deadline(timeout), Limit::of(timeout))
+        self.wait_until(ids, stage, deadline(timeout), DiskTimeout::of(timeout))
     }
 
     fn wait_until(
@@ -241,7 +242,7 @@ impl JobSession {
         ids: impl IntoIterator<Item = Result<JobId>>,
         stage: Stage,
         deadline: Option<Instant>,
-        limit: Limit,
+        limit: DiskTimeout,
     ) -> Result<usize> {
         let (mut positions, mut waiting, mut is_empty) = (Vec::new(), Vec::new(), true);
         for (position, id) in ids.into_iter().enumerate() {
@@ -277,7 +278,7 @@ impl JobSession {
 
     /// Waits until all of the jobs have reached the stage.
     pub fn wait_all(&self, ids: &[JobId], stage: Stage, timeout: Option<Duration>) -> Result<Vec<Job>> {
-        let (deadline, limit) = (deadline(timeout), Limit::of(timeout));
+        let (deadline, limit) = (deadline(timeout), DiskTimeout::of(timeout));
         ids.iter().try_for_each(|id| self.member(id, limit).map(drop))?;
         let wait = |id: &JobId| {
             self.wait_until([Ok(id.clone())], stage, deadline, limit)?;
@@ -287,10 +288,10 @@ impl JobSession {
     }
 
     fn opened(&self) -> Result<Arc<OpenJobs>> {
-        self.opened_within(Limit::None)
+        self.opened_within(DiskTimeout::None)
     }
 
-    fn opened_within(&self, limit: Limit) -> Result<Arc<OpenJobs>> {
+    fn opened_within(&self, limit: DiskTimeout) -> Result<Arc<OpenJobs>> {
         let name = match &*self.0.lock() {
             Opening::Deferred(name) => name.clone(),
             Opening::Open { jobs, .. } => return Ok(jobs.clone()),
@@ -305,23 +306,23 @@ impl JobSession {
 
     fn synced(&self) -> Result<Arc<OpenJobs>> {
         let open = self.opened()?;
-        open.storage()?.sync(Limit::None).map(|()| open)
+        open.storage()?.sync(DiskTimeout::None).map(|()| open)
     }
 
     /// A job as last known. What other processes did to it may be as old as the scheduler's news of it:
     /// a look at the database for each job of a long list would be slow on NFS.
-    fn member(&self, id: &JobId, limit: Limit) -> Result<(Arc<OpenJobs>, Job)> {
+    fn member(&self, id: &JobId, limit: DiskTimeout) -> Result<(Arc<OpenJobs>, Job)> {
         let open = self.opened_within(limit)?;
-        if open.with_ledger(|ledger| Ok(ledger.index.has(id)))? {
+        if open.with_state(|state| Ok(state.index.has(id)))? {
             open.storage()?.try_sync(open.max_age, GRACE, limit)?;
         } else {
             open.storage()?.sync(limit)?;
         }
-        let job = open.with_ledger(|ledger| ledger.index.get(id))?;
+        let job = open.with_state(|state| state.index.get(id))?;
         Ok((open, job))
     }
 
-    fn job_within(&self, id: &JobId, limit: Limit) -> Result<Job> {
+    fn job_within(&self, id: &JobId, limit: DiskTimeout) -> Result<Job> {
         let (open, job) = self.member(id, limit)?;
         Ok(refresh(&open, vec![job], limit)?.remove(0))
     }
@@ -351,7 +352,7 @@ fn spec_for(open: &OpenJobs, template: &JobTemplate) -> Result<JobSpec> {
 }
 
 /// A job that can't be stored would run with nobody knowing of it.
-fn withdraw(open: &OpenJobs, jobs: Vec<Tracked>, error: Error) -> Error {
+fn cancel_unstored(open: &OpenJobs, jobs: Vec<Tracked>, error: Error) -> Error {
     let (cancelled, ids) = (open.session.backend().control_tracked(&jobs, Action::Terminate), ids_of(&jobs));
     let _ = open.session.forget(&ids);
     let fate = match cancelled {
@@ -362,13 +363,13 @@ fn withdraw(open: &OpenJobs, jobs: Vec<Tracked>, error: Error) -> Error {
 }
 
 /// Brings jobs up to date with at most one query, and stores their starts and outcomes.
-fn refresh(open: &OpenJobs, jobs: Vec<Job>, limit: Limit) -> Result<Vec<Job>> {
+fn refresh(open: &OpenJobs, jobs: Vec<Job>, limit: DiskTimeout) -> Result<Vec<Job>> {
     // A call with a limit has just waited for these jobs, and can't wait for a scheduler that stalls.
-    if matches!(limit, Limit::None) {
+    if matches!(limit, DiskTimeout::None) {
         let unfinished = jobs.iter().filter(|job| !job.status.has_ended());
         open.session.statuses(&unfinished.map(|job| job.id.clone()).collect::<Vec<_>>())?;
     }
-    let (jobs, must_save) = open.with_ledger(|Ledger { index, .. }| {
+    let (jobs, must_save) = open.with_state(|StoreState { index, .. }| {
         let jobs: Vec<_> = jobs.into_iter().map(|job| index.get(&job.id).unwrap_or(job)).collect();
         index.take_changes();
         // The start matters because `missing_jobs` goes by it.
@@ -380,7 +381,7 @@ fn refresh(open: &OpenJobs, jobs: Vec<Job>, limit: Limit) -> Result<Vec<Job>> {
     }
     open.storage()?.save_if_there_is_room(limit)?;
     // Another process may have stored an outcome first. One that a poll has found meanwhile is not stored yet.
-    open.with_ledger(|Ledger { index, .. }| {
+    open.with_state(|StoreState { index, .. }| {
         let latest: Vec<_> = jobs.iter().map(|job| index.get(&job.id).ok()).collect();
         index.take_changes();
         let is_stored = |job: &Job| job.status.has_ended() || !index.unsaved.contains(&job.id);
@@ -398,7 +399,7 @@ fn measure(open: &OpenJobs, job: Job) -> Result<Job> {
         return Ok(job);
     }
     open.session.measure(&job.id)?;
-    Ok(refresh(open, vec![job], Limit::None)?.remove(0))
+    Ok(refresh(open, vec![job], DiskTimeout::None)?.remove(0))
 }
 
 /// See [`JobSession::control`]. For a hold, the jobs' states must be current.

@@ -17,42 +17,42 @@ use drmaa_registry::Session;
 use rusqlite::Connection;
 
 use super::index::JobIndex;
-use super::timeout::Limit;
+use super::timeout::DiskTimeout;
 use crate::info::Job;
 use crate::storage::database::Database;
-use crate::storage::inbox::{Inbox, Line};
 use crate::storage::path_lock::PathLock;
 use crate::storage::rows;
+use crate::storage::submit_log::{LogLine, SubmitLog};
 use crate::template::JobTemplate;
 
 /// For how many revisions the ids of reaped jobs are kept. A process that is further behind reads all anew.
 const REAPED_REVISIONS: i64 = 10_000;
 
 /// The index, and how it stands to the files.
-pub struct Ledger {
+pub struct StoreState {
     pub index: JobIndex,
     /// How far the index has read. The thread that has the files takes it out, so a child that is forked
     /// meanwhile finds none, and reads all anew.
-    inbox: Option<Inbox>,
+    submit_log: Option<SubmitLog>,
     /// When it last looked for changes by other processes.
     synced: Instant,
     /// Since when such a look has been waiting for the disk.
     asked: Option<Instant>,
 }
 
-pub struct Storage {
-    pub ledger: Mutex<Ledger>,
+pub struct SessionStore {
+    pub state: Mutex<StoreState>,
     database: Database,
     /// Closed when the stored session turns out to be destroyed.
     session: Arc<Session>,
     destroyed: AtomicBool,
 }
 
-impl Storage {
+impl SessionStore {
     /// The index is filled by the first [`Self::sync`].
     pub fn new(database: Database, index: JobIndex, session: Arc<Session>) -> Self {
-        let ledger = Mutex::new(Ledger { index, inbox: None, synced: Instant::now(), asked: None });
-        Self { ledger, database, session, destroyed: AtomicBool::new(false) }
+        let state = Mutex::new(StoreState { index, submit_log: None, synced: Instant::now(), asked: None });
+        Self { state, database, session, destroyed: AtomicBool::new(false) }
     }
 
     pub fn is_destroyed(&self) -> bool {
@@ -73,26 +73,31 @@ impl Storage {
     }
 
     /// Takes in what other processes have stored.
-    pub fn sync(self: &Arc<Self>, limit: Limit) -> Result<()> {
-        self.with_files_within(limit, |this, inbox| {
-            if this.database.is_unchanged(|| inbox.is_current()) {
-                this.ledger.lock().synced = Instant::now();
+    pub fn sync(self: &Arc<Self>, limit: DiskTimeout) -> Result<()> {
+        self.with_files_within(limit, |this, submit_log| {
+            if this.database.is_unchanged(|| submit_log.is_current()) {
+                this.state.lock().synced = Instant::now();
                 return Ok(());
             }
-            this.read(inbox, |_| Ok(()))
+            this.read(submit_log, |_| Ok(()))
         })
     }
 
     /// [`Self::sync`] for a call that can do without it: if the last was within `max_age`, or if the disk
     /// has been silent for `patience`. Calls share that time, so that a loop over many jobs waits only once.
-    pub fn try_sync(self: &Arc<Self>, max_age: Duration, patience: Duration, limit: Limit) -> Result<()> {
-        let mut ledger = self.ledger.lock();
-        if ledger.synced.elapsed() < max_age {
+    pub fn try_sync(
+        self: &Arc<Self>,
+        max_age: Duration,
+        stall_time: Duration,
+        limit: DiskTimeout,
+    ) -> Result<()> {
+        let mut state = self.state.lock();
+        if state.synced.elapsed() < max_age {
             return Ok(());
         }
-        let stalled = *ledger.asked.get_or_insert_with(Instant::now) + patience;
-        drop(ledger);
-        match self.sync(Limit::At(limit.deadline().map_or(stalled, |deadline| deadline.min(stalled)))) {
+        let stalled = *state.asked.get_or_insert_with(Instant::now) + stall_time;
+        drop(state);
+        match self.sync(DiskTimeout::At(limit.deadline().map_or(stalled, |deadline| deadline.min(stalled)))) {
             Err(error) if error.kind == ErrorKind::Timeout => Ok(()),
             synced => synced,
         }
@@ -100,153 +105,156 @@ impl Storage {
 
     /// Stores and enters the jobs of one submission, which has an id of its own if it is an array.
     pub fn add(&self, template: &JobTemplate, array_id: Option<&str>, jobs: &[Job]) -> Result<()> {
-        self.with_files(|inbox| {
+        self.with_files(|submit_log| {
             // A reused id changes the format's version, which has to be in the same transaction.
             let fits_a_line = |job: &Job| !job.status.has_left_queue() && job.id.reuse == 0;
             match jobs {
-                [job] if array_id.is_none() && fits_a_line(job) && inbox.has_room() => {
+                [job] if array_id.is_none() && fits_a_line(job) && submit_log.has_room() => {
                     self.database.write(|sql| {
-                        self.catch_up(sql, inbox)?;
-                        inbox.append(
-                            Line::new(inbox.revision().saturating_add(1), job, template),
+                        self.catch_up(sql, submit_log)?;
+                        submit_log.append(
+                            LogLine::new(submit_log.revision().saturating_add(1), job, template),
                             !self.database.is_temporary(),
                         )
                     })?;
-                    self.ledger.lock().index.unsaved.insert(job.id.clone());
+                    self.state.lock().index.unsaved.insert(job.id.clone());
                 }
-                _ => self.write(inbox, |sql, revision| {
+                _ => self.write(submit_log, |sql, revision| {
                     rows::put_submission(sql, revision, array_id, template)?;
                     jobs.iter().try_for_each(|job| rows::put(sql, job, revision, revision))
                 })?,
             }
-            self.ledger.lock().index.enter(jobs, inbox.revision());
+            self.state.lock().index.enter(jobs, submit_log.revision());
             Ok(())
         })
     }
 
     /// Stores that the jobs are about to be terminated, or that they were not after all.
     pub fn set_terminating(&self, ids: &[JobId], terminating: bool) -> Result<()> {
-        unless_full(self.with_files(|inbox| {
-            self.ledger.lock().index.set_terminating(ids, terminating)?;
-            self.write_unsaved(inbox)
+        unless_full(self.with_files(|submit_log| {
+            self.state.lock().index.set_terminating(ids, terminating)?;
+            self.write_unsaved(submit_log)
         }))
     }
 
     pub fn save(&self) -> Result<()> {
-        if self.is_saved() { Ok(()) } else { self.with_files(|inbox| self.write_unsaved(inbox)) }
+        if self.is_saved() { Ok(()) } else { self.with_files(|submit_log| self.write_unsaved(submit_log)) }
     }
 
-    pub fn save_if_there_is_room(self: &Arc<Self>, limit: Limit) -> Result<()> {
+    pub fn save_if_there_is_room(self: &Arc<Self>, limit: DiskTimeout) -> Result<()> {
         unless_full(self.with_files_within(limit, Self::write_unsaved))
     }
 
     /// Drops jobs from the session.
     pub fn reap(&self, ids: &[JobId]) -> Result<()> {
-        self.with_files(|inbox| {
-            self.write(inbox, |sql, revision| {
+        self.with_files(|submit_log| {
+            self.write(submit_log, |sql, revision| {
                 for id in ids {
-                    let submission = self.ledger.lock().index.submission_of(id);
+                    let submission = self.state.lock().index.submission_of(id);
                     submission.map_or(Ok(()), |submission| rows::reap(sql, id, submission, revision))?;
                 }
                 rows::forget_reaped_up_to(sql, revision - REAPED_REVISIONS)
             })?;
-            self.ledger.lock().index.remove(ids);
+            self.state.lock().index.remove(ids);
             Ok(())
         })
     }
 
     /// The number of the submission that made an array.
     pub fn array(&self, array_id: &str) -> Result<i64> {
-        self.with_files(|inbox| self.read(inbox, |sql| rows::submission_of_array(sql, array_id)))?.ok_or_else(
-            || {
-                let (name, array_id) = (quoted(&self.ledger.lock().index.name), quoted(array_id));
+        self.with_files(|submit_log| self.read(submit_log, |sql| rows::submission_of_array(sql, array_id)))?
+            .ok_or_else(|| {
+                let (name, array_id) = (quoted(&self.state.lock().index.name), quoted(array_id));
                 ErrorKind::InvalidArgument.because(format!("the session {name} has no array {array_id}"))
-            },
-        )
+            })
     }
 
     pub fn template(&self, submission: i64) -> Result<JobTemplate> {
-        let found = self.with_files(|inbox| match inbox.template(submission) {
+        let found = self.with_files(|submit_log| match submit_log.template(submission) {
             None => Ok(self
-                .read(inbox, |sql| rows::template(sql, submission))?
-                .or_else(|| inbox.template(submission))),
+                .read(submit_log, |sql| rows::template(sql, submission))?
+                .or_else(|| submit_log.template(submission))),
             listed => Ok(listed),
         })?;
         found.ok_or_else(|| ErrorKind::InvalidJob.because("the job has been reaped"))
     }
 
     fn is_saved(&self) -> bool {
-        let index = &mut self.ledger.lock().index;
+        let index = &mut self.state.lock().index;
         index.take_changes();
         index.unsaved.is_empty()
     }
 
-    fn with_files<T>(&self, work: impl FnOnce(&mut Inbox) -> Result<T>) -> Result<T> {
+    fn with_files<T>(&self, work: impl FnOnce(&mut SubmitLog) -> Result<T>) -> Result<T> {
         let _lock = PathLock::take(self.database.path());
-        self.with_inbox(work)
+        self.with_submit_log(work)
     }
 
     fn with_files_within(
         self: &Arc<Self>,
-        limit: Limit,
-        work: fn(&Self, &mut Inbox) -> Result<()>,
+        limit: DiskTimeout,
+        work: fn(&Self, &mut SubmitLog) -> Result<()>,
     ) -> Result<()> {
         let this = self.clone();
-        limit.run(self.database.path(), move || this.with_inbox(|inbox| work(&this, inbox)))
+        limit.run(self.database.path(), move || this.with_submit_log(|submit_log| work(&this, submit_log)))
     }
 
     /// The caller holds the lock on the database's path.
-    fn with_inbox<T>(&self, work: impl FnOnce(&mut Inbox) -> Result<T>) -> Result<T> {
-        let inbox = self.ledger.lock().inbox.take();
-        let mut inbox = inbox.unwrap_or_else(|| {
+    fn with_submit_log<T>(&self, work: impl FnOnce(&mut SubmitLog) -> Result<T>) -> Result<T> {
+        let submit_log = self.state.lock().submit_log.take();
+        let mut submit_log = submit_log.unwrap_or_else(|| {
             self.database.assume_changed();
-            Inbox::beside(self.database.path())
+            SubmitLog::beside(self.database.path())
         });
-        let result = work(&mut inbox);
+        let result = work(&mut submit_log);
         if result.as_ref().is_err_and(|error| error.kind == ErrorKind::NoSession) {
             self.mark_destroyed();
         }
-        let mut ledger = self.ledger.lock();
-        (ledger.inbox, ledger.asked) = (Some(inbox), None);
+        let mut state = self.state.lock();
+        (state.submit_log, state.asked) = (Some(submit_log), None);
         result
     }
 
     /// Every transaction catches up, as [`Self::sync`] looks only for changes since the last one.
-    fn read<T>(&self, inbox: &mut Inbox, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
-        self.database.read(|sql| self.catch_up(sql, inbox).and_then(|()| work(sql)))
+    fn read<T>(
+        &self,
+        submit_log: &mut SubmitLog,
+        work: impl FnOnce(&Connection) -> rusqlite::Result<T>,
+    ) -> Result<T> {
+        self.database.read(|sql| self.catch_up(sql, submit_log).and_then(|()| work(sql)))
     }
 
-    fn write_unsaved(&self, inbox: &mut Inbox) -> Result<()> {
-        if self.is_saved() { Ok(()) } else { self.write(inbox, |_, _| Ok(())) }
+    fn write_unsaved(&self, submit_log: &mut SubmitLog) -> Result<()> {
+        if self.is_saved() { Ok(()) } else { self.write(submit_log, |_, _| Ok(())) }
     }
 
     /// Stores all that is unsaved and the result of `work` as one revision, whose number `work` gets.
     fn write(
         &self,
-        inbox: &mut Inbox,
+        submit_log: &mut SubmitLog,
         work: impl FnOnce(&Connection, i64) -> rusqlite::Result<()>,
     ) -> Result<()> {
         let (revision, saved) = self.database.write(|sql| {
-            self.catch_up(sql, inbox)?;
-            let revision = inbox.revision().saturating_add(1);
-            for line in inbox.lines() {
+            self.catch_up(sql, submit_log)?;
+            let revision = submit_log.revision().saturating_add(1);
+            for line in submit_log.lines() {
                 rows::put_submission(sql, line.revision, None, &line.template)?;
             }
-            let unsaved = self.ledger.lock().index.to_save();
+            let unsaved = self.state.lock().index.to_save();
             for (job, submission) in &unsaved {
                 rows::put(sql, job, *submission, revision)?;
             }
             work(sql, revision)?;
             rows::set_revision(sql, revision).map(|()| (revision, unsaved))
         })?;
-        inbox.rebase(revision);
-        self.ledger.lock().index.mark_saved(&saved);
+        submit_log.rebase(revision);
+        self.state.lock().index.mark_saved(&saved);
         Ok(())
     }
 
     /// Reads what has changed in the tables and what is new in the inbox, and gives it to the index at once.
-    fn catch_up(&self, sql: &Connection, inbox: &mut Inbox) -> rusqlite::Result<()> {
-        let (seen, revision) = (inbox.base(), rows::revision(sql)?);
+    fn catch_up(&self, sql: &Connection, submit_log: &mut SubmitLog) -> rusqlite::Result<()> {
+        let (seen, revision) = (submit_log.base(), rows::revision(sql)?);
         let (changed, reaped) = if revision == seen {
             (Vec::new(), Some(Vec::new()))
         } else if seen > 0 && (0..REAPED_REVISIONS).contains(&revision.saturating_sub(seen)) {
@@ -255,13 +263,13 @@ impl Storage {
             (rows::changed_after(sql, 0)?, None)
         };
         if revision != seen {
-            inbox.rebase(revision);
+            submit_log.rebase(revision);
         }
         // The inbox has moved past the lines before a bad one, so the index needs those too.
         let mut added = Vec::new();
-        let fetched = std::iter::from_fn(|| inbox.fetch().transpose())
+        let fetched = std::iter::from_fn(|| submit_log.fetch().transpose())
             .try_for_each(|job| job.map(|job| added.push(job)));
-        let Ledger { index, synced, .. } = &mut *self.ledger.lock();
+        let StoreState { index, synced, .. } = &mut *self.state.lock();
         let reaped = reaped.unwrap_or_else(|| {
             let present: BTreeSet<_> = changed.iter().chain(&added).map(|(job, _)| &job.id).collect();
             index.ids().filter(|id| !present.contains(id)).cloned().collect()

@@ -16,14 +16,14 @@ use crate::storage::path_lock::PathLock;
 pub const GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
-pub enum Limit {
+pub enum DiskTimeout {
     None,
     /// [`GRACE`] from when the disk is asked.
     Grace,
     At(Instant),
 }
 
-impl Limit {
+impl DiskTimeout {
     /// A wait with next to no time still has to store an outcome before it tells it.
     pub fn of(timeout: Option<Duration>) -> Self {
         match timeout {
@@ -55,19 +55,19 @@ impl Limit {
         let locked = Arc::new((work, PathLock::take_by(path, deadline).ok_or_else(late)?));
         let shared = locked.clone();
         // At the limit of threads, a late answer is better than none.
-        let Ok(task) = Task::spawn("drmaa-disk", move || shared.0()) else { return locked.0() };
+        let Ok(task) = TimedThread::spawn("drmaa-disk", move || shared.0()) else { return locked.0() };
         drop(locked);
         task.join(deadline).ok_or_else(late)?.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 }
 
 /// A thread that can be joined with a deadline.
-pub struct Task<T> {
+pub struct TimedThread<T> {
     thread: JoinHandle<()>,
     result: Receiver<T>,
 }
 
-impl<T: Send + 'static> Task<T> {
+impl<T: Send + 'static> TimedThread<T> {
     pub fn spawn(name: &str, work: impl FnOnce() -> T + Send + 'static) -> io::Result<Self> {
         let (sender, result) = mpsc::sync_channel(1);
         let thread = signal::spawn_thread(name, move || drop(sender.send(work())))?;

@@ -37,7 +37,7 @@ const SESSION_TABLE: &str = "
 
 /// What a session was created with.
 #[derive(Clone, Debug)]
-pub struct Heading {
+pub struct Metadata {
     pub contact: String,
     pub site: Option<String>,
 }
@@ -46,13 +46,13 @@ pub struct Heading {
 pub struct Database {
     path: PathBuf,
     /// Taken out while it is in use, as the mutex must not be held across I/O.
-    idle: Mutex<PerProcess<Option<Link>>>,
+    idle: Mutex<PerProcess<Option<OpenConnection>>>,
     /// Whether a write skips waiting for the disk.
     is_temporary: AtomicBool,
 }
 
 /// A connection, and what is known of the file that it has open.
-struct Link {
+struct OpenConnection {
     connection: Connection,
     mount: Mount,
     /// The change counter after its last transaction, if that succeeded.
@@ -61,26 +61,26 @@ struct Link {
 }
 
 impl Database {
-    pub fn create(path: &Path, heading: &Heading, tables: &str) -> Result<()> {
+    pub fn create(path: &Path, metadata: &Metadata, tables: &str) -> Result<()> {
         File::create_new(path).map_err(|error| failed("create", path, &error))?;
         Self::new(path).write(|sql| {
             sql.pragma_update(None, "application_id", APPLICATION_ID)?;
             sql.pragma_update(None, "user_version", VERSIONS.start())?;
             sql.execute_batch(&format!("{SESSION_TABLE}{tables}"))?;
-            sql.execute("INSERT INTO session VALUES (?, ?, 0)", (&heading.contact, &heading.site)).map(drop)
+            sql.execute("INSERT INTO session VALUES (?, ?, 0)", (&metadata.contact, &metadata.site)).map(drop)
         })
     }
 
-    pub fn open(path: &Path) -> Result<(Self, Heading)> {
+    pub fn open(path: &Path) -> Result<(Self, Metadata)> {
         let database = Self::new(path);
-        database.read_heading().map(|heading| (database, heading))
+        database.read_metadata().map(|metadata| (database, metadata))
     }
 
     fn new(path: &Path) -> Self {
         Self { path: path.into(), idle: Mutex::default(), is_temporary: AtomicBool::new(false) }
     }
 
-    fn read_heading(&self) -> Result<Heading> {
+    fn read_metadata(&self) -> Result<Metadata> {
         let (id, version): (i32, i32) = self.read(|sql| {
             let pragma = |name| sql.pragma_query_value(None, name, |row| row.get(0));
             Ok((pragma("application_id")?, pragma("user_version")?))
@@ -103,7 +103,7 @@ impl Database {
         }
         self.read(|sql| {
             sql.query_row("SELECT contact, site FROM session", [], |row| {
-                Ok(Heading { contact: row.get(0)?, site: row.get(1)? })
+                Ok(Metadata { contact: row.get(0)?, site: row.get(1)? })
             })
         })
     }
@@ -134,33 +134,33 @@ impl Database {
     /// the last transaction here. It takes no file lock, so a process that only watches writes nothing.
     pub fn is_unchanged(&self, is_current: impl FnOnce() -> bool) -> bool {
         let _threads = self.exclude_threads();
-        let Some(link) = self.take_link() else { return false };
-        self.drop_caches_beside(&link.mount);
+        let Some(open) = self.take_connection() else { return false };
+        self.drop_caches_beside(&open.mount);
         // The counter comes last, as a commit may empty the other files at any time.
-        let is_unchanged = link.counter.is_some()
+        let is_unchanged = open.counter.is_some()
             && is_current()
             && File::open(&self.path).is_ok_and(|file| {
-                if link.mount.is_remote {
+                if open.mount.is_remote {
                     file_lock::drop_cache(&file);
                 }
-                change_counter(&file) == link.counter
+                change_counter(&file) == open.counter
             });
-        *self.idle.lock().get() = Some(link);
+        *self.idle.lock().get() = Some(open);
         is_unchanged
     }
 
     /// Makes [`Self::is_unchanged`] false until the next transaction.
     pub fn assume_changed(&self) {
-        if let Some(link) = self.idle.lock().get() {
-            link.counter = None;
+        if let Some(open) = self.idle.lock().get() {
+            open.counter = None;
         }
     }
 
     /// Closes the file until the next transaction.
     pub fn disconnect(&self) {
-        if let Some(link) = self.take_link() {
+        if let Some(open) = self.take_connection() {
             let _threads = self.exclude_threads();
-            drop(link);
+            drop(open);
         }
     }
 
@@ -170,32 +170,32 @@ impl Database {
         work: impl FnOnce(&Connection) -> rusqlite::Result<T>,
     ) -> Result<T> {
         let _threads = self.exclude_threads();
-        let mut link = self.take_link();
-        let done = SessionLock::take(&self.path, link.as_ref().map(|link| &link.mount)).and_then(|lock| {
+        let mut open = self.take_connection();
+        let done = SessionLock::take(&self.path, open.as_ref().map(|open| &open.mount)).and_then(|lock| {
             if lock.mount.is_remote {
                 file_lock::drop_cache(&lock.file);
             }
             self.drop_caches_beside(&lock.mount);
-            let link = match &mut link {
-                Some(link) => link,
-                none => none.insert(Link {
+            let open = match &mut open {
+                Some(open) => open,
+                none => none.insert(OpenConnection {
                     connection: connect(&self.path)?,
                     mount: lock.mount.clone(),
                     counter: None,
                     is_temporary: false,
                 }),
             };
-            if self.is_temporary() && !link.is_temporary {
-                link.is_temporary = link.connection.execute_batch("PRAGMA synchronous = OFF").is_ok();
+            if self.is_temporary() && !open.is_temporary {
+                open.is_temporary = open.connection.execute_batch("PRAGMA synchronous = OFF").is_ok();
             }
-            let done = link.connection.transaction_with_behavior(behaviour).and_then(|transaction| {
+            let done = open.connection.transaction_with_behavior(behaviour).and_then(|transaction| {
                 let value = work(&transaction)?;
                 transaction.commit().map(|()| value)
             });
-            link.counter = change_counter(&lock.file).filter(|_| done.is_ok());
+            open.counter = change_counter(&lock.file).filter(|_| done.is_ok());
             done.map_err(|error| explain(&self.path, &error))
         });
-        *self.idle.lock().get() = link;
+        *self.idle.lock().get() = open;
         done.map_err(|error| if self.path.try_exists().unwrap_or(true) { error } else { destroyed() })
     }
 
@@ -205,7 +205,7 @@ impl Database {
         PathLock::take(self.path.file_name().unwrap_or_default().as_ref())
     }
 
-    fn take_link(&self) -> Option<Link> {
+    fn take_connection(&self) -> Option<OpenConnection> {
         self.idle.lock().get().take()
     }
 

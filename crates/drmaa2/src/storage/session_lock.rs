@@ -22,7 +22,7 @@ use super::mount::Mount;
 /// The bytes that SQLite locks, so that any other program that opens the database is excluded too.
 const SQLITE_BYTES: Range<u64> = 0x4000_0000..0x4000_0200;
 /// How long a call waits for other processes to finish with the files.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 /// How long it waits for a link that is older than that already. The hosts' clocks may differ.
 const LAST_CHANCE: Duration = Duration::from_secs(3);
 
@@ -51,7 +51,7 @@ impl SessionLock {
         while !file_lock::try_lock_for_process(&lock.file, SQLITE_BYTES, can_write)
             .map_err(|error| failed("lock", database, &error))?
         {
-            if began.elapsed() > PATIENCE {
+            if began.elapsed() > TIMEOUT {
                 let why = format!("another process keeps a lock on {}", database.display());
                 return Err(ErrorKind::TryLater.because(why));
             }
@@ -96,7 +96,7 @@ fn make_link(link: PathBuf, mount: &Mount, began: Instant) -> Result<Option<Path
             continue;
         }
         let age = || link.symlink_metadata().ok()?.modified().ok()?.elapsed().ok();
-        if began.elapsed() > PATIENCE || began.elapsed() > LAST_CHANCE && age() > Some(PATIENCE) {
+        if began.elapsed() > TIMEOUT || began.elapsed() > LAST_CHANCE && age() > Some(TIMEOUT) {
             return Err(ErrorKind::TryLater.because(format!(
                 "process {holder} has locked the session, and this file system's locks can't tell whether it \
                  still runs; if it has ended, open the session on that host or remove {}",

@@ -8,7 +8,7 @@ use drmaa_core::job::{JobSpec, Limit, Mail, Piece, Text};
 use drmaa_core::sys::host;
 use serde::{Deserialize, Serialize};
 
-use super::{Needs, check_size, invalid, slots};
+use super::{MachineRequirements, check_size, invalid, slots};
 use crate::values::{Attribute, Bytes, Extras, Moment};
 
 const PLACEHOLDERS: [(&str, Piece); 3] = [
@@ -54,7 +54,7 @@ pub struct JobTemplate {
     pub max_slots: Option<i64>,
     /// Higher starts sooner, and 0 is normal.
     pub priority: Option<i64>,
-    pub needs: Needs,
+    pub needs: MachineRequirements,
     pub start: Option<Moment>,
     pub deadline: Option<Moment>,
     /// (source, destination)

@@ -17,7 +17,7 @@ use super::invalid;
 /// What a job or a reservation asks of its machines. Stored with its template.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Needs {
+pub struct MachineRequirements {
     /// Any of these will do. With none, any machine will.
     pub candidates: Vec<String>,
     /// On each machine, in units of 1024 bytes.
@@ -61,7 +61,7 @@ pub fn architecture_number(machine: &Machine) -> Option<i32> {
     })
 }
 
-impl Needs {
+impl MachineRequirements {
     pub(super) fn memory(&self) -> Result<Option<u64>> {
         let size = |kb| u64::try_from(kb).map_err(|_| invalid("minPhysMemory", format!("{kb} is negative")));
         self.memory_kb.map(size).transpose()
@@ -107,7 +107,7 @@ impl RecentCluster {
 
     /// Keeps a job off the machines that `needs` rules out. Slurm has no allow-list: `--nodelist` demands
     /// every machine in it.
-    pub fn place(&self, session: &Session, needs: &Needs, spec: &mut JobSpec) -> Result<()> {
+    pub fn place(&self, session: &Session, needs: &MachineRequirements, spec: &mut JobSpec) -> Result<()> {
         /// Names and architectures seldom change.
         const MAX_AGE: Duration = Duration::from_secs(30);
         // Slurm checks the queue itself. The other backends would ignore it.

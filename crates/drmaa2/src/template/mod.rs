@@ -5,7 +5,7 @@ pub mod machines;
 mod reservation;
 
 pub use job::JobTemplate;
-pub use machines::Needs;
+pub use machines::MachineRequirements;
 pub use reservation::ReservationTemplate;
 
 use drmaa_core::error::{Error, ErrorKind, Result};

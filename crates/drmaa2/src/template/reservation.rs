@@ -8,7 +8,7 @@ use drmaa_core::sys::{groups, host};
 use drmaa_registry::Session;
 use serde::{Deserialize, Serialize};
 
-use super::{Needs, check_size, invalid, slots};
+use super::{MachineRequirements, check_size, invalid, slots};
 use crate::storage::catalog;
 use crate::values::{Attribute, Extras, Moment};
 
@@ -30,7 +30,7 @@ pub struct ReservationTemplate {
     pub max_slots: Option<i64>,
     pub category: Option<String>,
     pub users: Vec<String>,
-    pub needs: Needs,
+    pub needs: MachineRequirements,
     pub extras: Extras,
 }
 

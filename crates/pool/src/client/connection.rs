@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use drmaa_core::backend::Cue;
+use drmaa_core::backend::Notifier;
 use drmaa_core::error::{Error, ErrorKind, Result};
 use drmaa_core::sys::process::{self, Environment};
 use drmaa_core::sys::sync::{Mutex, PerProcess};
@@ -16,20 +16,20 @@ use drmaa_core::sys::{executable, signal};
 use drmaa_core::wire;
 
 use crate::HELPER_ARGUMENT;
-use crate::pool_dir::Home;
+use crate::pool_dir::PoolDir;
 use crate::protocol::{Reply, Request, VERSION};
 use crate::worker::environment::JOB_VARIABLE;
 
 /// How long the dispatcher may take to start or to answer.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_IDLE: usize = 8;
 
-pub struct Line {
-    pub home: Home,
+pub struct DispatcherClient {
+    pub dir: PoolDir,
     executable: PathBuf,
     /// The dispatcher's.
     environment: Environment,
-    cue: Cue,
+    notify: Notifier,
     connections: Mutex<PerProcess<Connections>>,
 }
 
@@ -45,13 +45,13 @@ fn is_timeout(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut)
 }
 
-impl Line {
-    pub fn new(home: Home, mut environment: Environment, cue: Cue) -> Result<Self> {
+impl DispatcherClient {
+    pub fn new(dir: PoolDir, mut environment: Environment, notify: Notifier) -> Result<Self> {
         let executable = executable::drmaa().map_err(|why| ErrorKind::Init.because(why))?;
         // Both the host and the dispatcher change directory. The dispatcher knows its own path, and is no job's.
         let executable = std::path::absolute(&executable).unwrap_or(executable);
         environment.retain(|(name, _)| name != "DRMAA_EXECUTABLE" && name != JOB_VARIABLE);
-        Ok(Self { home, executable, environment, cue, connections: Mutex::default() })
+        Ok(Self { dir, executable, environment, notify, connections: Mutex::default() })
     }
 
     /// Makes one request. It is sent again if the dispatcher dies before it answers.
@@ -90,15 +90,15 @@ impl Line {
         let mut stream = self.connect()?;
         let asked = wire::send(&mut stream, &Request::Watch).and_then(|()| stream.set_read_timeout(None));
         asked.map_err(|error| self.unreachable(&error))?;
-        let (stream, cue) = (Arc::new(stream), self.cue.clone());
+        let (stream, notify) = (Arc::new(stream), self.notify.clone());
         self.connections.lock().get().watch = Some(stream.clone());
         // Without the thread, changes are still found, at the next poll.
         let _ = signal::spawn_thread("drmaa-pool", move || {
             while (&*stream).read(&mut [0; 256]).is_ok_and(|length| length > 0) {
-                cue();
+                notify();
             }
             drop(stream);
-            cue();
+            notify();
         });
         Ok(())
     }
@@ -110,20 +110,20 @@ impl Line {
 
     fn greet(&self) -> io::Result<(UnixStream, u32)> {
         // The copy is above descriptor 2, even where the host has closed its standard streams.
-        let mut stream = self.home.with_socket(|path| UnixStream::connect(path))?.try_clone()?;
-        stream.set_read_timeout(Some(PATIENCE))?;
-        stream.set_write_timeout(Some(PATIENCE))?;
+        let mut stream = self.dir.with_socket(|path| UnixStream::connect(path))?.try_clone()?;
+        stream.set_read_timeout(Some(TIMEOUT))?;
+        stream.set_write_timeout(Some(TIMEOUT))?;
         let version = wire::receive(&mut stream)?;
         Ok((stream, version))
     }
 
     fn connect(&self) -> Result<UnixStream> {
-        let (deadline, mut pause) = (Instant::now() + PATIENCE, Duration::ZERO);
+        let (deadline, mut pause) = (Instant::now() + TIMEOUT, Duration::ZERO);
         loop {
             match self.greet() {
                 Ok((stream, VERSION)) => return Ok(stream),
                 Ok(_) => {
-                    let folder = self.home.folder().display();
+                    let folder = self.dir.folder().display();
                     return Err(ErrorKind::Communication.because(format!(
                         "the dispatcher in {folder} is of another release; it leaves once its jobs and clients are gone"
                     )));
@@ -149,9 +149,9 @@ impl Line {
             self.executable.clone().into(),
             HELPER_ARGUMENT.into(),
             "dispatcher".into(),
-            self.home.folder().into(),
+            self.dir.folder().into(),
         ];
-        let started = process::start_helper(&argv, &self.environment, 1, PATIENCE);
+        let started = process::start_helper(&argv, &self.environment, 1, TIMEOUT);
         started.map(|(verdict, _)| verdict).map_err(|error| {
             io::Error::other(format!("{} did not start it: {error}", self.executable.display()))
         })
@@ -159,16 +159,16 @@ impl Line {
 
     fn unreachable(&self, error: &io::Error) -> Error {
         let why = if is_timeout(error) {
-            format!("no answer in {} s", PATIENCE.as_secs())
+            format!("no answer in {} s", TIMEOUT.as_secs())
         } else {
             error.to_string()
         };
         ErrorKind::Communication
-            .because(format!("can't reach the dispatcher in {}: {why}", self.home.folder().display()))
+            .because(format!("can't reach the dispatcher in {}: {why}", self.dir.folder().display()))
     }
 }
 
-impl Drop for Line {
+impl Drop for DispatcherClient {
     fn drop(&mut self) {
         // Unlike closing, this also holds for the copies in forked children.
         let mut connections = self.connections.lock();

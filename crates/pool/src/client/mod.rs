@@ -4,32 +4,32 @@ mod connection;
 
 use std::sync::Arc;
 
-use drmaa_core::backend::{Cue, Report, Submitted};
+use drmaa_core::backend::{Notifier, Report, Submitted};
 use drmaa_core::error::{Error, ErrorKind, Result};
 use drmaa_core::job::launch::Launch;
-use drmaa_core::job::{Action, JobId, JobSpec, Key, ResourceRequest, Status};
+use drmaa_core::job::{Action, JobId, JobKey, JobSpec, ResourceRequest, Status};
 use drmaa_core::sys::host;
 use drmaa_core::sys::process::Environment;
 use drmaa_core::sys::sync::Mutex;
 
-use crate::pool_dir::Home;
+use crate::pool_dir::PoolDir;
 use crate::protocol::{Cursor, Found, Reply, Request, WorkerSummary};
 use crate::request;
-use crate::work::{self, Context, Digest, Inheritance, Needs, Program, Source, Submission};
+use crate::work::{self, Context, Digest, Inheritance, Program, Requirements, Submission, WorkerSource};
 use crate::worker::environment::POOL_VARIABLE;
-use connection::Line;
+use connection::DispatcherClient;
 
-pub struct Client {
-    line: Line,
+pub struct PoolClient {
+    dispatcher: DispatcherClient,
     cursor: Mutex<Cursor>,
 }
 
 /// Where a job is to run.
 pub struct Destination<'a> {
-    pub needs: Needs,
+    pub needs: Requirements,
     pub queue: &'a str,
     /// They include those that the routes in `needs` name.
-    pub sources: &'a [(Digest, Source)],
+    pub sources: &'a [(Digest, WorkerSource)],
     /// Whether the job gets the caller's limit of that name, such as `NOFILE`.
     pub passes_limit: &'a dyn Fn(&str) -> bool,
 }
@@ -41,16 +41,16 @@ fn unexpected(reply: Reply) -> Error {
     }
 }
 
-fn keys(jobs: &[JobId]) -> Vec<Key> {
-    jobs.iter().filter_map(Key::of).collect()
+fn keys(jobs: &[JobId]) -> Vec<JobKey> {
+    jobs.iter().filter_map(JobKey::of).collect()
 }
 
 /// Reports for the ids that no pool gives out.
-fn strangers(jobs: &[JobId]) -> impl Iterator<Item = (JobId, Report)> {
-    jobs.iter().filter(|id| Key::of(id).is_none()).map(|id| (id.clone(), Report::Missing))
+fn foreign_ids(jobs: &[JobId]) -> impl Iterator<Item = (JobId, Report)> {
+    jobs.iter().filter(|id| JobKey::of(id).is_none()).map(|id| (id.clone(), Report::Missing))
 }
 
-fn report((key, found): (Key, Found)) -> Result<(JobId, Report)> {
+fn report((key, found): (JobKey, Found)) -> Result<(JobId, Report)> {
     match found {
         Found::Here(status) => Ok((key.id(), Report::Known(status))),
         Found::Nowhere => Ok((key.id(), Report::Missing)),
@@ -60,14 +60,17 @@ fn report((key, found): (Key, Found)) -> Result<(JobId, Report)> {
     }
 }
 
-impl Client {
+impl PoolClient {
     /// `kind` tells the pool from this machine's others. `environment` is for its dispatcher.
-    pub fn open(kind: &str, environment: Environment, cue: Cue) -> Result<Self> {
-        Ok(Self { line: Line::new(Home::make(kind)?, environment, cue)?, cursor: Mutex::default() })
+    pub fn open(kind: &str, environment: Environment, notify: Notifier) -> Result<Self> {
+        Ok(Self {
+            dispatcher: DispatcherClient::new(PoolDir::make(kind)?, environment, notify)?,
+            cursor: Mutex::default(),
+        })
     }
 
-    pub fn home(&self) -> &Home {
-        &self.line.home
+    pub fn dir(&self) -> &PoolDir {
+        &self.dispatcher.dir
     }
 
     pub fn submit(&self, spec: &JobSpec, resources: &ResourceRequest, to: Destination) -> Result<Submitted> {
@@ -79,7 +82,7 @@ impl Client {
         let limits = host::soft_limits().into_iter().filter(|(name, _)| passes_limit(name));
         let mut environment = request::exported(options, std::env::vars_os().collect());
         // The later of two variables with one name counts.
-        environment.push((POOL_VARIABLE.into(), self.home().folder().into()));
+        environment.push((POOL_VARIABLE.into(), self.dir().folder().into()));
         let inheritance = Inheritance {
             environment,
             umask: host::umask().unwrap_or(0o022),
@@ -97,21 +100,21 @@ impl Client {
                 .map_err(|error| ErrorKind::Internal.because(error.to_string()))?,
         });
         let mut request = Request::Submit { submission, context: None, is_repeat: false };
-        let mut reply = self.line.call(&mut request)?;
+        let mut reply = self.dispatcher.call(&mut request)?;
         if let (Reply::NeedsContext, Request::Submit { context, .. }) = (&reply, &mut request) {
             *context = Some(Box::new(Context { inheritance, sources: sources.into() }));
-            reply = self.line.call(&mut request)?;
+            reply = self.dispatcher.call(&mut request)?;
         }
         let Reply::Submitted(number, status) = reply else { return Err(unexpected(reply)) };
         Ok(Submitted {
-            ids: spec.tasks().into_iter().map(|task| Key { number, task }.id()).collect(),
+            ids: spec.tasks().into_iter().map(|task| JobKey { number, task }.id()).collect(),
             status,
         })
     }
 
     pub fn look_up(&self, jobs: &[JobId]) -> Result<Vec<(JobId, Report)>> {
-        match self.line.call(&mut Request::Look { jobs: keys(jobs), since: None })? {
-            Reply::Jobs(found, _) => found.into_iter().map(report).chain(strangers(jobs).map(Ok)).collect(),
+        match self.dispatcher.call(&mut Request::Look { jobs: keys(jobs), since: None })? {
+            Reply::Jobs(found, _) => found.into_iter().map(report).chain(foreign_ids(jobs).map(Ok)).collect(),
             other => Err(unexpected(other)),
         }
     }
@@ -122,22 +125,22 @@ impl Client {
         touched: &[JobId],
         unfinished: impl Fn() -> Vec<JobId>,
     ) -> Result<Vec<(JobId, Report)>> {
-        self.line.watch()?;
+        self.dispatcher.watch()?;
         let since = Some(*self.cursor.lock());
-        let mut reply = self.line.call(&mut Request::Look { jobs: keys(touched), since })?;
+        let mut reply = self.dispatcher.call(&mut Request::Look { jobs: keys(touched), since })?;
         if let Reply::OutOfDate = reply {
-            reply = self.line.call(&mut Request::Look { jobs: keys(&unfinished()), since: None })?;
+            reply = self.dispatcher.call(&mut Request::Look { jobs: keys(&unfinished()), since: None })?;
         }
         let Reply::Jobs(found, cursor) = reply else { return Err(unexpected(reply)) };
         *self.cursor.lock() = cursor;
         // Another machine's job is not lost, so it keeps the state that it had.
         let known =
             found.into_iter().filter_map(|job| report(job).inspect_err(|error| log::error!("{error}")).ok());
-        Ok(known.chain(strangers(touched)).collect())
+        Ok(known.chain(foreign_ids(touched)).collect())
     }
 
     pub fn control(&self, jobs: &[JobId], action: Action) -> Result<Vec<(JobId, Error)>> {
-        match self.line.call(&mut Request::Control(keys(jobs), action))? {
+        match self.dispatcher.call(&mut Request::Control(keys(jobs), action))? {
             Reply::Controlled(refused) => {
                 Ok(refused.into_iter().map(|(key, error)| (key.id(), error)).collect())
             }
@@ -147,9 +150,9 @@ impl Client {
 
     /// The unfinished jobs, and those that ended lately.
     pub fn jobs(&self) -> Result<Vec<(JobId, Arc<Status>)>> {
-        let reply = self.line.call(&mut Request::List)?;
+        let reply = self.dispatcher.call(&mut Request::List)?;
         let Reply::Jobs(found, _) = reply else { return Err(unexpected(reply)) };
-        let here = |(key, found): (Key, Found)| {
+        let here = |(key, found): (JobKey, Found)| {
             if let Found::Here(status) = found { Some((key.id(), status)) } else { None }
         };
         Ok(found.into_iter().filter_map(here).collect())
@@ -157,7 +160,7 @@ impl Client {
 
     /// It starts no dispatcher.
     pub fn workers(&self) -> Vec<WorkerSummary> {
-        match self.line.is_up().then(|| self.line.call(&mut Request::Workers)) {
+        match self.dispatcher.is_up().then(|| self.dispatcher.call(&mut Request::Workers)) {
             Some(Ok(Reply::Workers(workers))) => workers,
             _ => Vec::new(),
         }

@@ -1,4 +1,4 @@
-//! Every job of the pool. Each change of a job's state goes through [`Ledger::set`].
+//! Every job of the pool. Each change of a job's state goes through [`PoolJobTable::set`].
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
@@ -6,17 +6,17 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use drmaa_core::error::{ErrorKind, Result};
-use drmaa_core::job::{Action, Actor, Array, Cause, Key, Outcome, State, Usage};
+use drmaa_core::job::{Action, Actor, Array, Cause, JobKey, Outcome, State, Usage};
 use serde::{Deserialize, Serialize};
 
 use super::journal::{Journal, Record};
-use super::queue::Queue;
-use super::waiting::{Wait, Waiting};
+use super::queue::ReadyQueue;
+use super::waiting::{WaitReason, Waiting};
 use crate::channel::ToWorker;
 use crate::clock::Clock;
-use crate::pool_dir::Home;
+use crate::pool_dir::PoolDir;
 use crate::protocol::Cursor;
-use crate::work::{Context, Digest, Needs, Source, Submission, Terms};
+use crate::work::{Context, Digest, Requirements, SchedulingParams, Submission, WorkerSource};
 
 /// How often a rerunnable job goes back to the queue after losing its worker.
 pub const MAX_RESTARTS: u32 = 3;
@@ -47,9 +47,9 @@ impl Progress {
 }
 
 #[derive(Clone)]
-pub struct Task {
+pub struct PoolTask {
     pub progress: Rc<Progress>,
-    pub wait: Wait,
+    pub wait: WaitReason,
 }
 
 /// One submission: a job, or the tasks of an array.
@@ -58,10 +58,10 @@ pub struct Batch {
     pub submitted: i64,
     pub context: Digest,
     pub array: Option<Array>,
-    pub terms: Terms,
-    pub needs: Rc<Needs>,
+    pub terms: SchedulingParams,
+    pub needs: Rc<Requirements>,
     pub program: Rc<[u8]>,
-    pub tasks: Vec<Task>,
+    pub tasks: Vec<PoolTask>,
     pub waiting: usize,
     pub unfinished: usize,
     pub failed: usize,
@@ -76,16 +76,16 @@ impl Batch {
         }
     }
 
-    pub fn task(&self, task: Option<u32>) -> Option<&Task> {
+    pub fn task(&self, task: Option<u32>) -> Option<&PoolTask> {
         self.tasks.get(self.position(task)?)
     }
 
-    pub fn task_mut(&mut self, task: Option<u32>) -> Option<&mut Task> {
+    pub fn task_mut(&mut self, task: Option<u32>) -> Option<&mut PoolTask> {
         self.position(task).and_then(|position| self.tasks.get_mut(position))
     }
 
-    pub fn keys(&self, number: u64) -> impl Iterator<Item = (Key, &Task)> {
-        let key = move |position: usize| Key {
+    pub fn keys(&self, number: u64) -> impl Iterator<Item = (JobKey, &PoolTask)> {
+        let key = move |position: usize| JobKey {
             number,
             task: self.array.as_ref().map(|array| array.indices[position]),
         };
@@ -93,7 +93,7 @@ impl Batch {
     }
 
     /// What each of its tasks starts as.
-    pub fn beginning(terms: &Terms) -> Progress {
+    pub fn initial_progress(terms: &SchedulingParams) -> Progress {
         Progress {
             state: if terms.hold { State::Held(Actor::User) } else { State::Queued },
             ..Progress::default()
@@ -101,62 +101,62 @@ impl Batch {
     }
 }
 
-pub struct Ledger {
-    pub home: Home,
+pub struct PoolJobTable {
+    pub dir: PoolDir,
     pub clock: Clock,
     pub journal: Journal,
     pub numbers: Range<u64>,
     pub contexts: HashMap<Digest, Rc<Context>>,
-    pub sources: HashMap<Digest, Rc<Source>>,
+    pub sources: HashMap<Digest, Rc<WorkerSource>>,
     /// Boxed, because the map's nodes are half empty.
     pub batches: BTreeMap<u64, Box<Batch>>,
     /// The unfinished batches of each name.
-    pub namesakes: HashMap<String, BTreeSet<u64>>,
+    pub by_name: HashMap<String, BTreeSet<u64>>,
     pub waiting: Waiting,
-    pub queue: Queue,
+    pub queue: ReadyQueue,
     /// Shared by the tasks that start alike.
-    last_beginning: Rc<Progress>,
-    changes: VecDeque<Key>,
+    shared_initial_progress: Rc<Progress>,
+    changes: VecDeque<JobKey>,
     /// The place after the last change.
     pub cursor: Cursor,
 }
 
-impl Ledger {
-    pub fn new(home: Home) -> Self {
+impl PoolJobTable {
+    pub fn new(dir: PoolDir) -> Self {
         Self {
-            journal: Journal::new(home.file("journal")),
-            clock: home.clock(),
-            home,
+            journal: Journal::new(dir.file("journal")),
+            clock: dir.clock(),
+            dir,
             numbers: 0..0,
             contexts: HashMap::new(),
             sources: HashMap::new(),
             batches: BTreeMap::new(),
-            namesakes: HashMap::new(),
+            by_name: HashMap::new(),
             waiting: Waiting::default(),
-            queue: Queue::default(),
-            last_beginning: Rc::default(),
+            queue: ReadyQueue::default(),
+            shared_initial_progress: Rc::default(),
             changes: VecDeque::new(),
             cursor: Cursor { run: fastrand::u64(1..), position: 0 },
         }
     }
 
-    pub fn get(&self, key: Key) -> Option<(&Batch, &Task)> {
+    pub fn get(&self, key: JobKey) -> Option<(&Batch, &PoolTask)> {
         let batch = self.batches.get(&key.number)?;
         Some((batch, batch.task(key.task)?))
     }
 
-    fn progress(&self, key: Key) -> Option<Progress> {
+    fn progress(&self, key: JobKey) -> Option<Progress> {
         Some(Progress::clone(&self.get(key)?.1.progress))
     }
 
     /// The jobs that changed after the cursor, if that is known.
-    pub fn changed_since(&self, cursor: Cursor) -> Option<impl Iterator<Item = Key>> {
+    pub fn changed_since(&self, cursor: Cursor) -> Option<impl Iterator<Item = JobKey>> {
         let count =
             self.cursor.position.checked_sub(cursor.position).filter(|_| cursor.run == self.cursor.run)?;
         Some(self.changes.range(self.changes.len().checked_sub(count as usize)?..).copied())
     }
 
-    pub fn learn(&mut self, digest: Digest, context: Context) {
+    pub fn add_context(&mut self, digest: Digest, context: Context) {
         self.sources
             .extend(context.sources.iter().map(|(digest, source)| (*digest, Rc::new(source.clone()))));
         self.contexts.insert(digest, Rc::new(context));
@@ -164,7 +164,7 @@ impl Ledger {
 
     /// Gives the job's number. Its context must be known.
     pub fn submit(&mut self, submission: Submission) -> Result<u64> {
-        let is_unknown = |key: &Key| {
+        let is_unknown = |key: &JobKey| {
             self.batches
                 .get(&key.number)
                 .is_none_or(|batch| key.task.is_some() && batch.task(key.task).is_none())
@@ -179,11 +179,11 @@ impl Ledger {
         if submission.terms.deadline.is_some_and(|deadline| deadline <= time) {
             return Err(ErrorKind::Denied.because("the job's deadline has passed"));
         }
-        let folder = self.home.folder().display();
+        let folder = self.dir.folder().display();
         let unwritable =
             |error| ErrorKind::OutOfResource.because(format!("can't record the job in {folder}: {error}"));
         if self.numbers.is_empty() {
-            self.numbers = self.home.claim_numbers(self.numbers.end).map_err(unwritable)?;
+            self.numbers = self.dir.claim_numbers(self.numbers.end).map_err(unwritable)?;
             self.journal.note(&Record::Numbers(self.numbers.clone()));
         }
         let number = self.numbers.start;
@@ -202,12 +202,16 @@ impl Ledger {
             self.batches.values().next_back().map(|last| &last.needs).filter(|last| ***last == needs);
         let needs = like_it.cloned().unwrap_or_else(|| Rc::new(needs));
         let count = array.as_ref().map_or(1, |array| array.indices.len());
-        let beginning = Batch::beginning(&terms);
-        if *self.last_beginning != beginning {
-            self.last_beginning = Rc::new(beginning);
+        let initial_progress = Batch::initial_progress(&terms);
+        if *self.shared_initial_progress != initial_progress {
+            self.shared_initial_progress = Rc::new(initial_progress);
         }
-        let tasks = vec![Task { progress: self.last_beginning.clone(), wait: Wait::Nothing }; count];
-        self.namesakes.entry(terms.name.clone()).or_default().insert(number);
+        let tasks =
+            vec![
+                PoolTask { progress: self.shared_initial_progress.clone(), wait: WaitReason::Nothing };
+                count
+            ];
+        self.by_name.entry(terms.name.clone()).or_default().insert(number);
         self.numbers.start = self.numbers.start.max(number.saturating_add(1));
         let (waiting, unfinished, program) = (count, count, program.into());
         let batch = Batch {
@@ -227,7 +231,7 @@ impl Ledger {
     }
 
     /// Gives a job new progress, without recording it. Tells whether it did: an ended job stays as it is.
-    pub fn apply(&mut self, key: Key, progress: Progress) -> bool {
+    pub fn apply(&mut self, key: JobKey, progress: Progress) -> bool {
         let Some(batch) = self.batches.get_mut(&key.number) else { return false };
         let Some(task) = batch.task_mut(key.task).filter(|task| task.progress.outcome().is_none()) else {
             return false;
@@ -240,15 +244,15 @@ impl Ledger {
         batch.failed += usize::from(outcome.is_some_and(|outcome| !outcome.is_success()));
         if batch.unfinished == 0 {
             (batch.program, batch.terms.dependency) = Default::default();
-            let namesakes = self.namesakes.get_mut(&batch.terms.name);
-            if namesakes.is_some_and(|numbers| numbers.remove(&key.number) && numbers.is_empty()) {
-                self.namesakes.remove(&batch.terms.name);
+            let by_name = self.by_name.get_mut(&batch.terms.name);
+            if by_name.is_some_and(|numbers| numbers.remove(&key.number) && numbers.is_empty()) {
+                self.by_name.remove(&batch.terms.name);
             }
         }
         true
     }
 
-    fn set(&mut self, key: Key, progress: Progress) {
+    fn set(&mut self, key: JobKey, progress: Progress) {
         if self.get(key).is_none_or(|(_, task)| task.progress.outcome().is_some()) {
             return;
         }
@@ -260,16 +264,16 @@ impl Ledger {
         }
         self.changes.push_back(key);
         self.cursor.position += 1;
-        self.stir(key);
+        self.recheck(key);
     }
 
-    pub fn start(&mut self, key: Key, host: &str) {
+    pub fn start(&mut self, key: JobKey, host: &str) {
         let Some(before) = self.progress(key) else { return };
         let (host, started) = (Some(host.into()), Some(self.clock.now()));
         self.set(key, Progress { state: State::Running, host, started, reason: None, ..before });
     }
 
-    pub fn end(&mut self, key: Key, outcome: Outcome, usage: Usage, reason: Option<String>) {
+    pub fn end(&mut self, key: JobKey, outcome: Outcome, usage: Usage, reason: Option<String>) {
         let Some(before) = self.progress(key) else { return };
         let started = before.started.filter(|_| outcome.cause != Cause::LaunchFailure);
         let ended = Some(self.clock.now());
@@ -277,12 +281,12 @@ impl Ledger {
     }
 
     /// Ends a job of whose process there is nothing to tell.
-    pub fn abort(&mut self, key: Key, cause: Cause, reason: &str) {
+    pub fn abort(&mut self, key: JobKey, cause: Cause, reason: &str) {
         self.end(key, Outcome::aborted(cause), Usage::default(), Some(reason.into()));
     }
 
     /// Takes back a job that was given to a worker, and certainly did not start.
-    pub fn take_back(&mut self, key: Key) {
+    pub fn requeue_unstarted(&mut self, key: JobKey) {
         let Some(before) = self.progress(key) else { return };
         self.set(key, Progress { restarts: before.restarts, ..Progress::default() });
         if before.state == State::Completing {
@@ -291,7 +295,7 @@ impl Ledger {
     }
 
     /// Deals with a job whose worker went away under it.
-    pub fn interrupt(&mut self, key: Key, outcome: Outcome, why: &str) {
+    pub fn interrupt(&mut self, key: JobKey, outcome: Outcome, why: &str) {
         let Some((batch, task)) = self.get(key) else { return };
         let Progress { state, restarts, .. } = *task.progress;
         if state == State::Completing {
@@ -306,7 +310,7 @@ impl Ledger {
     }
 
     /// Gives the message that the job's worker must get, if any.
-    pub fn control(&mut self, key: Key, action: Action) -> Result<Option<ToWorker>> {
+    pub fn control(&mut self, key: JobKey, action: Action) -> Result<Option<ToWorker>> {
         let before = self
             .progress(key)
             .ok_or_else(|| ErrorKind::InvalidJob.because(format!("the pool has no record of a job {key}")))?;

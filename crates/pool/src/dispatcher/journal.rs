@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
-use drmaa_core::job::Key;
+use drmaa_core::job::JobKey;
 use drmaa_core::wire;
 use serde::{Deserialize, Serialize};
 
@@ -37,7 +37,7 @@ pub enum Record<'a> {
         time: i64,
         submission: Cow<'a, Submission>,
     },
-    Changed(Key, Cow<'a, Progress>),
+    Changed(JobKey, Cow<'a, Progress>),
 }
 
 /// How a journal's bytes end.
@@ -140,7 +140,7 @@ mod tests {
     use base64::prelude::{BASE64_STANDARD, Engine};
 
     use super::*;
-    use crate::features::Constraint;
+    use crate::features::FeatureSets;
     use crate::request;
     use crate::work::*;
     use drmaa_core::job::launch::Launch;
@@ -153,12 +153,14 @@ mod tests {
         JgEAAXgAAQEAAXkAAQACL3cAAgEAAi93AwEABC93L2UAAQUIAAAAEgAAAAUDAQEFAR4ABwAAAAAAAQsAAAEAAAAB";
 
     fn records() -> Vec<Record<'static>> {
-        let order =
-            Order { arguments: vec!["-a".into()], room: Resources { cpus: 1, megabytes: 2, gpus: 3 } };
-        let source = Source {
+        let order = AllocationRequest {
+            arguments: vec!["-a".into()],
+            room: Resources { cpus: 1, megabytes: 2, gpus: 3 },
+        };
+        let source = WorkerSource {
             name: "p".into(),
             launcher: vec!["srun".into()],
-            supply: Supply::OnDemand { most: 4 },
+            supply: Scaling::OnDemand { most: 4 },
             lifetime: Lifetime::Seconds(5),
             idle_seconds: 6,
             tags: ["t".into()].into(),
@@ -173,14 +175,14 @@ mod tests {
         };
         let options = Options::parse("-J n -H --begin=uts9 -d afternotok:1_2 -e e").unwrap();
         let program = Program { launch: Launch::resolve(&spec, &options).unwrap(), variables: Vec::new() };
-        let constraint = Constraint::parse("a|b").unwrap();
+        let constraint = FeatureSets::parse("a|b").unwrap();
         let submission = Submission {
             array: Some(Array::range(1, 2, 1).unwrap()),
             terms: request::scheduling_params(&JobSpec { options, ..JobSpec::default() }, "q").unwrap(),
-            needs: Needs {
+            needs: Requirements {
                 constraint,
                 routes: vec![Route { source: 10, order: Some(order) }],
-                ..Needs::default()
+                ..Requirements::default()
             },
             program: postcard::to_stdvec(&program).unwrap(),
             ..Submission::default()
@@ -193,7 +195,7 @@ mod tests {
             Record::Numbers(1..9),
             Record::Context(12, Cow::Owned(Context { inheritance, sources: vec![(10, source)] })),
             Record::Submitted { number: 3, time: 13, submission: Cow::Owned(submission) },
-            Record::Changed(Key { number: 3, task: Some(1) }, Cow::Owned(progress)),
+            Record::Changed(JobKey { number: 3, task: Some(1) }, Cow::Owned(progress)),
             Record::Closed,
         ]
     }

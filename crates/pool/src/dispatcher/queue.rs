@@ -7,9 +7,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Bound;
 use std::rc::Rc;
 
-use drmaa_core::job::Key;
+use drmaa_core::job::JobKey;
 
-use crate::work::{Digest, Needs, Resources};
+use crate::work::{Digest, Requirements, Resources};
 
 /// After this many younger jobs have started ahead of a job, a worker saves up room for it.
 pub const MAX_OVERTAKEN: u32 = 16;
@@ -20,7 +20,7 @@ const MAX_BLOCKED: usize = 200;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
     pub nice: i32,
-    pub key: Key,
+    pub key: JobKey,
 }
 
 /// A worker, as matching sees it.
@@ -37,7 +37,7 @@ pub struct Offer<'a> {
 
 impl Offer<'_> {
     /// Whether it could take the job if it were empty.
-    pub fn suits(&self, needs: &Needs) -> bool {
+    pub fn suits(&self, needs: &Requirements) -> bool {
         needs.resources.fit_in(self.total)
             && needs.seconds.map_or(self.takes_unlimited, |seconds| seconds <= self.seconds_left)
             && needs.routes.iter().any(|route| route.source == self.source)
@@ -55,26 +55,26 @@ struct Class {
 
 /// A class that has to wait for room, in one pass over the queue.
 struct Blocked {
-    needs: Rc<Needs>,
+    needs: Rc<Requirements>,
     has_room_saved: bool,
 }
 
 #[derive(Default)]
-pub struct Queue {
-    classes: HashMap<Rc<Needs>, Class>,
+pub struct ReadyQueue {
+    classes: HashMap<Rc<Requirements>, Class>,
     /// The first job of each class that is not parked.
-    heads: BTreeMap<Rank, Rc<Needs>>,
-    parked_heads: BTreeMap<Rank, Rc<Needs>>,
+    heads: BTreeMap<Rank, Rc<Requirements>>,
+    parked_heads: BTreeMap<Rank, Rc<Requirements>>,
     /// Jobs have come or gone since this was last cleared.
     pub has_changed: bool,
 }
 
-impl Queue {
+impl ReadyQueue {
     pub fn is_empty(&self) -> bool {
         self.classes.is_empty()
     }
 
-    fn change(&mut self, needs: &Rc<Needs>, change: impl FnOnce(&mut Class)) {
+    fn change(&mut self, needs: &Rc<Requirements>, change: impl FnOnce(&mut Class)) {
         let class = self.classes.entry(needs.clone()).or_default();
         if let Some(head) = class.jobs.first() {
             let heads = if class.is_parked { &mut self.parked_heads } else { &mut self.heads };
@@ -89,12 +89,12 @@ impl Queue {
         }
     }
 
-    pub fn insert(&mut self, job: Rank, needs: &Rc<Needs>) {
+    pub fn insert(&mut self, job: Rank, needs: &Rc<Requirements>) {
         self.change(needs, |class| _ = class.jobs.insert(job));
         self.has_changed = true;
     }
 
-    pub fn remove(&mut self, job: Rank, needs: &Rc<Needs>) {
+    pub fn remove(&mut self, job: Rank, needs: &Rc<Requirements>) {
         if self.classes.get(needs).is_some_and(|class| class.jobs.contains(&job)) {
             self.change(needs, |class| _ = class.jobs.remove(&job));
             self.has_changed = true;
@@ -109,17 +109,17 @@ impl Queue {
     }
 
     /// Each class's needs and its number of jobs, oldest first.
-    pub fn demand(&self) -> Vec<(Rc<Needs>, usize)> {
+    pub fn demand(&self) -> Vec<(Rc<Requirements>, usize)> {
         let heads: BTreeMap<_, _> = self.heads.iter().chain(&self.parked_heads).collect();
         heads.into_values().map(|needs| (needs.clone(), self.classes[needs].jobs.len())).collect()
     }
 
-    pub fn jobs_with(&self, needs: &Needs) -> Vec<Key> {
+    pub fn jobs_with(&self, needs: &Requirements) -> Vec<JobKey> {
         self.classes.get(needs).into_iter().flat_map(|class| &class.jobs).map(|job| job.key).collect()
     }
 
     /// Takes out the jobs that can start now, oldest first, each with the position of its offer.
-    pub fn assign(&mut self, offers: &mut [Offer]) -> Vec<(Key, usize)> {
+    pub fn assign(&mut self, offers: &mut [Offer]) -> Vec<(JobKey, usize)> {
         let (mut assigned, mut blocked) = (Vec::new(), Vec::new());
         let mut after = Bound::Unbounded;
         while offers.iter().any(|offer| offer.free.cpus > 0) && blocked.len() < MAX_BLOCKED {
@@ -169,28 +169,28 @@ impl Queue {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::features::Constraint;
+    use crate::features::FeatureSets;
     use crate::work::Route;
 
-    fn needs(cpus: u32, constraint: &str, seconds: Option<u64>) -> Rc<Needs> {
-        Rc::new(Needs {
+    fn needs(cpus: u32, constraint: &str, seconds: Option<u64>) -> Rc<Requirements> {
+        Rc::new(Requirements {
             resources: Resources { cpus, ..Resources::default() },
             seconds,
-            constraint: Constraint::parse(constraint).unwrap(),
+            constraint: FeatureSets::parse(constraint).unwrap(),
             routes: vec![Route { source: 1, order: None }],
         })
     }
 
-    fn queue(jobs: impl IntoIterator<Item = Rc<Needs>>) -> Queue {
-        let mut queue = Queue::default();
+    fn queue(jobs: impl IntoIterator<Item = Rc<Requirements>>) -> ReadyQueue {
+        let mut queue = ReadyQueue::default();
         for (number, needs) in (0..).zip(jobs) {
-            queue.insert(Rank { nice: 0, key: Key { number, task: None } }, &needs);
+            queue.insert(Rank { nice: 0, key: JobKey { number, task: None } }, &needs);
         }
         queue
     }
 
     /// The jobs that a worker with four CPUs and 100 seconds takes.
-    fn taken(queue: &mut Queue, free: u32, capabilities: &[&str]) -> Vec<u64> {
+    fn taken(queue: &mut ReadyQueue, free: u32, capabilities: &[&str]) -> Vec<u64> {
         let cpus = |cpus| Resources { cpus, ..Resources::default() };
         let capabilities = &capabilities.iter().map(|name| name.to_string()).collect();
         let offer = Offer {

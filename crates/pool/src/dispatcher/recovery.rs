@@ -8,48 +8,48 @@ use std::io::{self, BufReader};
 use drmaa_core::job::Cause;
 use drmaa_core::sys::supervise;
 
-use super::job_table::{Batch, Ledger};
+use super::job_table::{Batch, PoolJobTable};
 use super::journal::{self, Record, Tail};
 use crate::clock::boot_id;
-use crate::pool_dir::{Home, KEEP_DAYS};
-use crate::work::{Needs, Submission};
-use crate::worker::tree::Forest;
+use crate::pool_dir::{KEEP_DAYS, PoolDir};
+use crate::work::{Requirements, Submission};
+use crate::worker::tree::ProcessTree;
 
 const DAY: i64 = 86_400;
 /// An ended job is kept for a day, and for up to [`KEEP_DAYS`] while it is among this many of the newest.
 const KEEP_JOBS: usize = 20_000;
 
-impl Ledger {
+impl PoolJobTable {
     /// Takes up where the last dispatcher left off.
-    pub fn recover(home: Home) -> io::Result<Self> {
-        let path = home.file("journal");
+    pub fn recover(dir: PoolDir) -> io::Result<Self> {
+        let path = dir.file("journal");
         // A journal that doesn't say how it was left is not whole.
-        let (mut ledger, mut left_open) = (Self::new(home), path.exists().then(|| "unknown".to_string()));
+        let (mut table, mut left_open) = (Self::new(dir), path.exists().then(|| "unknown".to_string()));
         let replay = |record| match record {
             Record::Opened { boot } => left_open = Some(boot),
             Record::Closed => left_open = None,
-            Record::Numbers(numbers) => ledger.numbers = numbers,
-            Record::Context(digest, context) => ledger.learn(digest, context.into_owned()),
+            Record::Numbers(numbers) => table.numbers = numbers,
+            Record::Context(digest, context) => table.add_context(digest, context.into_owned()),
             Record::Submitted { number, time, submission } => {
-                ledger.add(number, time, submission.into_owned())
+                table.add(number, time, submission.into_owned())
             }
-            Record::Changed(key, progress) => _ = ledger.apply(key, progress.into_owned()),
+            Record::Changed(key, progress) => _ = table.apply(key, progress.into_owned()),
         };
         let tail = match File::open(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Tail::Sound,
             file => journal::read(BufReader::with_capacity(1 << 16, file?), replay)?,
         };
         // Where records may be missing, any job may have run, and any number may have been given out.
-        let doubt = if tail == Tail::Damaged {
+        let lost_reason = if tail == Tail::Damaged {
             std::fs::copy(&path, path.with_extension("damaged"))?;
             Some("lost: the pool's journal was damaged")
         } else {
             left_open.filter(|boot| *boot != boot_id()).map(|_| "lost: the machine went down")
         };
-        if doubt.is_some() {
-            ledger.numbers.start = ledger.numbers.end;
+        if lost_reason.is_some() {
+            table.numbers.start = table.numbers.end;
         }
-        let unfinished = ledger.batches.iter().filter(|(_, batch)| batch.unfinished > 0);
+        let unfinished = table.batches.iter().filter(|(_, batch)| batch.unfinished > 0);
         let jobs: Vec<_> = unfinished
             .flat_map(|(&number, batch)| {
                 batch.keys(number).filter(|(_, task)| task.progress.outcome().is_none())
@@ -60,18 +60,19 @@ impl Ledger {
         let running: Vec<_> =
             jobs.iter().filter(|(_, is_waiting)| !is_waiting).map(|(key, _)| *key).collect();
         if !running.is_empty() {
-            let left = Forest::read().left_by(ledger.home.folder(), &running);
+            let left = ProcessTree::read().left_by(table.dir.folder(), &running);
             left.into_iter().for_each(|pid| supervise::kill(pid, libc::SIGKILL));
         }
         for (key, is_waiting) in jobs {
-            match doubt.or((!is_waiting).then_some("lost: the dispatcher was killed while the job ran")) {
-                Some(reason) => ledger.abort(key, Cause::Lost, reason),
-                None => ledger.stir(key),
+            match lost_reason.or((!is_waiting).then_some("lost: the dispatcher was killed while the job ran"))
+            {
+                Some(reason) => table.abort(key, Cause::Lost, reason),
+                None => table.recheck(key),
             }
         }
-        ledger.compact(false)?;
-        ledger.clock.save();
-        Ok(ledger)
+        table.compact(false)?;
+        table.clock.save();
+        Ok(table)
     }
 
     /// Forgets old jobs and all that only ended ones needed, and rewrites the journal.
@@ -108,17 +109,17 @@ impl Ledger {
 }
 
 fn records(number: u64, batch: &Batch) -> impl Iterator<Item = Record<'_>> {
-    let bare = Needs { resources: batch.needs.resources, ..Needs::default() };
+    let bare = Requirements { resources: batch.needs.resources, ..Requirements::default() };
     let submission = Submission {
         token: batch.token,
         context: batch.context,
         array: batch.array.clone(),
         terms: batch.terms.clone(),
-        needs: if batch.unfinished > 0 { Needs::clone(&batch.needs) } else { bare },
+        needs: if batch.unfinished > 0 { Requirements::clone(&batch.needs) } else { bare },
         program: batch.program.to_vec(),
     };
-    let beginning = Batch::beginning(&batch.terms);
-    let changed = batch.keys(number).filter(move |(_, task)| *task.progress != beginning);
+    let initial_progress = Batch::initial_progress(&batch.terms);
+    let changed = batch.keys(number).filter(move |(_, task)| *task.progress != initial_progress);
     [Record::Submitted { number, time: batch.submitted, submission: Cow::Owned(submission) }]
         .into_iter()
         .chain(changed.map(|(key, task)| Record::Changed(key, Cow::Borrowed(&task.progress))))

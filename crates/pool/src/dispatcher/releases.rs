@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use drmaa_core::sys::supervise::{self, Reaped};
 
-use super::worker_handle::Hand;
+use super::worker_handle::WorkerHandle;
 use crate::work::Lifetime;
 
 const PAUSE: Duration = Duration::from_secs(5);
@@ -28,10 +28,10 @@ impl Releases {
     }
 
     /// For a worker that has gone.
-    pub fn add(&mut self, hand: &Hand, now: Instant) {
+    pub fn add(&mut self, worker: &WorkerHandle, now: Instant) {
         if let (Some(remote), Some(allocation), Lifetime::Seconds(seconds)) =
-            (&hand.source.remote, &hand.allocation, hand.source.lifetime)
-            && let Some(command) = hand.provider.release_command(remote, allocation)
+            (&worker.source.remote, &worker.allocation, worker.source.lifetime)
+            && let Some(command) = worker.provider.release_command(remote, allocation)
         {
             self.0.push(Release {
                 command,

@@ -4,7 +4,7 @@ use std::io::{self, Read, Write};
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 
-pub struct Link {
+pub struct BufferedSocket {
     stream: UnixStream,
     pub inbox: Vec<u8>,
     pub outbox: Vec<u8>,
@@ -14,7 +14,7 @@ pub struct Link {
     pub is_closed: bool,
 }
 
-impl Link {
+impl BufferedSocket {
     pub fn new(stream: UnixStream) -> io::Result<Self> {
         stream.set_nonblocking(true)?;
         Ok(Self { stream, inbox: Vec::new(), outbox: Vec::new(), sent: 0, is_closed: false })

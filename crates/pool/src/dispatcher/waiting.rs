@@ -5,9 +5,9 @@
 use std::collections::{BTreeSet, HashMap, VecDeque};
 
 use drmaa_core::job::dependency::Condition;
-use drmaa_core::job::{Cause, Key, State};
+use drmaa_core::job::{Cause, JobKey, State};
 
-use super::job_table::{Batch, Ledger};
+use super::job_table::{Batch, PoolJobTable};
 use super::queue::Rank;
 
 /// A job that needs many conditions to be met watches only this many at a time, the last ones. Otherwise
@@ -15,7 +15,7 @@ use super::queue::Rank;
 const MAX_WATCHED: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Wait {
+pub enum WaitReason {
     /// It is held or past the queue, or is about to be looked at.
     Nothing,
     StartTime,
@@ -29,67 +29,67 @@ pub enum Wait {
 #[derive(Default)]
 pub struct Waiting {
     /// Jobs to look at again now.
-    stirred: VecDeque<Key>,
+    to_check: VecDeque<JobKey>,
     /// Jobs to look at again at a time, in seconds since the epoch.
-    alarms: BTreeSet<(i64, Key)>,
+    alarms: BTreeSet<(i64, JobKey)>,
     /// Jobs to look at again when a job, or a whole array, starts or ends.
-    dependants: HashMap<Key, BTreeSet<Key>>,
-    limits: HashMap<u64, Limit>,
+    dependants: HashMap<JobKey, BTreeSet<JobKey>>,
+    limits: HashMap<u64, ParallelLimit>,
 }
 
 /// For an array that limits how many of its tasks run at once.
 #[derive(Default)]
-struct Limit {
+struct ParallelLimit {
     /// In the queue or running.
-    admitted: BTreeSet<Key>,
-    outside: BTreeSet<Key>,
+    admitted: BTreeSet<JobKey>,
+    outside: BTreeSet<JobKey>,
 }
 
-enum Verdict {
+enum DependencyState {
     Met,
     Never,
-    After(Key),
+    After(JobKey),
     At(i64),
 }
 
-fn rank(key: Key, batch: &Batch) -> Rank {
+fn rank(key: JobKey, batch: &Batch) -> Rank {
     Rank { nice: batch.terms.nice, key }
 }
 
-impl Ledger {
+impl PoolJobTable {
     /// Has the waiting jobs of a batch that was just added looked at.
     pub fn admit(&mut self, number: u64) {
         let keys = self.batches.get(&number).into_iter().flat_map(|batch| batch.keys(number));
-        self.waiting.stirred.extend(keys.filter(|(_, task)| task.progress.is_waiting()).map(|(key, _)| key));
+        self.waiting.to_check.extend(keys.filter(|(_, task)| task.progress.is_waiting()).map(|(key, _)| key));
     }
 
     /// Takes a job out of the queue. If it `frees_its_turn`, another task of its array may have that.
-    pub fn withdraw(&mut self, key: Key, frees_its_turn: bool) {
+    pub fn withdraw(&mut self, key: JobKey, frees_its_place: bool) {
         let Some(batch) = self.batches.get_mut(&key.number) else { return };
         if batch
             .task_mut(key.task)
-            .is_some_and(|task| std::mem::replace(&mut task.wait, Wait::Nothing) == Wait::Worker)
+            .is_some_and(|task| std::mem::replace(&mut task.wait, WaitReason::Nothing) == WaitReason::Worker)
         {
             self.queue.remove(rank(key, batch), &batch.needs);
         }
-        if let Some(limit) = self.waiting.limits.get_mut(&key.number).filter(|_| frees_its_turn) {
+        if let Some(limit) = self.waiting.limits.get_mut(&key.number).filter(|_| frees_its_place) {
             limit.outside.remove(&key);
             limit.admitted.remove(&key);
         }
     }
 
     /// Has a job that changed looked at, and those that wait for it.
-    pub fn stir(&mut self, key: Key) {
+    pub fn recheck(&mut self, key: JobKey) {
         let Some(batch) = self.batches.get(&key.number) else { return };
-        let Waiting { stirred, dependants, limits, .. } = &mut self.waiting;
-        stirred.push_back(key);
-        stirred.extend(dependants.remove(&key).into_iter().flatten());
+        let Waiting { to_check, dependants, limits, .. } = &mut self.waiting;
+        to_check.push_back(key);
+        to_check.extend(dependants.remove(&key).into_iter().flatten());
         let has_started_last = batch.waiting == 0
             && batch
                 .task(key.task)
                 .is_some_and(|task| task.progress.state == State::Running || task.progress.started.is_none());
         if has_started_last || batch.unfinished == 0 {
-            stirred.extend(dependants.remove(&Key { task: None, ..key }).into_iter().flatten());
+            to_check.extend(dependants.remove(&JobKey { task: None, ..key }).into_iter().flatten());
         }
         if batch.unfinished == 0 {
             limits.remove(&key.number);
@@ -97,18 +97,18 @@ impl Ledger {
     }
 
     /// Moves on every job that can move.
-    pub fn settle(&mut self) {
+    pub fn move_waiting_jobs(&mut self) {
         let now = self.clock.now();
         // The end of a delay is another date after a step.
         let has_stepped = std::mem::take(&mut self.clock.has_stepped);
         while self.waiting.alarms.first().is_some_and(|(time, _)| has_stepped || *time <= now) {
-            self.waiting.stirred.extend(self.waiting.alarms.pop_first().map(|(_, key)| key));
+            self.waiting.to_check.extend(self.waiting.alarms.pop_first().map(|(_, key)| key));
         }
-        while let Some(key) = self.waiting.stirred.pop_front() {
+        while let Some(key) = self.waiting.to_check.pop_front() {
             self.consider(key, now);
-            self.give_turns(key.number);
+            self.admit_tasks(key.number);
         }
-        self.waiting.stirred.shrink_to(1024);
+        self.waiting.to_check.shrink_to(1024);
     }
 
     pub fn next_alarm(&self) -> Option<i64> {
@@ -123,13 +123,13 @@ impl Ledger {
             .any(|(_, key)| self.get(*key).is_some_and(|(_, task)| task.progress.is_waiting()))
     }
 
-    fn consider(&mut self, key: Key, now: i64) {
+    fn consider(&mut self, key: JobKey, now: i64) {
         let Some((batch, task)) = self.get(key).filter(|(_, task)| task.progress.is_waiting()) else {
             return;
         };
         let (deadline, start_after) = (batch.terms.deadline, batch.terms.start_after);
-        let is_placed =
-            task.progress.state != State::Queued || matches!(task.wait, Wait::Worker | Wait::ArrayLimit);
+        let is_placed = task.progress.state != State::Queued
+            || matches!(task.wait, WaitReason::Worker | WaitReason::ArrayLimit);
         let is_limited =
             batch.array.as_ref().is_some_and(|array| array.max_parallel.is_some_and(|most| most > 0));
         if deadline.is_some_and(|deadline| deadline <= now) {
@@ -141,75 +141,79 @@ impl Ledger {
         }
         let wait = if let Some(time) = start_after.filter(|time| *time > now) {
             self.waiting.alarms.insert((time, key));
-            Wait::StartTime
+            WaitReason::StartTime
         } else if let Some(wait) = self.check_dependency(key, now) {
             wait
         } else if is_limited {
             self.waiting.limits.entry(key.number).or_default().outside.insert(key);
-            Wait::ArrayLimit
+            WaitReason::ArrayLimit
         } else {
-            Wait::Worker
+            WaitReason::Worker
         };
         self.put(key, wait);
     }
 
-    fn put(&mut self, key: Key, wait: Wait) {
+    fn put(&mut self, key: JobKey, wait: WaitReason) {
         let Some(batch) = self.batches.get_mut(&key.number) else { return };
         if let Some(task) = batch.task_mut(key.task) {
             task.wait = wait;
         }
         match wait {
-            Wait::Worker => self.queue.insert(rank(key, batch), &batch.needs),
-            Wait::ImpossibleDependency if !batch.terms.dependency.is_patient => {
+            WaitReason::Worker => self.queue.insert(rank(key, batch), &batch.needs),
+            WaitReason::ImpossibleDependency if !batch.terms.dependency.is_patient => {
                 self.abort(key, Cause::Cancelled, "its dependency can never be met")
             }
             _ => {}
         }
     }
 
-    fn give_turns(&mut self, number: u64) {
+    fn admit_tasks(&mut self, number: u64) {
         while let Some(limit) = self.waiting.limits.get_mut(&number)
             && let Some(most) = self.batches[&number].array.as_ref().and_then(|array| array.max_parallel)
             && limit.admitted.len() < most as usize
             && let Some(key) = limit.outside.pop_first()
         {
             limit.admitted.insert(key);
-            self.put(key, Wait::Worker);
+            self.put(key, WaitReason::Worker);
         }
     }
 
     /// `None` if the dependency is met.
-    fn check_dependency(&mut self, key: Key, now: i64) -> Option<Wait> {
+    fn check_dependency(&mut self, key: JobKey, now: i64) -> Option<WaitReason> {
         let dependency = &self.batches[&key.number].terms.dependency;
         let (is_any, mut open) = (dependency.is_any, Vec::new());
         for &condition in &dependency.conditions {
             match self.judge(key, condition, now) {
-                Verdict::Met if is_any => return None,
-                Verdict::Never if !is_any => return Some(Wait::ImpossibleDependency),
-                Verdict::Met | Verdict::Never => {}
+                DependencyState::Met if is_any => return None,
+                DependencyState::Never if !is_any => return Some(WaitReason::ImpossibleDependency),
+                DependencyState::Met | DependencyState::Never => {}
                 verdict => open.push(verdict),
             }
         }
         if open.is_empty() {
-            return is_any.then_some(Wait::ImpossibleDependency);
+            return is_any.then_some(WaitReason::ImpossibleDependency);
         }
         for verdict in open.into_iter().rev().take(if is_any { usize::MAX } else { MAX_WATCHED }) {
             match verdict {
-                Verdict::After(target) => _ = self.waiting.dependants.entry(target).or_default().insert(key),
-                Verdict::At(time) => _ = self.waiting.alarms.insert((time, key)),
-                Verdict::Met | Verdict::Never => {}
+                DependencyState::After(target) => {
+                    _ = self.waiting.dependants.entry(target).or_default().insert(key)
+                }
+                DependencyState::At(time) => _ = self.waiting.alarms.insert((time, key)),
+                DependencyState::Met | DependencyState::Never => {}
             }
         }
-        Some(Wait::Dependency)
+        Some(WaitReason::Dependency)
     }
 
-    fn judge(&self, key: Key, condition: Condition, now: i64) -> Verdict {
+    fn judge(&self, key: JobKey, condition: Condition, now: i64) -> DependencyState {
         let Some(mut target) = condition.target() else {
-            let namesakes = self.namesakes.get(&self.batches[&key.number].terms.name);
-            let earlier = namesakes.and_then(|numbers| numbers.range(..key.number).next_back());
-            return earlier.map_or(Verdict::Met, |&number| Verdict::After(Key { number, task: None }));
+            let by_name = self.by_name.get(&self.batches[&key.number].terms.name);
+            let earlier = by_name.and_then(|numbers| numbers.range(..key.number).next_back());
+            return earlier.map_or(DependencyState::Met, |&number| {
+                DependencyState::After(JobKey { number, task: None })
+            });
         };
-        let Some(batch) = self.batches.get(&target.number) else { return Verdict::Never };
+        let Some(batch) = self.batches.get(&target.number) else { return DependencyState::Never };
         if matches!(condition, Condition::TwinSucceeded(_)) && batch.task(key.task).is_some() {
             target.task = key.task;
         }
@@ -221,7 +225,7 @@ impl Ledger {
             _ => (batch.waiting == 0, (batch.unfinished == 0).then_some(batch.failed == 0)),
         };
         match (condition, succeeded) {
-            (Condition::Started(_, 0), _) if has_started => Verdict::Met,
+            (Condition::Started(_, 0), _) if has_started => DependencyState::Met,
             (Condition::Started(_, minutes), _) if has_started => {
                 let starts = one
                     .unwrap_or(&batch.tasks)
@@ -229,12 +233,14 @@ impl Ledger {
                     .filter_map(|task| task.progress.started.or(task.progress.ended));
                 let waited = starts.map(|start| self.clock.age(start, now)).min().unwrap_or(0);
                 let left = 60 * i64::from(minutes) - waited;
-                if left <= 0 { Verdict::Met } else { Verdict::At(now + left) }
+                if left <= 0 { DependencyState::Met } else { DependencyState::At(now + left) }
             }
-            (_, None) => Verdict::After(target),
-            (Condition::Ended(_), _) => Verdict::Met,
-            (_, Some(succeeded)) if succeeded != matches!(condition, Condition::Failed(_)) => Verdict::Met,
-            _ => Verdict::Never,
+            (_, None) => DependencyState::After(target),
+            (Condition::Ended(_), _) => DependencyState::Met,
+            (_, Some(succeeded)) if succeeded != matches!(condition, Condition::Failed(_)) => {
+                DependencyState::Met
+            }
+            _ => DependencyState::Never,
         }
     }
 }

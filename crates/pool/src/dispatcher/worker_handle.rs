@@ -8,16 +8,16 @@ use std::process::Stdio;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use drmaa_core::job::{Cause, Key, Outcome};
+use drmaa_core::job::{Cause, JobKey, Outcome};
 use drmaa_core::sys::{executable, host, supervise};
 
-use super::job_table::Ledger;
+use super::job_table::PoolJobTable;
 use super::queue::Offer;
-use super::socket::Link;
+use super::socket::BufferedSocket;
 use crate::HELPER_ARGUMENT;
 use crate::channel::{self, Decoder, FromWorker, Line, Node, Run, ToWorker};
 use crate::provider::{LauncherEvent, Provider};
-use crate::work::{Digest, Lifetime, Needs, Order, Resources, Source};
+use crate::work::{AllocationRequest, Digest, Lifetime, Requirements, Resources, WorkerSource};
 
 /// A remote worker gets a job only if it has been heard from this lately. One that died quietly thus gets none.
 const FRESH: Duration = Duration::from_millis(250);
@@ -30,10 +30,10 @@ const KEPT_LINE_LENGTH: usize = 300;
 /// For an allocated node to power up and start the worker.
 const MAX_START: Duration = Duration::from_secs(1800);
 /// For a worker to end its jobs, and Slurm to clear up after it.
-const MAX_GOODBYE: Duration = Duration::from_secs(15);
+const MAX_SHUTDOWN: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Phase {
+pub enum WorkerPhase {
     /// Slurm has queued the request.
     Pending,
     Starting,
@@ -44,57 +44,57 @@ pub enum Phase {
     Leaving,
 }
 
-pub struct Hand {
+pub struct WorkerHandle {
     pub provider: &'static dyn Provider,
     pub digest: Digest,
-    pub source: Rc<Source>,
-    pub order: Order,
+    pub source: Rc<WorkerSource>,
+    pub order: AllocationRequest,
     /// The jobs that it was ordered for.
-    pub purpose: Rc<Needs>,
-    pub phase: Phase,
+    pub purpose: Rc<Requirements>,
+    pub phase: WorkerPhase,
     /// When it entered its phase, or last had a job.
     pub since: Instant,
     pub node: Option<Node>,
     pub allocation: Option<String>,
     pub total: Resources,
     pub free: Resources,
-    pub jobs: BTreeMap<Key, Resources>,
+    pub jobs: BTreeMap<JobKey, Resources>,
     /// The launcher, until it is reaped.
     pub pid: Option<u32>,
     /// Its stdin.
-    pub input: Link,
+    pub input: BufferedSocket,
     /// Its stderr, and the launcher's.
-    pub output: Link,
+    pub output: BufferedSocket,
     /// The last lines of that which are no messages. They may explain the worker's end.
     stderr_lines: VecDeque<String>,
     decoder: Decoder,
     remembered: HashSet<Digest>,
     ends: Option<Instant>,
-    heard: Instant,
+    last_received: Instant,
     /// A worker that hears nothing for long takes the dispatcher for gone.
-    spoke: Instant,
+    last_sent: Instant,
     pinged: Option<Instant>,
     /// The dispatcher chose to end it, for this reason.
     pub dismissal: Option<(Cause, &'static str)>,
     /// Its jobs got SIGTERM, from Slurm or from the worker.
     was_signalled: bool,
     /// Slurm has given notice that it is ending the allocation.
-    is_condemned: bool,
+    is_being_ended: bool,
 }
 
-impl Hand {
+impl WorkerHandle {
     pub fn launch(
         provider: &'static dyn Provider,
         digest: Digest,
-        source: Rc<Source>,
-        order: Order,
-        purpose: Rc<Needs>,
+        source: Rc<WorkerSource>,
+        order: AllocationRequest,
+        purpose: Rc<Requirements>,
     ) -> io::Result<Self> {
         let worker =
             [executable::drmaa().map_err(io::Error::other)?.into(), HELPER_ARGUMENT.into(), "worker".into()];
         let argv: Vec<_> = source.launcher.iter().chain(&order.arguments).chain(&worker).collect();
         let ((input, stdin), (output, stderr)) = (UnixStream::pair()?, UnixStream::pair()?);
-        let (input, output) = (Link::new(input)?, Link::new(output)?);
+        let (input, output) = (BufferedSocket::new(input)?, BufferedSocket::new(output)?);
         let mut command = provider.command(argv[0]);
         command
             .args(&argv[1..])
@@ -105,13 +105,13 @@ impl Hand {
             .map_err(|error| io::Error::other(format!("can't start {}: {error}", argv[0].display())))?;
         let (now, setup) =
             (Instant::now(), ToWorker::Setup { version: channel::VERSION, remote: source.remote.clone() });
-        let mut hand = Self {
+        let mut worker = Self {
             provider,
             digest,
             source,
             order,
             purpose,
-            phase: Phase::Starting,
+            phase: WorkerPhase::Starting,
             since: now,
             node: None,
             allocation: None,
@@ -125,33 +125,33 @@ impl Hand {
             decoder: Decoder::default(),
             remembered: HashSet::new(),
             ends: None,
-            heard: now,
-            spoke: now,
+            last_received: now,
+            last_sent: now,
             pinged: None,
             dismissal: None,
             was_signalled: false,
-            is_condemned: false,
+            is_being_ended: false,
         };
-        hand.send(&setup);
-        Ok(hand)
+        worker.send(&setup);
+        Ok(worker)
     }
 
     pub fn send(&mut self, message: &ToWorker) {
         channel::encode(message, &mut self.input.outbox);
-        self.spoke = Instant::now();
+        self.last_sent = Instant::now();
     }
 
-    fn enter(&mut self, phase: Phase) {
+    fn enter(&mut self, phase: WorkerPhase) {
         (self.phase, self.since) = (phase, Instant::now());
     }
 
     pub fn is_coming(&self) -> bool {
-        matches!(self.phase, Phase::Pending | Phase::Starting)
+        matches!(self.phase, WorkerPhase::Pending | WorkerPhase::Starting)
     }
 
     /// What it can take, if it takes jobs.
     pub fn offer(&self, now: Instant) -> Option<Offer<'_>> {
-        let node = self.node.as_ref().filter(|_| self.phase == Phase::Working)?;
+        let node = self.node.as_ref().filter(|_| self.phase == WorkerPhase::Working)?;
         let seconds_left = self.ends.map_or(u64::MAX, |ends| ends.saturating_duration_since(now).as_secs());
         Some(Offer {
             source: self.digest,
@@ -164,19 +164,19 @@ impl Hand {
     }
 
     fn is_fresh(&self, now: Instant) -> bool {
-        self.source.remote.is_none() || now < self.heard + FRESH
+        self.source.remote.is_none() || now < self.last_received + FRESH
     }
 
     /// It has room, which it may be offering again in a moment.
-    pub fn is_being_asked(&self, now: Instant) -> bool {
+    pub fn awaits_pong(&self, now: Instant) -> bool {
         self.free.cpus > 0 && self.pinged.is_some_and(|pinged| now < pinged + 4 * FRESH)
     }
 
     /// Sends a job that the ledger has as started.
-    pub fn give(&mut self, job: Key, ledger: &Ledger) {
-        let Some((batch, task)) = ledger.get(job) else { return };
+    pub fn give(&mut self, job: JobKey, table: &PoolJobTable) {
+        let Some((batch, task)) = table.get(job) else { return };
         if let Some(context) =
-            ledger.contexts.get(&batch.context).filter(|_| !self.remembered.contains(&batch.context))
+            table.contexts.get(&batch.context).filter(|_| !self.remembered.contains(&batch.context))
         {
             if self.remembered.len() == MAX_REMEMBERED {
                 self.remembered.clear();
@@ -199,15 +199,15 @@ impl Hand {
         self.jobs.insert(job, resources);
     }
 
-    fn release(&mut self, job: Key) -> bool {
+    fn release(&mut self, job: JobKey) -> bool {
         let Some(resources) = self.jobs.remove(&job) else { return false };
         self.free = self.free.with(resources);
-        self.since = if self.phase == Phase::Leaving { self.since } else { Instant::now() };
+        self.since = if self.phase == WorkerPhase::Leaving { self.since } else { Instant::now() };
         true
     }
 
     /// Acts on what the worker has sent. Tells whether it has just arrived.
-    pub fn listen(&mut self, ledger: &mut Ledger) -> bool {
+    pub fn read_output(&mut self, table: &mut PoolJobTable) -> bool {
         self.output.fill();
         if self.output.is_closed {
             self.output.inbox.push(b'\n');
@@ -217,8 +217,8 @@ impl Hand {
         let was_coming = self.is_coming();
         for line in lines {
             match line {
-                Ok(Line::Message(message)) => self.hear(message, ledger),
-                Ok(Line::Text(text)) => self.overhear(&text),
+                Ok(Line::Message(message)) => self.on_message(message, table),
+                Ok(Line::Text(text)) => self.on_stderr_line(&text),
                 Err(error) => {
                     self.keep_line(&error.to_string());
                     self.output.is_closed = true;
@@ -229,35 +229,35 @@ impl Hand {
         was_coming && self.node.is_some()
     }
 
-    fn hear(&mut self, message: FromWorker, ledger: &mut Ledger) {
-        (self.heard, self.pinged) = (Instant::now(), None);
+    fn on_message(&mut self, message: FromWorker, table: &mut PoolJobTable) {
+        (self.last_received, self.pinged) = (Instant::now(), None);
         match message {
-            FromWorker::Ready(node) if self.is_coming() => self.welcome(node, ledger.clock.steady_now()),
+            FromWorker::Ready(node) if self.is_coming() => self.on_ready(node, table.clock.steady_now()),
             // The job may have caught Slurm's signal and exited, before the worker got its own.
-            FromWorker::Ended { .. } if self.is_condemned => {}
+            FromWorker::Ended { .. } if self.is_being_ended => {}
             FromWorker::Ended { job, outcome, usage, reason } if self.release(job) => {
-                ledger.end(job, outcome, usage, reason)
+                table.end(job, outcome, usage, reason)
             }
-            FromWorker::Returned(job) if self.release(job) => ledger.take_back(job),
+            FromWorker::Returned(job) if self.release(job) => table.requeue_unstarted(job),
             FromWorker::Leaving => {
                 self.was_signalled = true;
-                self.say_goodbye();
+                self.shut_down();
             }
             _ => {}
         }
     }
 
-    fn overhear(&mut self, line: &str) {
+    fn on_stderr_line(&mut self, line: &str) {
         match self.provider.read_line(line) {
             LauncherEvent::Queued(id) if self.is_coming() => {
                 self.allocation = Some(id.into());
-                self.enter(Phase::Pending);
+                self.enter(WorkerPhase::Pending);
             }
-            LauncherEvent::Allocated if self.is_coming() => self.enter(Phase::Starting),
+            LauncherEvent::Allocated if self.is_coming() => self.enter(WorkerPhase::Starting),
             LauncherEvent::Ending => {
                 self.keep_line(line);
-                (self.is_condemned, self.was_signalled) = (true, true);
-                self.say_goodbye();
+                (self.is_being_ended, self.was_signalled) = (true, true);
+                self.shut_down();
             }
             _ => self.keep_line(line),
         }
@@ -274,7 +274,7 @@ impl Hand {
         self.provider.summarise(&Vec::from(self.stderr_lines.clone()).join("\n"))
     }
 
-    fn welcome(&mut self, mut node: Node, now: i64) {
+    fn on_ready(&mut self, mut node: Node, now: i64) {
         node.capabilities.extend(self.source.tags.iter().cloned());
         let seconds_left = match self.source.lifetime {
             Lifetime::Endless => None,
@@ -285,24 +285,24 @@ impl Hand {
             .map(|seconds| Instant::now() + Duration::from_secs(seconds.saturating_sub(MARGIN_SECONDS)));
         self.total = node.room.unwrap_or(self.order.room);
         (self.free, self.allocation, self.node) = (self.total, node.allocation.clone(), Some(node));
-        self.enter(Phase::Working);
+        self.enter(WorkerPhase::Working);
     }
 
-    fn say_goodbye(&mut self) {
-        if self.phase != Phase::Leaving {
+    fn shut_down(&mut self) {
+        if self.phase != WorkerPhase::Leaving {
             self.send(&ToWorker::Quit);
-            self.enter(Phase::Leaving);
+            self.enter(WorkerPhase::Leaving);
         }
     }
 
     /// Ends the worker, and any jobs that it has. `why` completes "the worker ...".
     pub fn dismiss(&mut self, cause: Cause, why: &'static str) {
-        if self.phase != Phase::Leaving {
+        if self.phase != WorkerPhase::Leaving {
             self.dismissal = Some((cause, why));
-            if let Some(pid) = self.pid.filter(|_| self.phase == Phase::Pending) {
+            if let Some(pid) = self.pid.filter(|_| self.phase == WorkerPhase::Pending) {
                 supervise::kill(pid, libc::SIGTERM);
             }
-            self.say_goodbye();
+            self.shut_down();
         }
     }
 
@@ -311,22 +311,22 @@ impl Hand {
         if self.ends.is_some_and(|ends| ends <= now) {
             self.dismiss(Cause::TimedOut, "reached its time limit");
         }
-        if self.phase == Phase::Draining && self.jobs.is_empty() {
+        if self.phase == WorkerPhase::Draining && self.jobs.is_empty() {
             self.dismiss(Cause::Cancelled, "was released");
         }
-        let patience =
+        let timeout =
             self.source.remote.as_ref().map(|remote| Duration::from_secs(remote.patience_seconds.into()));
-        match (self.phase, patience) {
-            (Phase::Starting, _) => now > self.since + MAX_START,
-            (Phase::Leaving, _) => now > self.since + MAX_GOODBYE,
-            (Phase::Working | Phase::Draining, Some(patience)) => {
-                let is_due = now > self.heard.min(self.spoke) + patience / 4
+        match (self.phase, timeout) {
+            (WorkerPhase::Starting, _) => now > self.since + MAX_START,
+            (WorkerPhase::Leaving, _) => now > self.since + MAX_SHUTDOWN,
+            (WorkerPhase::Working | WorkerPhase::Draining, Some(timeout)) => {
+                let is_due = now > self.last_received.min(self.last_sent) + timeout / 4
                     || is_wanted && self.free.cpus > 0 && !self.is_fresh(now);
                 if is_due && self.pinged.is_none() {
                     self.pinged = Some(now);
                     self.send(&ToWorker::Ping);
                 }
-                self.pinged.is_some_and(|pinged| now > pinged + patience)
+                self.pinged.is_some_and(|pinged| now > pinged + timeout)
             }
             _ => false,
         }
@@ -342,9 +342,9 @@ impl Hand {
     }
 
     /// Clears up after a worker that has gone or been given up, and settles its jobs.
-    pub fn bury(&mut self, ledger: &mut Ledger) {
+    pub fn on_exit(&mut self, table: &mut PoolJobTable) {
         let is_silent = !self.output.is_closed;
-        if let Some(pid) = self.pid.filter(|_| is_silent || self.phase != Phase::Leaving) {
+        if let Some(pid) = self.pid.filter(|_| is_silent || self.phase != WorkerPhase::Leaving) {
             supervise::kill(pid, libc::SIGKILL);
         }
         let unexplained = if self.was_signalled {
@@ -364,7 +364,7 @@ impl Hand {
         };
         let reason = format!("{} {why} while the job ran", self.title());
         for job in std::mem::take(&mut self.jobs).into_keys() {
-            ledger.interrupt(job, outcome, &reason);
+            table.interrupt(job, outcome, &reason);
         }
     }
 }

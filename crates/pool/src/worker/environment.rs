@@ -55,7 +55,7 @@ impl Variables {
 }
 
 /// An [`Inheritance`], ready to be used for many jobs.
-pub struct Base {
+pub struct Inherited {
     pub variables: Variables,
     pub umask: u32,
     pub niceness: i32,
@@ -63,7 +63,7 @@ pub struct Base {
     pub limits: Vec<(i32, u64)>,
 }
 
-impl Base {
+impl Inherited {
     pub fn new(inheritance: &Inheritance, is_remote: bool) -> Self {
         let is_stale = |name: &str| {
             let is_of_an_allocation =

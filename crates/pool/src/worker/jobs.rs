@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use drmaa_core::job::script::LAUNCH_FAILURE_SIGNAL;
-use drmaa_core::job::{Cause, Key, Outcome, Usage};
+use drmaa_core::job::{Cause, JobKey, Outcome, Usage};
 use drmaa_core::sys::supervise::{self, kill};
 
-use super::environment::Base;
+use super::environment::Inherited;
 use super::start::start;
-use super::tree::{self, Forest};
+use super::tree::{self, ProcessTree};
 use crate::channel::{FromWorker, Node, Run};
 
 /// From SIGTERM to SIGKILL.
@@ -17,7 +17,7 @@ pub const GRACE: Duration = Duration::from_secs(5);
 /// How often the processes that outlive a job's first one are looked for.
 const RECHECK: Duration = Duration::from_millis(50);
 
-struct Job {
+struct RunningJob {
     leader: u32,
     /// The leader's, once it has ended.
     status: Option<i32>,
@@ -32,15 +32,15 @@ struct Job {
     peak_bytes: u64,
 }
 
-impl Job {
-    fn signal(&mut self, key: Key, forest: &Forest, signals: &[i32]) {
-        self.seen = forest.of_job(key, self.leader, &self.seen);
+impl RunningJob {
+    fn signal(&mut self, key: JobKey, processes: &ProcessTree, signals: &[i32]) {
+        self.seen = processes.of_job(key, self.leader, &self.seen);
         for &signal in signals {
             self.seen.iter().for_each(|&pid| kill(pid, signal));
         }
     }
 
-    fn report(&self, job: Key, status: i32) -> FromWorker {
+    fn report(&self, job: JobKey, status: i32) -> FromWorker {
         let cause = self.stopping.map_or(Cause::Finished, |(cause, _)| cause);
         let usage = Usage {
             cpu_seconds: Some(self.cpu_seconds),
@@ -54,25 +54,25 @@ impl Job {
     }
 }
 
-fn failed_to_start(job: Key, reason: String) -> FromWorker {
+fn failed_to_start(job: JobKey, reason: String) -> FromWorker {
     let outcome = Outcome::aborted(Cause::LaunchFailure);
     FromWorker::Ended { job, outcome, usage: Usage::default(), reason: Some(reason) }
 }
 
 #[derive(Default)]
-pub struct Jobs {
-    running: BTreeMap<Key, Job>,
+pub struct RunningJobs {
+    running: BTreeMap<JobKey, RunningJob>,
     /// Signals to send at the next [`Self::advance`], which looks at the processes once for all of them.
-    orders: Vec<(Key, &'static [i32])>,
+    pending_signals: Vec<(JobKey, &'static [i32])>,
 }
 
-impl Jobs {
+impl RunningJobs {
     pub fn is_empty(&self) -> bool {
         self.running.is_empty()
     }
 
     /// Gives the report if the job is over already.
-    pub fn start(&mut self, run: &Run, base: &Base, node: &Node) -> Option<FromWorker> {
+    pub fn start(&mut self, run: &Run, base: &Inherited, node: &Node) -> Option<FromWorker> {
         let devices = node.room.map_or(0, |room| room.gpus as usize);
         let is_free = |position: &usize| self.running.values().all(|job| !job.gpus.contains(position));
         let gpus: Vec<_> = (0..devices).filter(is_free).take(run.resources.gpus as usize).collect();
@@ -82,7 +82,7 @@ impl Jobs {
         };
         let time_limit =
             run.seconds.and_then(|seconds| Instant::now().checked_add(Duration::from_secs(seconds)));
-        let job = Job {
+        let job = RunningJob {
             leader,
             status: None,
             seen: Vec::new(),
@@ -97,12 +97,12 @@ impl Jobs {
         None
     }
 
-    pub fn stop(&mut self, key: Key, cause: Cause) {
+    pub fn stop(&mut self, key: JobKey, cause: Cause) {
         if let Some(job) =
             self.running.get_mut(&key).filter(|job| job.stopping.is_none() && job.status.is_none())
         {
             job.stopping = Some((cause, Instant::now() + GRACE));
-            self.orders.push((key, &[libc::SIGTERM, libc::SIGCONT]));
+            self.pending_signals.push((key, &[libc::SIGTERM, libc::SIGCONT]));
         }
     }
 
@@ -112,23 +112,23 @@ impl Jobs {
         }
     }
 
-    pub fn suspend(&mut self, key: Key) {
+    pub fn suspend(&mut self, key: JobKey) {
         if let Some(job) = self.running.get(&key).filter(|job| job.stopping.is_none() && job.status.is_none())
         {
             // The group stops at once, so that it can't start a process between the look and the signals.
             supervise::kill_group(job.leader, libc::SIGSTOP);
-            self.orders.push((key, &[libc::SIGSTOP]));
+            self.pending_signals.push((key, &[libc::SIGSTOP]));
         }
     }
 
-    pub fn resume(&mut self, key: Key) {
-        self.orders.push((key, &[libc::SIGCONT]));
+    pub fn resume(&mut self, key: JobKey) {
+        self.pending_signals.push((key, &[libc::SIGCONT]));
     }
 
     /// Collects the children that have ended.
     pub fn reap(&mut self) {
         while let Some(child) = supervise::reap() {
-            let is_owner = |job: &&mut Job| {
+            let is_owner = |job: &&mut RunningJob| {
                 job.status.is_none() && job.leader == child.pid || job.seen.contains(&child.pid)
             };
             if let Some(job) = self.running.values_mut().find(is_owner) {
@@ -145,10 +145,10 @@ impl Jobs {
         for key in overdue.map(|(key, _)| *key).collect::<Vec<_>>() {
             self.stop(key, Cause::TimedOut);
         }
-        let forest = std::cell::LazyCell::new(Forest::read);
-        for (key, signals) in self.orders.drain(..) {
+        let processes = std::cell::LazyCell::new(ProcessTree::read);
+        for (key, signals) in self.pending_signals.drain(..) {
             if let Some(job) = self.running.get_mut(&key) {
-                job.signal(key, &forest, signals);
+                job.signal(key, &processes, signals);
             }
         }
         // Nearly always the worker has no children but running leaders, and need not look at every process.
@@ -165,7 +165,7 @@ impl Jobs {
             if job.status.is_some() && !has_orphans {
                 job.seen.clear();
             } else if job.status.is_some() || is_due {
-                job.signal(key, &forest, if is_due { &[libc::SIGKILL] } else { &[] });
+                job.signal(key, &processes, if is_due { &[libc::SIGKILL] } else { &[] });
             }
             let Some(status) = job.status else { return true };
             // A process that SIGKILL can't end must not keep the job for ever.
@@ -175,14 +175,14 @@ impl Jobs {
             !is_over
         });
         if has_orphans && self.running.is_empty() {
-            forest.all_but(&[]).into_iter().for_each(|pid| kill(pid, libc::SIGKILL));
+            processes.all_but(&[]).into_iter().for_each(|pid| kill(pid, libc::SIGKILL));
         }
         reports
     }
 
     /// When [`Self::advance`] next has something to do.
     pub fn next_event(&self, now: Instant) -> Option<Instant> {
-        let next = |job: &Job| match job.stopping {
+        let next = |job: &RunningJob| match job.stopping {
             Some((_, kill_at)) if job.status.is_none() && kill_at > now => Some(kill_at),
             Some(_) => Some(now + RECHECK),
             None => job.time_limit,

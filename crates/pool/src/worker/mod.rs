@@ -19,14 +19,14 @@ use drmaa_core::sys::supervise::{self, Signals};
 use crate::channel::{self, Decoder, FromWorker, Line, Node, ToWorker};
 use crate::provider::Provider;
 use crate::work::{Digest, Remote};
-use environment::Base;
-use jobs::Jobs;
+use environment::Inherited;
+use jobs::RunningJobs;
 
 pub use jobs::GRACE;
 
 /// A signal to the whole pilot may end a job before it reaches the worker. Slurm's notice exposes most such ends
 /// (see [`channel`]). For signals that come without one, a report is held back for up to this long.
-const SUSPICION: Duration = Duration::from_millis(300);
+const REPORT_DELAY: Duration = Duration::from_millis(300);
 /// The report of a job that ran for less is not held back without a reason, so that short jobs stay fast.
 const SHORT: Duration = Duration::from_millis(50);
 
@@ -36,14 +36,14 @@ struct Worker {
     version: u32,
     remote: Option<Remote>,
     node: Node,
-    bases: HashMap<Digest, Base>,
-    jobs: Jobs,
+    bases: HashMap<Digest, Inherited>,
+    jobs: RunningJobs,
     output: Vec<u8>,
     /// Reports that are held back, each with the moment from which it can be trusted.
     held: Vec<(Instant, FromWorker)>,
     /// Slurm sends SIGCONT just before it cancels.
-    wary_until: Instant,
-    heard: Instant,
+    delay_reports_until: Instant,
+    last_received: Instant,
     /// It takes no more jobs and reports no more ends, and waits for `Quit` until then.
     leaving: Option<Instant>,
     was_dismissed: bool,
@@ -65,11 +65,11 @@ pub fn main(provider: &'static dyn Provider) -> io::Result<()> {
         remote: None,
         node: Node::default(),
         bases: HashMap::new(),
-        jobs: Jobs::default(),
+        jobs: RunningJobs::default(),
         output: Vec::new(),
         held: Vec::new(),
-        wary_until: now,
-        heard: now,
+        delay_reports_until: now,
+        last_received: now,
         leaving: None,
         was_dismissed: false,
     };
@@ -90,16 +90,16 @@ pub fn main(provider: &'static dyn Provider) -> io::Result<()> {
         if ready[1] {
             let length = input.read(&mut buffer).unwrap_or(0);
             is_connected = length > 0;
-            worker.heard = Instant::now();
+            worker.last_received = Instant::now();
             for line in decoder.feed(&buffer[..length]) {
                 if let Line::Message(message) = line? {
-                    worker.obey(message)?;
+                    worker.on_message(message)?;
                 }
             }
         }
         worker.advance();
         let mut output = if worker.version == 1 { &stdout } else { &stderr };
-        is_connected &= output.write_all(&worker.output).is_ok() && !worker.is_forsaken();
+        is_connected &= output.write_all(&worker.output).is_ok() && !worker.has_lost_dispatcher();
         worker.output.clear();
         if !is_connected {
             worker.leave(Duration::ZERO);
@@ -109,11 +109,11 @@ pub fn main(provider: &'static dyn Provider) -> io::Result<()> {
 }
 
 impl Worker {
-    fn say(&mut self, message: &FromWorker) {
+    fn send(&mut self, message: &FromWorker) {
         channel::encode(message, &mut self.output);
     }
 
-    fn obey(&mut self, message: ToWorker) -> io::Result<()> {
+    fn on_message(&mut self, message: ToWorker) -> io::Result<()> {
         match message {
             ToWorker::Setup { version: version @ 1..=channel::VERSION, remote } => {
                 self.version = version;
@@ -122,26 +122,26 @@ impl Worker {
                     None => Node { host: host::hostname(), ..Node::default() },
                 };
                 self.remote = remote;
-                self.heard = Instant::now();
-                self.say(&FromWorker::Ready(self.node.clone()));
+                self.last_received = Instant::now();
+                self.send(&FromWorker::Ready(self.node.clone()));
             }
             ToWorker::Setup { .. } => {
                 return Err(io::Error::other("the worker and the dispatcher are of different releases"));
             }
             ToWorker::Remember(digest, inheritance) => {
-                self.bases.insert(digest, Base::new(&inheritance, self.remote.is_some()));
+                self.bases.insert(digest, Inherited::new(&inheritance, self.remote.is_some()));
             }
             ToWorker::ForgetAll => self.bases.clear(),
             ToWorker::Run(run) => match self.bases.get(&run.inheritance).filter(|_| self.leaving.is_none()) {
                 Some(base) => {
-                    self.jobs.start(&run, base, &self.node).iter().for_each(|report| self.say(report))
+                    self.jobs.start(&run, base, &self.node).iter().for_each(|report| self.send(report))
                 }
-                None => self.say(&FromWorker::Returned(run.job)),
+                None => self.send(&FromWorker::Returned(run.job)),
             },
             ToWorker::Stop(job, cause) => self.jobs.stop(job, cause),
             ToWorker::Suspend(job) => self.jobs.suspend(job),
             ToWorker::Resume(job) => self.jobs.resume(job),
-            ToWorker::Ping => self.say(&FromWorker::Pong),
+            ToWorker::Ping => self.send(&FromWorker::Pong),
             ToWorker::Quit => {
                 self.was_dismissed = true;
                 self.leave(Duration::ZERO);
@@ -153,15 +153,15 @@ impl Worker {
     fn signalled(&mut self, signal: i32) {
         match signal {
             libc::SIGCHLD => {}
-            libc::SIGCONT => self.wary_until = Instant::now() + SUSPICION,
+            libc::SIGCONT => self.delay_reports_until = Instant::now() + REPORT_DELAY,
             _ => self.leave(GRACE),
         }
     }
 
-    fn leave(&mut self, patience: Duration) {
-        let until = Instant::now() + patience;
+    fn leave(&mut self, timeout: Duration) {
+        let until = Instant::now() + timeout;
         if self.leaving.is_none() {
-            self.say(&FromWorker::Leaving);
+            self.send(&FromWorker::Leaving);
             self.jobs.stop_all();
             self.held.clear();
         }
@@ -184,17 +184,17 @@ impl Worker {
             && matches!(outcome.ending, Ending::Signalled { signal: libc::SIGTERM | libc::SIGKILL, .. }));
         match self.remote {
             None => Duration::ZERO,
-            Some(_) if was_signalled || now < self.wary_until => SUSPICION,
+            Some(_) if was_signalled || now < self.delay_reports_until => REPORT_DELAY,
             Some(_) if ran < SHORT => Duration::ZERO,
-            Some(_) => (ran / 50).min(SUSPICION),
+            Some(_) => (ran / 50).min(REPORT_DELAY),
         }
     }
 
     /// Whether the dispatcher has been silent for so long that it has given up on this worker, or is gone.
-    fn is_forsaken(&self) -> bool {
-        self.remote
-            .as_ref()
-            .is_some_and(|remote| self.heard.elapsed().as_secs() > 2 * u64::from(remote.patience_seconds))
+    fn has_lost_dispatcher(&self) -> bool {
+        self.remote.as_ref().is_some_and(|remote| {
+            self.last_received.elapsed().as_secs() > 2 * u64::from(remote.patience_seconds)
+        })
     }
 
     fn is_done(&self) -> bool {

@@ -10,7 +10,7 @@ use drmaa_core::job::script;
 use drmaa_core::sys::executable;
 use drmaa_core::sys::supervise::{Start, Step};
 
-use super::environment::{self, Base, INDEX_VARIABLE, Variables};
+use super::environment::{self, INDEX_VARIABLE, Inherited, Variables};
 use super::streams;
 use crate::channel::Run;
 use crate::work::Program;
@@ -19,7 +19,7 @@ use crate::work::Program;
 const SCRIPT_PIECE: usize = 100_000;
 
 /// Gives the process's id, or why there is none.
-pub fn start(run: &Run, base: &Base, gpus: Option<&[usize]>, node: &str) -> Result<u32, String> {
+pub fn start(run: &Run, base: &Inherited, gpus: Option<&[usize]>, node: &str) -> Result<u32, String> {
     let program: Program =
         postcard::from_bytes(&run.program).map_err(|error| format!("its record is damaged: {error}"))?;
     let (launch, index) = (&program.launch, run.job.task.unwrap_or(0));

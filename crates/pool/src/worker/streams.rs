@@ -4,12 +4,12 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use drmaa_core::job::Key;
+use drmaa_core::job::JobKey;
 use drmaa_core::job::launch::{Launch, Stream};
 use drmaa_core::sys::host;
 
 /// The paths of stdin, stdout and stderr. `None` means the same file as the stream before.
-pub fn paths(launch: &Launch, job: Key, name: &OsStr, node: &str) -> [Option<PathBuf>; 3] {
+pub fn paths(launch: &Launch, job: JobKey, name: &OsStr, node: &str) -> [Option<PathBuf>; 3] {
     let index = job.task.unwrap_or(0);
     let path = |stream: &Stream, extension: &str| match stream {
         Stream::Null => Some("/dev/null".into()),
@@ -26,7 +26,7 @@ pub fn paths(launch: &Launch, job: Key, name: &OsStr, node: &str) -> [Option<Pat
 }
 
 /// Fills in a file name pattern as `sbatch` does. `%j` includes a task's index, since it has no id of its own.
-fn expand(mut pattern: &[u8], job: Key, name: &OsStr, node: &str) -> PathBuf {
+fn expand(mut pattern: &[u8], job: JobKey, name: &OsStr, node: &str) -> PathBuf {
     let mut path = Vec::new();
     let is_literal = pattern.contains(&b'\\');
     while let Some((&byte, rest)) = pattern.split_first() {
@@ -67,8 +67,9 @@ mod tests {
 
     #[test]
     fn patterns() {
-        let expanded =
-            |pattern: &str, task| expand(pattern.as_bytes(), Key { number: 7, task }, "%j".as_ref(), "n1.x");
+        let expanded = |pattern: &str, task| {
+            expand(pattern.as_bytes(), JobKey { number: 7, task }, "%j".as_ref(), "n1.x")
+        };
         assert_eq!(expanded("/%x-%4j.%N%%%q%", None), Path::new("/%j-0007.n1%%q%"));
         assert_eq!(expanded("/%A_%2a %j", Some(3)), Path::new("/7_03 7_3"));
         assert_eq!(expanded(r"/\%j\\%j", None), Path::new(r"/%j\%j"));

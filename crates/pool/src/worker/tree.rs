@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use drmaa_core::job::Key;
+use drmaa_core::job::JobKey;
 
 use super::environment::{JOB_VARIABLE, POOL_VARIABLE};
 use crate::HELPER_ARGUMENT;
@@ -24,7 +24,7 @@ fn has_any(pid: u32, pairs: &[Vec<u8>]) -> bool {
     environment.split(|&byte| byte == 0).any(|pair| pairs.iter().any(|wanted| wanted == pair))
 }
 
-fn mark(job: Key) -> Vec<u8> {
+fn mark(job: JobKey) -> Vec<u8> {
     format!("{JOB_VARIABLE}={job}").into()
 }
 
@@ -40,9 +40,9 @@ struct Process {
 }
 
 /// Every process at one moment, by its parent.
-pub struct Forest(HashMap<u32, Vec<Process>>);
+pub struct ProcessTree(HashMap<u32, Vec<Process>>);
 
-impl Forest {
+impl ProcessTree {
     pub fn read() -> Self {
         let read = |entry: std::fs::DirEntry| {
             let pid: u32 = entry.file_name().to_str()?.parse().ok()?;
@@ -75,7 +75,7 @@ impl Forest {
     }
 
     /// The processes of the job that `leader` started. `seen` are those that an earlier look found.
-    pub fn of_job(&self, job: Key, leader: u32, seen: &[u32]) -> Vec<u32> {
+    pub fn of_job(&self, job: JobKey, leader: u32, seen: &[u32]) -> Vec<u32> {
         let is_marked = |pid| has_any(pid, &[mark(job)]);
         self.below(|child| {
             child.pid == leader
@@ -86,7 +86,7 @@ impl Forest {
     }
 
     /// The processes, whoever their parents are, of jobs of the pool in `folder` whose worker is gone.
-    pub fn left_by(&self, folder: &Path, jobs: &[Key]) -> Vec<u32> {
+    pub fn left_by(&self, folder: &Path, jobs: &[JobKey]) -> Vec<u32> {
         let pool = [[POOL_VARIABLE.as_bytes(), folder.as_os_str().as_bytes()].join(&b'=')];
         let marks: Vec<_> = jobs.iter().copied().map(mark).collect();
         let all = self.0.values().flatten().map(|process| process.pid);

@@ -8,9 +8,9 @@ use drmaa_core::error::{ErrorKind, Result};
 use drmaa_core::hostlist;
 use drmaa_core::job::options::{Options, values};
 use drmaa_core::sys::host;
-use drmaa_pool::work::{Digest, Lifetime, Order, Resources, Route, Source, Supply};
+use drmaa_pool::work::{AllocationRequest, Digest, Lifetime, Resources, Route, Scaling, WorkerSource};
 
-use super::placement::{self, OVERHEAD_SECONDS, Objection, Placement, Wish};
+use super::placement::{self, OVERHEAD_SECONDS, Placement, PlacementRequest, Rejection};
 use super::pools::Pool;
 use crate::transport::commands::Commands;
 
@@ -18,7 +18,7 @@ use crate::transport::commands::Commands;
 pub const POOL_NAME: &str = "here";
 
 /// What the environment says of the allocation.
-pub struct Allocation {
+pub struct OwnAllocation {
     pub id: u64,
     nodes: Vec<(String, Resources)>,
 }
@@ -41,7 +41,7 @@ fn cpus_per_node(list: &str, count: usize) -> Option<Vec<u32>> {
     (cpus.len() == count).then_some(cpus)
 }
 
-impl Allocation {
+impl OwnAllocation {
     pub fn from_environment() -> Result<Self> {
         let missing = |name| {
             ErrorKind::Init.because(format!(
@@ -76,11 +76,16 @@ pub struct Here {
     has_probe: bool,
     /// Each node's room and capabilities, as far as they are known before its worker reports.
     nodes: Vec<(Resources, BTreeSet<String>)>,
-    pub source: (Digest, Source),
+    pub source: (Digest, WorkerSource),
 }
 
 impl Here {
-    pub fn new(allocation: &Allocation, pool: &Pool, cluster: &Cluster, commands: &Commands) -> Result<Self> {
+    pub fn new(
+        allocation: &OwnAllocation,
+        pool: &Pool,
+        cluster: &Cluster,
+        commands: &Commands,
+    ) -> Result<Self> {
         let record = commands
             .run("squeue", ["--noheader", "--format=%e|%P|%a|%q", &format!("--jobs={}", allocation.id)])?;
         let mut fields = record.lines().next().unwrap_or_default().split('|');
@@ -106,7 +111,7 @@ impl Here {
             let features =
                 machine.into_iter().flat_map(|machine| &machine.features).chain(&pool.tags).cloned();
             nodes.push((room, features.chain((room.gpus > 0).then(|| "gpu".into())).collect()));
-            orders.push(Order { arguments: arguments.map(Into::into).into(), room });
+            orders.push(AllocationRequest { arguments: arguments.map(Into::into).into(), room });
         }
         let mut step = Options::default();
         step.set("jobid", Some(allocation.id.to_string().into()));
@@ -115,7 +120,7 @@ impl Here {
             pool,
             commands,
             &step,
-            Supply::Fixed(orders),
+            Scaling::Fixed(orders),
             end.map_or(Lifetime::Endless, Lifetime::Until),
         )?;
         let seconds_left = end.map(|end| end.saturating_sub(host::now()).max(0) as u64);
@@ -129,20 +134,20 @@ impl Here {
         })
     }
 
-    pub fn place(&self, wish: &Wish) -> Result<Placement, Objection> {
-        wish.agrees_with(&self.options)?;
+    pub fn place(&self, job: &PlacementRequest) -> Result<Placement, Rejection> {
+        job.agrees_with(&self.options)?;
         let ends_too_soon =
             |(left, seconds): (u64, u64)| self.opened.elapsed().as_secs() + seconds + OVERHEAD_SECONDS > left;
-        if self.seconds_left.zip(wish.time_limit).is_some_and(ends_too_soon) {
+        if self.seconds_left.zip(job.time_limit).is_some_and(ends_too_soon) {
             return Err("it is too long for what is left of the allocation".into());
         }
         let suits = |(room, capabilities): &(Resources, BTreeSet<String>)| {
-            wish.amounts.fit_in(*room) && (self.has_probe || wish.constraint.is_met_by(capabilities))
+            job.amounts.fit_in(*room) && (self.has_probe || job.constraint.is_met_by(capabilities))
         };
-        if wish.gpu_model.is_some() || !self.nodes.iter().any(suits) {
+        if job.gpu_model.is_some() || !self.nodes.iter().any(suits) {
             return Err("no node of the allocation suits it".into());
         }
-        let needs = wish.needs(vec![Route { source: self.source.0, order: None }]);
+        let needs = job.needs(vec![Route { source: self.source.0, order: None }]);
         Ok(Placement { needs, partition: self.options.text("partition").unwrap_or_default().into() })
     }
 }

@@ -12,59 +12,59 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use drmaa_core::backend::{
-    About, Backend, BackendKind, Capabilities, ContactSettings, Cue, IdScope, Pace, Polled, Query, Report,
-    Submitted, Tracked, ids_of, tasks_among,
+    About, Backend, BackendKind, Capabilities, ContactSettings, IdScope, Notifier, Pace, Polled, Query,
+    Report, Submitted, Tracked, ids_of, tasks_among,
 };
 use drmaa_core::cache::Cached;
 use drmaa_core::cluster::accounting::Accounting;
-use drmaa_core::cluster::{Cluster, Request};
+use drmaa_core::cluster::{Cluster, JobShape};
 use drmaa_core::config::Config;
 use drmaa_core::error::{Error, ErrorKind, Result};
 use drmaa_core::job::options::Options;
 use drmaa_core::job::{Action, JobId, JobSpec, Status, Usage};
 use drmaa_core::reservation::Reservations;
 use drmaa_core::sys::sync::Mutex;
-use drmaa_pool::client::{Client, Destination};
+use drmaa_pool::client::{Destination, PoolClient};
 use drmaa_pool::pool_dir::PILOT_BASE;
 use drmaa_pool::request;
-use drmaa_pool::work::{Digest, Source};
+use drmaa_pool::work::{Digest, WorkerSource};
 
 use crate::backend::Slurm;
 use crate::transport::commands::Commands;
-use here::{Allocation, Here};
-use placement::{Objection, PILOT_NAME, Placement, Plan, Wish};
+use here::{Here, OwnAllocation};
+use placement::{PILOT_NAME, Placement, PlacementRequest, PoolPlan, Rejection};
 use pools::Pool;
 
 pub use provider::SlurmProvider;
 
 /// How long what is known of the cluster's nodes and partitions is trusted.
-const SURVEY_LIFE: Duration = Duration::from_secs(600);
+const LAYOUT_MAX_AGE: Duration = Duration::from_secs(600);
 /// A job is refused only on knowledge no older than this.
-const FRESH_SURVEY: Duration = Duration::from_secs(10);
+const LAYOUT_MAX_AGE_TO_REFUSE: Duration = Duration::from_secs(10);
 /// Placements are remembered for this many kinds of job.
 const MAX_REMEMBERED: usize = 64;
 
 pub struct Pilot {
-    client: Client,
+    client: PoolClient,
     slurm: Slurm,
     commands: Commands,
     /// The configured ones.
     pools: Vec<Pool>,
-    allocation: Option<Allocation>,
-    survey: Cached<Arc<Survey>>,
+    allocation: Option<OwnAllocation>,
+    layout: Cached<Arc<PoolLayout>>,
     /// When the jobs that went to Slurm may next be polled. `None` while none is unfinished.
     slurm_poll: Mutex<Option<Instant>>,
 }
 
 /// The pools, as they apply to the cluster.
-struct Survey {
+struct PoolLayout {
     cluster: Cluster,
     /// The controller's.
     settings: BTreeMap<String, String>,
-    plans: Vec<Plan>,
+    plans: Vec<PoolPlan>,
     here: Option<Here>,
-    sources: Vec<(Digest, Source)>,
-    placed: Mutex<Vec<(Wish, Result<Placement, Objection>)>>,
+    sources: Vec<(Digest, WorkerSource)>,
+    placed: Mutex<Vec<(PlacementRequest, Result<Placement, Rejection>)>>,
 }
 
 fn is_pooled(id: &JobId) -> bool {
@@ -94,11 +94,11 @@ impl Pilot {
         ..Slurm::KIND
     };
 
-    pub fn open(contact: &ContactSettings, config: &Config, cue: Cue) -> Result<Self> {
+    pub fn open(contact: &ContactSettings, config: &Config, notify: Notifier) -> Result<Self> {
         let (mut allocation, mut for_slurm) = (None, String::new());
         for (key, value) in contact.settings() {
             match (key, value) {
-                ("here", "") => allocation = Some(Allocation::from_environment()?),
+                ("here", "") => allocation = Some(OwnAllocation::from_environment()?),
                 ("transport", _) => for_slurm += &format!("{key}={value},"),
                 _ => return Err(contact.refuse(key, value, "here, and transport= as slurm does")),
             }
@@ -115,25 +115,25 @@ impl Pilot {
             if allocation.is_some() { "-here" } else { "" }
         );
         Ok(Self {
-            slurm: Slurm::open(&ContactSettings::new(Slurm::KIND.name, &for_slurm), config, cue.clone())?,
-            client: Client::open(&kind, commands.environment().clone(), cue)?,
+            slurm: Slurm::open(&ContactSettings::new(Slurm::KIND.name, &for_slurm), config, notify.clone())?,
+            client: PoolClient::open(&kind, commands.environment().clone(), notify)?,
             commands,
             pools,
             allocation,
-            survey: Cached::default(),
+            layout: Cached::default(),
             slurm_poll: Mutex::default(),
         })
     }
 
     /// In an outage the last one serves, so that running pilots keep getting jobs.
-    fn survey(&self, max_age: Duration) -> Result<Arc<Survey>> {
-        let or_last = |error| self.survey.peek(Duration::MAX).ok_or(error);
-        self.survey.get(max_age, || self.take_survey().map(Arc::new).or_else(or_last))
+    fn layout(&self, max_age: Duration) -> Result<Arc<PoolLayout>> {
+        let or_last = |error| self.layout.peek(Duration::MAX).ok_or(error);
+        self.layout.get(max_age, || self.plan_layout().map(Arc::new).or_else(or_last))
     }
 
-    fn take_survey(&self) -> Result<Survey> {
+    fn plan_layout(&self) -> Result<PoolLayout> {
         let cluster = self.slurm.machines()?;
-        let plan = |pool: &Pool| Plan::new(pool, &cluster, &self.commands);
+        let plan = |pool: &Pool| PoolPlan::new(pool, &cluster, &self.commands);
         let (for_here, others): (Vec<_>, Vec<_>) =
             self.pools.iter().partition(|pool| pool.name == here::POOL_NAME);
         let (plans, here) = match &self.allocation {
@@ -154,7 +154,7 @@ impl Pilot {
             .chain(here.iter().map(|here| &here.source))
             .cloned()
             .collect();
-        Ok(Survey {
+        Ok(PoolLayout {
             cluster,
             settings: self.commands.settings()?,
             plans,
@@ -164,16 +164,16 @@ impl Pilot {
         })
     }
 
-    fn pass_on(&self, spec: &JobSpec, options: &Options, why: &str) -> Result<Submitted> {
+    fn submit_to_slurm(&self, spec: &JobSpec, options: &Options, why: &str) -> Result<Submitted> {
         log::info!("submitting to Slurm a job that no pilot can run: {why}");
         // Slurm accepts some jobs that it can never start.
-        let objection = |max_age| {
-            let request = Request::of(options).ok().filter(|_| !options.has("clusters"))?;
-            self.survey(max_age).ok()?.cluster.fits(&request).err()
+        let rejection = |max_age| {
+            let request = JobShape::of(options).ok().filter(|_| !options.has("clusters"))?;
+            self.layout(max_age).ok()?.cluster.fits(&request).err()
         };
-        let submitted = match objection(SURVEY_LIFE).and_then(|_| objection(FRESH_SURVEY)) {
-            Some(objection) => {
-                Err(ErrorKind::Denied.because(format!("Slurm can't run the job: {objection}")))
+        let submitted = match rejection(LAYOUT_MAX_AGE).and_then(|_| rejection(LAYOUT_MAX_AGE_TO_REFUSE)) {
+            Some(rejection) => {
+                Err(ErrorKind::Denied.because(format!("Slurm can't run the job: {rejection}")))
             }
             None => self.slurm.submit(spec),
         };
@@ -205,7 +205,7 @@ impl Pilot {
     }
 }
 
-impl Survey {
+impl PoolLayout {
     /// Sites keep a login node's limits from their jobs.
     fn passes_limit(&self, name: &str) -> bool {
         let lists = |key: &str| {
@@ -221,19 +221,19 @@ impl Survey {
             .unwrap_or(true)
     }
 
-    fn place(&self, wish: Wish) -> Result<Placement, Objection> {
+    fn place(&self, job: PlacementRequest) -> Result<Placement, Rejection> {
         if let Some(here) = &self.here {
-            return here.place(&wish);
+            return here.place(&job);
         }
-        if let Some((_, placed)) = self.placed.lock().iter().rfind(|(other, _)| *other == wish) {
+        if let Some((_, placed)) = self.placed.lock().iter().rfind(|(other, _)| *other == job) {
             return placed.clone();
         }
-        let placed = placement::place(&wish, &self.plans, &self.cluster);
+        let placed = placement::place(&job, &self.plans, &self.cluster);
         let mut remembered = self.placed.lock();
         if remembered.len() == MAX_REMEMBERED {
             remembered.drain(..MAX_REMEMBERED / 2);
         }
-        remembered.push((wish, placed.clone()));
+        remembered.push((job, placed.clone()));
         placed
     }
 }
@@ -241,7 +241,7 @@ impl Survey {
 impl Backend for Pilot {
     fn about(&self) -> About {
         let mut about = self.slurm.about();
-        about.facts.push(("state".into(), self.client.home().folder().display().to_string()));
+        about.facts.push(("state".into(), self.client.dir().folder().display().to_string()));
         about.facts.extend(self.pilots());
         about
     }
@@ -266,24 +266,24 @@ impl Backend for Pilot {
         let (resources, terms) =
             match spec.resources().and_then(|asked| Ok((asked, request::scheduling_params(spec, "")?))) {
                 Ok(read) => read,
-                Err(error) => return self.pass_on(spec, &options, &error.message),
+                Err(error) => return self.submit_to_slurm(spec, &options, &error.message),
             };
         let awaited: Vec<_> =
             terms.dependency.conditions.iter().filter_map(|each| Some(each.target()?.id())).collect();
         let (in_pool, in_slurm) = split(&awaited);
-        let wish = match in_slurm.first() {
+        let job = match in_slurm.first() {
             Some(job) => Err(format!("it depends on Slurm's job {job}")),
-            None => Wish::of(&options, &resources),
+            None => PlacementRequest::of(&options, &resources),
         };
-        let why = match wish {
+        let why = match job {
             Err(why) => why,
-            Ok(wish) => {
-                let survey = self.survey(SURVEY_LIFE)?;
-                match survey.place(wish) {
+            Ok(job) => {
+                let layout = self.layout(LAYOUT_MAX_AGE)?;
+                match layout.place(job) {
                     Ok(Placement { needs, partition }) => {
-                        let passes_limit = &|name: &str| survey.passes_limit(name);
+                        let passes_limit = &|name: &str| layout.passes_limit(name);
                         let to =
-                            Destination { needs, queue: &partition, sources: &survey.sources, passes_limit };
+                            Destination { needs, queue: &partition, sources: &layout.sources, passes_limit };
                         return self.client.submit(spec, &resources, to);
                     }
                     Err(why) => why,
@@ -291,7 +291,7 @@ impl Backend for Pilot {
             }
         };
         match in_pool.first() {
-            None => self.pass_on(spec, &options, &why),
+            None => self.submit_to_slurm(spec, &options, &why),
             Some(job) => Err(ErrorKind::Denied.because(format!(
                 "Slurm can't wait for job {job}, which runs in a pilot, and no pilot can run this one: {why}"
             ))),

@@ -3,13 +3,15 @@
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 
-use drmaa_core::cluster::{Cluster, Memory, Queue, Request};
+use drmaa_core::cluster::{Cluster, JobShape, Memory, Queue};
 use drmaa_core::error::{ErrorKind, Result};
 use drmaa_core::job::ResourceRequest;
 use drmaa_core::job::options::Options;
-use drmaa_pool::features::Constraint;
+use drmaa_pool::features::FeatureSets;
 use drmaa_pool::request::{self, is_among, on_one_machine};
-use drmaa_pool::work::{self, Digest, Lifetime, Needs, Order, Remote, Resources, Route, Source, Supply};
+use drmaa_pool::work::{
+    self, AllocationRequest, Digest, Lifetime, Remote, Requirements, Resources, Route, Scaling, WorkerSource,
+};
 
 use super::pools::Pool;
 use crate::transport::commands::Commands;
@@ -22,26 +24,26 @@ const DEFAULT_SECONDS: u64 = 2 * 3600;
 pub const OVERHEAD_SECONDS: u64 = 30;
 
 /// A pilot can give these to a job, or they make no difference on one node.
-const ABSORBED: &str = "comment constraint contiguous cpus-per-gpu gpus gpus-per-node gpus-per-task gres mail-user \
+const ANY_PILOT_CAN_SERVE: &str = "comment constraint contiguous cpus-per-gpu gpus gpus-per-node gpus-per-task gres mail-user \
     mem-per-gpu no-kill nodes oversubscribe partition";
 
 /// Why a job is not for a pool.
-pub type Objection = String;
+pub type Rejection = String;
 
 /// All of a job that its placement depends on.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Wish {
+pub struct PlacementRequest {
     pub amounts: Resources,
     pub gpu_model: Option<String>,
     pub time_limit: Option<u64>,
-    pub constraint: Constraint,
+    pub constraint: FeatureSets,
     partition: Option<String>,
     /// Options that a pilot must have been allocated with.
     others: Vec<(String, Option<OsString>)>,
 }
 
-impl Wish {
-    pub fn of(options: &Options, request: &ResourceRequest) -> Result<Self, Objection> {
+impl PlacementRequest {
+    pub fn of(options: &Options, request: &ResourceRequest) -> Result<Self, Rejection> {
         if request.min_nodes() > 1 {
             return Err("it needs several nodes".into());
         }
@@ -53,13 +55,13 @@ impl Wish {
         }
         let others = options
             .iter()
-            .filter(|(name, _)| !is_among(name, request::HONOURED) && !is_among(name, ABSORBED));
+            .filter(|(name, _)| !is_among(name, request::HONOURED) && !is_among(name, ANY_PILOT_CAN_SERVE));
         Ok(Self {
             amounts: on_one_machine(request),
             gpu_model: gpu_model(request),
             time_limit: request.time_limit,
             constraint: options
-                .read("constraint", Constraint::parse)
+                .read("constraint", FeatureSets::parse)
                 .map_err(|error| error.message)?
                 .unwrap_or_default(),
             partition: options.text("partition").map(Into::into),
@@ -68,7 +70,7 @@ impl Wish {
     }
 
     /// Checks the partition, the account and so on against those of an allocation.
-    pub fn agrees_with(&self, allocation: &Options) -> Result<(), Objection> {
+    pub fn agrees_with(&self, allocation: &Options) -> Result<(), Rejection> {
         let offered = allocation.text("partition").unwrap_or_default();
         if let Some(wanted) = &self.partition
             && !offered.split(',').all(|name| wanted.split(',').any(|other| other == name))
@@ -84,8 +86,8 @@ impl Wish {
             .map_or(Ok(()), |(name, _)| Err(format!("it has a --{name} of its own")))
     }
 
-    pub fn needs(&self, routes: Vec<Route>) -> Needs {
-        Needs {
+    pub fn needs(&self, routes: Vec<Route>) -> Requirements {
+        Requirements {
             resources: self.amounts,
             seconds: self.time_limit,
             constraint: self.constraint.clone(),
@@ -96,7 +98,7 @@ impl Wish {
 
 #[derive(Clone, Debug)]
 pub struct Placement {
-    pub needs: Needs,
+    pub needs: Requirements,
     pub partition: String,
 }
 
@@ -105,14 +107,14 @@ pub fn source(
     pool: &Pool,
     commands: &Commands,
     options: &Options,
-    supply: Supply,
+    supply: Scaling,
     lifetime: Lifetime,
-) -> Result<(Digest, Source)> {
+) -> Result<(Digest, WorkerSource)> {
     let name = format!("--job-name={PILOT_NAME}");
     let always =
         [&name, "--nodes=1", "--ntasks=1", "--mpi=none", "--chdir=/", "--propagate=NONE"].map(OsString::from);
-    let owns_allocations = matches!(supply, Supply::OnDemand { .. });
-    let source = Source {
+    let owns_allocations = matches!(supply, Scaling::OnDemand { .. });
+    let source = WorkerSource {
         name: pool.name.clone(),
         launcher: [commands.path("srun")?.into()]
             .into_iter()
@@ -134,24 +136,24 @@ pub fn source(
 }
 
 /// A pool with what it leaves open filled in for this cluster.
-pub struct Plan {
+pub struct PoolPlan {
     pool: Pool,
     seconds: u64,
     /// What its pilots get when no job asks for more memory.
     room: Resources,
     has_fixed_memory: bool,
-    pub source: (Digest, Source),
+    pub source: (Digest, WorkerSource),
 }
 
 fn gpu_model(request: &ResourceRequest) -> Option<String> {
     request.gpus_on_one_node()?.model
 }
 
-fn fits(cluster: &Cluster, options: &Options) -> Result<(), Objection> {
-    Request::of(options).map_err(|error| error.message).and_then(|request| cluster.fits(&request))
+fn fits(cluster: &Cluster, options: &Options) -> Result<(), Rejection> {
+    JobShape::of(options).map_err(|error| error.message).and_then(|request| cluster.fits(&request))
 }
 
-impl Plan {
+impl PoolPlan {
     pub fn new(pool: &Pool, cluster: &Cluster, commands: &Commands) -> Result<Self> {
         let unusable =
             |why: String| ErrorKind::Configuration.because(format!("pilot pool {}: {why}", pool.name));
@@ -199,30 +201,30 @@ impl Plan {
         }
         let mut common = pool.options.clone();
         common.remove("constraint");
-        let supply = Supply::OnDemand { most: pool.max_pilots };
+        let supply = Scaling::OnDemand { most: pool.max_pilots };
         let source = source(&pool, commands, &common, supply, Lifetime::Seconds(60 * minutes))?;
         let has_fixed_memory = has_fixed_memory || pool.options.has("mem");
         Ok(Self { pool, seconds: 60 * minutes, room, has_fixed_memory, source })
     }
 
     /// The pilot that would suit the job.
-    fn order(&self, wish: &Wish, cluster: &Cluster) -> Result<Order, Objection> {
-        let (pool, wanted) = (&self.pool, wish.amounts);
-        wish.agrees_with(&pool.options)?;
-        if wish.time_limit.is_some_and(|seconds| seconds + OVERHEAD_SECONDS > self.seconds) {
+    fn order(&self, job: &PlacementRequest, cluster: &Cluster) -> Result<AllocationRequest, Rejection> {
+        let (pool, wanted) = (&self.pool, job.amounts);
+        job.agrees_with(&pool.options)?;
+        if job.time_limit.is_some_and(|seconds| seconds + OVERHEAD_SECONDS > self.seconds) {
             return Err(format!("it is too long for pilots of {} minutes", self.seconds / 60));
         }
         let mut room = Resources {
             megabytes: if self.has_fixed_memory { self.room.megabytes } else { u64::MAX },
             ..self.room
         };
-        if !wanted.fit_in(room) || wish.gpu_model.is_some() && wish.gpu_model != gpu_model(&pool.request) {
+        if !wanted.fit_in(room) || job.gpu_model.is_some() && job.gpu_model != gpu_model(&pool.request) {
             return Err(format!("it needs {wanted}, and a pilot has {}", self.room));
         }
         let mut own = Options::default();
         let features = self
-            .features(&wish.constraint, cluster)
-            .ok_or_else(|| format!("no pilot would have {}", wish.constraint))?;
+            .features(&job.constraint, cluster)
+            .ok_or_else(|| format!("no pilot would have {}", job.constraint))?;
         if !features.is_empty() {
             own.set("constraint", Some(features.to_string().into()));
         }
@@ -238,7 +240,7 @@ impl Plan {
             let mut all = pool.options.clone();
             all.overlay(own.clone());
             match fits(cluster, &all) {
-                Ok(()) => return Ok(Order { arguments: own.arguments(), room }),
+                Ok(()) => return Ok(AllocationRequest { arguments: own.arguments(), room }),
                 Err(why) if times == 1 || !own.has("mem") => return Err(why),
                 Err(_) => times -= times.div_ceil(4),
             }
@@ -246,7 +248,7 @@ impl Plan {
     }
 
     /// What to ask of a pilot's node. `None` if the pool can't meet the constraint.
-    fn features(&self, constraint: &Constraint, cluster: &Cluster) -> Option<Constraint> {
+    fn features(&self, constraint: &FeatureSets, cluster: &Cluster) -> Option<FeatureSets> {
         let known: BTreeSet<&str> =
             cluster.machines.iter().flat_map(|machine| &machine.features).map(String::as_str).collect();
         let is_feature = |name: &str| known.contains(name);
@@ -259,23 +261,23 @@ impl Plan {
     }
 }
 
-pub fn place(wish: &Wish, plans: &[Plan], cluster: &Cluster) -> Result<Placement, Objection> {
-    let (mut routes, mut objections, mut first) = (Vec::new(), Vec::new(), None);
+pub fn place(job: &PlacementRequest, plans: &[PoolPlan], cluster: &Cluster) -> Result<Placement, Rejection> {
+    let (mut routes, mut rejections, mut first) = (Vec::new(), Vec::new(), None);
     for plan in plans {
-        match plan.order(wish, cluster) {
+        match plan.order(job, cluster) {
             Ok(order) => {
-                let first: &Plan = first.get_or_insert(plan);
+                let first: &PoolPlan = first.get_or_insert(plan);
                 // A job may use a GPU pilot's spare CPUs, but no GPU is allocated for it where another pool would do.
-                let is_wasteful = wish.amounts.gpus == 0 && plan.room.gpus > 0 && first.room.gpus == 0;
+                let is_wasteful = job.amounts.gpus == 0 && plan.room.gpus > 0 && first.room.gpus == 0;
                 routes.push(Route { source: plan.source.0, order: (!is_wasteful).then_some(order) });
             }
-            Err(why) => objections.push(format!("pool {}: {why}", plan.pool.name)),
+            Err(why) => rejections.push(format!("pool {}: {why}", plan.pool.name)),
         }
     }
     let first = first
-        .ok_or_else(|| if plans.is_empty() { "there is no pool".into() } else { objections.join("; ") })?;
+        .ok_or_else(|| if plans.is_empty() { "there is no pool".into() } else { rejections.join("; ") })?;
     Ok(Placement {
-        needs: wish.needs(routes),
+        needs: job.needs(routes),
         partition: first.pool.options.text("partition").unwrap_or_default().into(),
     })
 }

@@ -7,7 +7,7 @@ use drmaa_core::config::syntax::Pair;
 use drmaa_core::error::{Result, quoted};
 use drmaa_core::job::ResourceRequest;
 use drmaa_core::job::options::Options;
-use drmaa_pool::features::Constraint;
+use drmaa_pool::features::FeatureSets;
 use drmaa_pool::request::{capabilities, is_among, on_one_machine};
 
 /// They concern one job, or would make a pilot something other than one task with known limits on this cluster.
@@ -20,7 +20,7 @@ pub struct Pool {
     /// For each pilot's allocation.
     pub options: Options,
     pub request: ResourceRequest,
-    pub constraint: Constraint,
+    pub constraint: FeatureSets,
     pub max_pilots: u32,
     pub idle_seconds: u32,
     pub patience_seconds: u32,
@@ -34,7 +34,7 @@ impl Pool {
             name: name.into(),
             options: Options::default(),
             request: ResourceRequest::default(),
-            constraint: Constraint::default(),
+            constraint: FeatureSets::default(),
             max_pilots: 4,
             idle_seconds: 30,
             patience_seconds: 60,
@@ -79,7 +79,7 @@ impl Pool {
         self.options = Options::parse(pair.text()?).map_err(placed)?;
         self.request = ResourceRequest::default().with(&self.options).map_err(placed)?;
         self.constraint =
-            self.options.read("constraint", Constraint::parse).map_err(placed)?.unwrap_or_default();
+            self.options.read("constraint", FeatureSets::parse).map_err(placed)?.unwrap_or_default();
         if let Some((name, _)) = self.options.iter().find(|(name, _)| is_among(name, NOT_FOR_PILOTS)) {
             let hint = if name.starts_with("ntasks") { "; --cpus-per-task gives its CPUs" } else { "" };
             return Err(pair.place.error(format!("--{name} can't be used for a pilot{hint}")));

@@ -1,4 +1,4 @@
-//! The model as a [`Source`]. Time passes during each request, and an answer may be long out of date on arrival.
+//! The model as a [`SlurmApi`]. Time passes during each request, and an answer may be long out of date on arrival.
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -8,9 +8,9 @@ use drmaa_core::job::JobId;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::cluster::{CLUSTERS, Cluster, ME};
+use crate::api::{Script, SiteSettings, SlurmApi};
 use crate::identity;
 use crate::record::Record;
-use crate::source::{Script, Site, Source};
 use crate::transport::sacct::Account;
 use crate::transport::sdiag::Statistics;
 use crate::transport::squeue::Scope;
@@ -22,7 +22,7 @@ pub struct Model {
     start: Instant,
     /// When the user's jobs were last listed.
     pub listed_at: Mutex<f64>,
-    /// The jobs that [`Source::cancel`] has hit.
+    /// The jobs that [`SlurmApi::cancel`] has hit.
     pub cancelled: Mutex<Vec<usize>>,
 }
 
@@ -67,7 +67,7 @@ impl Cluster {
     }
 }
 
-impl Source for Model {
+impl SlurmApi for Model {
     fn now(&self) -> Instant {
         self.start + Duration::from_secs_f64(self.lock().now)
     }
@@ -89,13 +89,13 @@ impl Source for Model {
         (ME, "1000")
     }
 
-    fn site(&self, _: Duration) -> Result<Site> {
+    fn site(&self, _: Duration) -> Result<SiteSettings> {
         let Cluster { settings, .. } = &*self.lock();
-        Ok(Site {
+        Ok(SiteSettings {
             has_accounting: settings.has_accounting,
             min_job_age: Some(Duration::from_secs_f64(settings.min_job_age)),
             has_private_jobs: settings.has_private_jobs,
-            ..Site::default()
+            ..SiteSettings::default()
         })
     }
 

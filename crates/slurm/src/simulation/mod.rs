@@ -15,13 +15,13 @@ use drmaa_core::backend::{Report, Tracked};
 use drmaa_core::error::ErrorKind;
 use drmaa_core::job::{Action, Cause, JobId, Status};
 
+use crate::api::SlurmApi;
 use crate::identity;
-use crate::source::Source;
 use crate::status::locate::Target;
 use crate::status::rotation::Priorities;
-use crate::status::tracker::Follower;
-use crate::submit::orphans::Watch;
-use crate::submit::submitter::Placer;
+use crate::status::tracker::Tracker;
+use crate::submit::orphans::OrphanWatch;
+use crate::submit::submitter::Submitter;
 use crate::transport::interface::{Attempt, Sender, Sent};
 use answers::Model;
 use cluster::{Cluster, Job, ME, Request};
@@ -31,11 +31,11 @@ const JOBS_PER_SEED: u64 = 200;
 
 struct Client {
     model: Arc<Model>,
-    follower: Arc<Follower>,
-    placer: Placer,
+    tracker: Arc<Tracker>,
+    submitter: Submitter,
     sender: Sender,
     is_native: bool,
-    watches: Vec<Watch>,
+    watches: Vec<OrphanWatch>,
     /// The tags of submissions that were given up.
     abandoned: Vec<u64>,
     /// Each with the true jobs that it stands for: one, or an array's tasks.
@@ -50,10 +50,10 @@ impl Client {
         let is_native = !cluster.settings.uses_squeue && cluster.chance(0.7);
         let sender = if is_native || cluster.chance(0.6) { Sender::Slurm } else { Sender::Wrapper };
         let model = Arc::new(Model::new(cluster));
-        let (follower, placer) =
-            (Arc::new(Follower::new(model.clone())), Placer::new(model.clone(), Duration::from_secs(120)));
+        let (tracker, submitter) =
+            (Arc::new(Tracker::new(model.clone())), Submitter::new(model.clone(), Duration::from_secs(120)));
         let (watches, abandoned, followed) = Default::default();
-        Self { model, follower, placer, sender, is_native, watches, abandoned, followed, serial: 1 }
+        Self { model, tracker, submitter, sender, is_native, watches, abandoned, followed, serial: 1 }
     }
 
     fn run(&mut self) {
@@ -129,9 +129,10 @@ impl Client {
             tags.push(tag);
             self.send(tag, tasks)
         };
-        let placed = self.placer.place(None, send, |search| searches.push(search));
+        let placed = self.submitter.submit_once(None, send, |reconciler| searches.push(reconciler));
         self.abandoned.extend(&tags[..searches.len()]);
-        self.watches.extend(searches.into_iter().map(|search| Watch::new(search, self.model.now())));
+        self.watches
+            .extend(searches.into_iter().map(|reconciler| OrphanWatch::new(reconciler, self.model.now())));
         let Ok((id, identity)) = placed else { return };
         let jobs: Vec<_> = (first..)
             .zip(self.model.lock().jobs[first..].to_vec())
@@ -163,9 +164,8 @@ impl Client {
         let (id, before) =
             (JobId::new(job.number).with_task(job.task.filter(|_| !is_whole)), namesakes(&cluster));
         drop(cluster);
-        let answer = self
-            .follower
-            .look_up(vec![JobId { reuse: self.serial + 1, ..id.clone() }.into()], Duration::ZERO);
+        let answer =
+            self.tracker.look_up(vec![JobId { reuse: self.serial + 1, ..id.clone() }.into()], Duration::ZERO);
         let mut cluster = self.model.lock();
         cluster.is_calm = was_calm;
         // With two jobs under one number, the id doesn't say which is meant.
@@ -213,9 +213,9 @@ impl Client {
         let chosen: Vec<_> = self.followed.iter().skip(first).take(count).cloned().collect();
         let (jobs, before): (Vec<_>, _) =
             (chosen.iter().map(|(job, _)| job.clone()).collect(), self.model.now());
-        for targets in self.follower.locate(&jobs, Action::Terminate).unwrap_or_default().0.into_values() {
+        for targets in self.tracker.locate(&jobs, Action::Terminate).unwrap_or_default().0.into_values() {
             if Target::names(&targets, Action::Terminate).iter().all(|name| self.model.cancel(name).is_ok()) {
-                self.follower.note_terminated(targets.into_iter(), before);
+                self.tracker.note_terminated(targets.into_iter(), before);
             }
         }
         let mut cluster = self.model.lock();
@@ -236,7 +236,7 @@ impl Client {
         let pause = self.model.lock().delay(6000.0);
         self.model.sleep(Duration::from_secs_f64(pause));
         self.model.lock().count("sessions reopened");
-        self.follower = Arc::new(Follower::new(self.model.clone()));
+        self.tracker = Arc::new(Tracker::new(self.model.clone()));
         self.watches.clear();
     }
 
@@ -245,7 +245,7 @@ impl Client {
         self.model.sleep(Duration::from_secs_f64(pause));
         self.tend_strays();
         let jobs = self.followed.iter().map(|(job, _)| job.clone()).collect();
-        let Ok(polled) = self.follower.poll(jobs, Priorities::default()) else { return };
+        let Ok(polled) = self.tracker.poll(jobs, Priorities::default()) else { return };
         let deferred = polled.deferred.and_then(|(_, work)| work().ok()).unwrap_or_default();
         for (job, report) in polled.reports.into_iter().chain(deferred) {
             let position = self.followed.iter().position(|(other, _)| other.id == job.id);
@@ -255,7 +255,7 @@ impl Client {
 
     fn tend_strays(&mut self) {
         let was_calm = std::mem::replace(&mut self.model.lock().is_calm, true);
-        Watch::tend(&mut self.watches, &self.follower);
+        OrphanWatch::check_all(&mut self.watches, &self.tracker);
         let mut cluster = self.model.lock();
         cluster.is_calm = was_calm;
         for hit in self.model.cancelled.lock().drain(..) {
@@ -287,7 +287,7 @@ impl Client {
                 self.followed.remove(position);
                 let Report::Known(status) = report else { return };
                 if status.started.is_some() && self.model.lock().chance(0.3) {
-                    for (_, usage) in self.follower.usage(&[Tracked::new(job.id.clone(), status)]) {
+                    for (_, usage) in self.tracker.usage(&[Tracked::new(job.id.clone(), status)]) {
                         let mut cluster = self.model.lock();
                         assert!(
                             usage == Default::default() && job.id.task != cluster.jobs[truth[0]].task

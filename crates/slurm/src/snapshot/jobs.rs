@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use drmaa_core::cluster::{Constraint, Jobs, Memory, Phase, Queue, Request};
+use drmaa_core::cluster::{Constraint, JobShape, Jobs, Memory, Phase, Queue};
 use drmaa_core::gres::GresRequest;
 use drmaa_core::hostlist;
 
@@ -39,12 +39,12 @@ fn jobs(fields: Fields, count: u64, queues: &[Queue]) -> Jobs {
         _ => Phase::Running,
     };
     let is_one_name = queues.iter().any(|queue| queue.name == partitions);
-    let mut request = Request {
+    let mut request = JobShape {
         queues: partitions.split(|c| c == ',' && !is_one_name).map(Into::into).collect(),
         tasks: cpus.parse::<u32>().unwrap_or(1).max(1).into(),
         // squeue doesn't tell memory for each CPU from memory for each node, so none is counted.
         memory: Some(Memory::PerGpu(0)),
-        ..Request::default()
+        ..JobShape::default()
     };
     if phase == Phase::Queued {
         request.constraint = Constraint::parse(features).unwrap_or_default();

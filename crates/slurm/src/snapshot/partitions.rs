@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use drmaa_core::cluster::{Access, Grain, Machine, Memory, Queue, QueueState};
+use drmaa_core::cluster::{Access, AllocationUnit, Machine, Memory, Queue, QueueState};
 use drmaa_core::error::Result;
 use drmaa_core::hostlist;
 use drmaa_core::job::options::values;
@@ -33,14 +33,14 @@ pub fn parse(text: &str, settings: &Settings, machines: &mut [Machine]) -> Resul
 
 fn queue(record: &Record, cluster: &Record) -> Result<Queue> {
     let memory = |per_cpu, per_node| {
-        [record, cluster].into_iter().find_map(|source| {
-            let amount = |key| source.number(key).filter(|megabytes| *megabytes > 0).map(u64::from);
+        [record, cluster].into_iter().find_map(|api| {
+            let amount = |key| api.number(key).filter(|megabytes| *megabytes > 0).map(u64::from);
             amount(per_cpu).map(Memory::PerCpu).or(amount(per_node).map(Memory::PerMachine))
         })
     };
     let selection = [record, cluster]
         .into_iter()
-        .find_map(|source| source.text("SelectTypeParameters").filter(|text| *text != "NONE"))
+        .find_map(|api| api.text("SelectTypeParameters").filter(|text| *text != "NONE"))
         .unwrap_or_default();
     // Slurm 26.05 words it the second way.
     let is_exclusive = record.text("OverSubscribe") == Some("EXCLUSIVE")
@@ -65,13 +65,13 @@ fn queue(record: &Record, cluster: &Record) -> Result<Queue> {
         default_memory: memory("DefMemPerCPU", "DefMemPerNode"),
         max_memory: memory("MaxMemPerCPU", "MaxMemPerNode"),
         grain: if is_exclusive {
-            Grain::Machine
+            AllocationUnit::Machine
         } else if selects("CR_SOCKET") {
-            Grain::Socket
+            AllocationUnit::Socket
         } else if selects("CR_CORE") {
-            Grain::Core
+            AllocationUnit::Core
         } else {
-            Grain::Cpu
+            AllocationUnit::Cpu
         },
         qos: record.text("QoS").map(Into::into),
         groups: allowed(record, "AllowGroups").unwrap_or_default(),

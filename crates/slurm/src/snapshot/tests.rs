@@ -1,7 +1,7 @@
 //! On what three releases printed for the scene that `tests/harness/record-snapshot` sets.
 
 use drmaa_core::cluster::accounting::{Accounting, Limits};
-use drmaa_core::cluster::{Access, Condition, Grain, Memory, Phase, Queue, QueueState, Tally};
+use drmaa_core::cluster::{Access, AllocationUnit, Condition, Memory, Phase, Queue, QueueState, Tally};
 
 use super::*;
 
@@ -69,7 +69,7 @@ fn queues() {
             counts_memory: true,
             default_memory: Some(Memory::PerMachine(300)),
             max_memory: Some(Memory::PerMachine(1000)),
-            grain: Grain::Core,
+            grain: AllocationUnit::Core,
             qos: Some("brief".into()),
             accounts: Access::Except(Vec::new()),
             ..Queue::default()
@@ -81,7 +81,7 @@ fn queues() {
         assert!(closed.accounts.admits("physics") && !closed.accounts.admits("root"));
         assert!(cluster.queues[0].is_default && cluster.queues[0].max_time == Some(172_800));
         assert_eq!(cluster.machines_of(cluster.queue("empty").unwrap()).count(), 0);
-        assert_eq!(cluster.queue("whole").unwrap().grain, Grain::Machine);
+        assert_eq!(cluster.queue("whole").unwrap().grain, AllocationUnit::Machine);
     }
 }
 

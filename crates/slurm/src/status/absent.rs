@@ -9,11 +9,11 @@ use drmaa_core::backend::{Report, Tracked};
 use drmaa_core::error::{Error, ErrorKind, Result};
 use drmaa_core::job::Status;
 
-use super::history::{History, Submission, is_final};
-use super::query::{Found, Inquiry, NUMBERS};
-use super::recognise::Sighting;
-use super::tracker::Follower;
-use crate::source::{SITE_LIFE, Script, Site, is_federated};
+use super::history::{History, RecordedJob, is_final};
+use super::query::{ControllerQuery, Finding, NUMBERS};
+use super::recognise::Observation;
+use super::tracker::Tracker;
+use crate::api::{SETTINGS_MAX_AGE, Script, SiteSettings, is_federated};
 use crate::transport::sacct;
 
 /// Where `sdiag` tells nothing, accounting is taken to have caught up after this long.
@@ -37,8 +37,8 @@ pub fn hidden(job: &Tracked) -> Error {
         .because(format!("job {id} can't be seen: the site's PrivateData hides other users' jobs"))
 }
 
-impl Follower {
-    pub fn explain(&self, cluster: Option<&str>, absent: Vec<Found>, outcomes: &mut Outcomes) {
+impl Tracker {
+    pub fn explain(&self, cluster: Option<&str>, absent: Vec<Finding>, outcomes: &mut Outcomes) {
         let (federated, others): (Vec<_>, Vec<_>) =
             absent.into_iter().partition(|found| is_federated(found.job.id.number));
         if !others.is_empty() {
@@ -51,36 +51,41 @@ impl Follower {
         }
     }
 
-    fn explain_federated(&self, mut left: Vec<Found>, outcomes: &mut Outcomes) -> Result<()> {
+    fn explain_federated(&self, mut left: Vec<Finding>, outcomes: &mut Outcomes) -> Result<()> {
         let clusters = self.clusters_of(&left[0].job.id)?;
-        let (mut failure, life) = (None, self.source.site(SITE_LIFE)?.sighting_life());
+        let (mut failure, life) = (None, self.api.site(SETTINGS_MAX_AGE)?.observation_life());
         for sibling in clusters.iter().skip(1) {
             let jobs = left.iter().map(|found| found.best_known().clone()).collect();
-            let Ok(there) = Inquiry::new(self, sibling.as_deref(), Duration::ZERO)
+            let Ok(there) = ControllerQuery::new(self, sibling.as_deref(), Duration::ZERO)
                 .run(jobs, None)
                 .map_err(|error| failure = Some(error))
             else {
                 continue;
             };
-            let (mut there, now) = (there.into_iter(), self.source.now());
-            left.retain_mut(|found| match there.next().map_or(Sighting::Unknown, |there| there.sighting) {
-                // The first cluster's word that the job is elsewhere is too old to say that this is it.
-                Sighting::Listed(_)
-                    if matches!(found.sighting, Sighting::Revoked(_)) && now - found.asked > life =>
-                {
-                    true
+            let (mut there, now) = (there.into_iter(), self.api.now());
+            left.retain_mut(|found| {
+                match there.next().map_or(Observation::Unknown, |there| there.observation) {
+                    // The first cluster's word that the job is elsewhere is too old to say that this is it.
+                    Observation::Listed(_)
+                        if matches!(found.observation, Observation::Revoked(_))
+                            && now - found.asked > life =>
+                    {
+                        true
+                    }
+                    Observation::Listed(status) => {
+                        outcomes.reports.push((found.job.clone(), Report::Known(status)));
+                        false
+                    }
+                    Observation::Unknown => false,
+                    // The job's first cluster knows best, so its word is kept.
+                    observation @ Observation::Revoked(_)
+                        if matches!(found.observation, Observation::Absent) =>
+                    {
+                        found.observation = observation;
+                        true
+                    }
+                    _ => true,
                 }
-                Sighting::Listed(status) => {
-                    outcomes.reports.push((found.job.clone(), Report::Known(status)));
-                    false
-                }
-                Sighting::Unknown => false,
-                // The job's first cluster knows best, so its word is kept.
-                sighting @ Sighting::Revoked(_) if matches!(found.sighting, Sighting::Absent) => {
-                    found.sighting = sighting;
-                    true
-                }
-                _ => true,
             });
         }
         if !left.is_empty() {
@@ -90,9 +95,9 @@ impl Follower {
     }
 
     /// Whether `PrivateData` could hide the job from the caller.
-    pub fn may_be_hidden(&self, found: &Found, site: &Site) -> bool {
+    pub fn may_be_hidden(&self, found: &Finding, site: &SiteSettings) -> bool {
         site.has_private_jobs
-            && self.source.user().0 != 0
+            && self.api.user().0 != 0
             && self.owner_of(&found.job).is_none()
             && !found.listing.has_number(&found.job.id.local())
     }
@@ -101,17 +106,17 @@ impl Follower {
     fn conclude(
         &self,
         clusters: &[Option<String>],
-        found: Vec<Found>,
+        found: Vec<Finding>,
         all_answered: bool,
         outcomes: &mut Outcomes,
     ) -> Result<()> {
-        let site = self.source.site(SITE_LIFE)?;
+        let site = self.api.site(SETTINGS_MAX_AGE)?;
         let mut left = Vec::new();
         for found in found {
             let number = found.job.id.number;
             if self.may_be_hidden(&found, &site)
                 && NUMBERS.contains(&number)
-                && self.source.script(clusters[0].as_deref(), number)? == Script::OfAnotherUser
+                && self.api.script(clusters[0].as_deref(), number)? == Script::OfAnotherUser
             {
                 outcomes.hidden = Some(hidden(&found.job));
             } else {
@@ -121,7 +126,7 @@ impl Follower {
         let mut is_current =
             all_answered && (!site.has_accounting || self.has_just_caught_up(clusters, &site));
         let next_number =
-            std::cell::LazyCell::new(|| self.source.site(Duration::ZERO).map(|site| site.next_number));
+            std::cell::LazyCell::new(|| self.api.site(Duration::ZERO).map(|site| site.next_number));
         loop {
             let numbers = left
                 .iter()
@@ -171,29 +176,30 @@ impl Follower {
     }
 
     /// A job that has been purged since had ended before then.
-    fn has_just_caught_up(&self, clusters: &[Option<String>], site: &Site) -> bool {
+    fn has_just_caught_up(&self, clusters: &[Option<String>], site: &SiteSettings) -> bool {
         let (now, life) =
-            (self.source.now(), site.longest_gap().map_or(CAUGHT_UP_LIFE, |gap| gap.min(CAUGHT_UP_LIFE)));
-        self.memory
+            (self.api.now(), site.longest_gap().map_or(CAUGHT_UP_LIFE, |gap| gap.min(CAUGHT_UP_LIFE)));
+        self.state
             .lock()
             .caught_up
             .get(clusters)
             .is_some_and(|then| now.saturating_duration_since(*then) < life)
     }
 
-    fn report(&self, found: &Found, submission: Option<&Submission>, is_current: bool) -> Option<Report> {
+    fn report(&self, found: &Finding, submission: Option<&RecordedJob>, is_current: bool) -> Option<Report> {
         let (job, id) = (&found.job, found.job.id.local());
-        let listed = if let Sighting::ArrayEnded(status) = &found.sighting { Some(status) } else { None };
+        let listed =
+            if let Observation::ArrayEnded(status) = &found.observation { Some(status) } else { None };
         let identity = listed.or(job.last.as_ref()).and_then(|status| status.identity.clone());
         let key = identity.as_deref().map(|identity| (job.id.clone(), identity.clone()));
-        let array = key.and_then(|key| self.memory.lock().whole_arrays.get(&key).cloned());
+        let array = key.and_then(|key| self.state.lock().whole_arrays.get(&key).cloned());
         let recorded = submission.map(|submission| &submission.runs);
         let cut = recorded.and_then(|runs| runs.cut_status(&id));
         let status = match recorded.and_then(|runs| runs.get(&id)).filter(|_| array.is_none()) {
             Some(status) if is_final(status) => Some(status.clone()),
             _ if !is_current => return None,
             // The federation still has it, and may be moving it between clusters.
-            _ if matches!(found.sighting, Sighting::Revoked(_)) => return None,
+            _ if matches!(found.observation, Observation::Revoked(_)) => return None,
             Some(status) => Some(status.clone()).filter(|status| status.has_ended()),
             // A list of tasks that sacct has cut is of those that never started, so they all ended alike.
             None if cut.is_some() => cut.filter(|status| status.has_ended()).cloned(),
@@ -212,31 +218,31 @@ impl Follower {
 
     /// A busy controller often has a few records on their way. A job that is followed is asked about again at the
     /// next poll, but for a new one the caller would get an error.
-    pub fn accounting_catches_up(&self, clusters: &[Option<String>], is_patient: bool) -> bool {
-        let mut pauses = CATCH_UP_PAUSES.into_iter().filter(|_| is_patient).map(Duration::from_millis);
+    pub fn accounting_catches_up(&self, clusters: &[Option<String>], may_wait: bool) -> bool {
+        let mut pauses = CATCH_UP_PAUSES.into_iter().filter(|_| may_wait).map(Duration::from_millis);
         self.accounting_has_caught_up(clusters)
             || pauses.any(|pause| {
-                self.source.sleep(pause);
+                self.api.sleep(pause);
                 self.accounting_has_caught_up(clusters)
             })
     }
 
     fn accounting_has_caught_up(&self, clusters: &[Option<String>]) -> bool {
         let backlog = |cluster: &Option<String>| {
-            self.source.statistics(cluster.as_deref()).map(|statistics| statistics.backlog)
+            self.api.statistics(cluster.as_deref()).map(|statistics| statistics.backlog)
         };
-        let asked = self.source.now();
+        let asked = self.api.now();
         let Ok(backlogs) = clusters.iter().map(backlog).collect::<Result<Option<Vec<_>>>>() else {
             return false;
         };
-        let mut memory = self.memory.lock();
+        let mut state = self.state.lock();
         let Some(backlogs) = backlogs else {
-            return asked.saturating_duration_since(*memory.backlog_unknown.get_or_insert(asked))
+            return asked.saturating_duration_since(*state.backlog_unknown.get_or_insert(asked))
                 >= BACKLOG_GRACE;
         };
-        memory.backlog_unknown = None;
+        state.backlog_unknown = None;
         let has_caught_up = backlogs.iter().all(|backlog| *backlog == 0);
-        memory.caught_up.extend(has_caught_up.then(|| (clusters.to_vec(), asked)));
+        state.caught_up.extend(has_caught_up.then(|| (clusters.to_vec(), asked)));
         has_caught_up
     }
 }

@@ -32,17 +32,17 @@ pub fn rest_after(cost: f64) -> Duration {
 
 /// What is known of one owner's jobs.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Owner {
+pub struct OwnerStats {
     /// How many records their last listing had.
     pub records: Option<u64>,
     /// The look-ups since then.
     pub lookups: u64,
 }
 
-pub struct Question {
+pub struct ListingChoice {
     /// How many job numbers it is about.
     pub jobs: u64,
-    pub owner: Owner,
+    pub owner: OwnerStats,
     pub requests_each: u64,
     /// A listing would be of everybody's jobs.
     pub lists_everybody: bool,
@@ -50,7 +50,7 @@ pub struct Question {
     pub longest_gap: Option<Duration>,
 }
 
-impl Question {
+impl ListingChoice {
     /// `table` gives the number of jobs on the controller, which takes a request.
     pub fn prefers_listing(&self, table: impl FnOnce() -> u64) -> bool {
         let (jobs, requests) = (self.jobs, self.jobs * self.requests_each);
@@ -92,9 +92,9 @@ pub fn is_too_slow(requests: u64, longest_gap: Option<Duration>) -> bool {
 mod tests {
     use super::*;
 
-    fn question(jobs: u64, records: Option<u64>) -> Question {
-        let (owner, longest_gap) = (Owner { records, lookups: 0 }, Some(Duration::from_secs(100)));
-        Question { jobs, owner, requests_each: 1, lists_everybody: false, longest_gap }
+    fn question(jobs: u64, records: Option<u64>) -> ListingChoice {
+        let (owner, longest_gap) = (OwnerStats { records, lookups: 0 }, Some(Duration::from_secs(100)));
+        ListingChoice { jobs, owner, requests_each: 1, lists_everybody: false, longest_gap }
     }
 
     #[test]
@@ -109,7 +109,7 @@ mod tests {
 
     #[test]
     fn everybodys_jobs_are_listed_only_in_place_of_many_lookups() {
-        let as_root = |jobs| Question { lists_everybody: true, ..question(jobs, None) };
+        let as_root = |jobs| ListingChoice { lists_everybody: true, ..question(jobs, None) };
         assert!(!as_root(20).prefers_listing(|| 20));
         assert!(!as_root(50).prefers_listing(|| 20_000));
         assert!(as_root(50).prefers_listing(|| 60));
@@ -125,8 +125,10 @@ mod tests {
             let (mut question, mut spent, polls) = (question(jobs, None), 0.0, 20_000);
             for _ in 0..polls {
                 if question.prefers_listing(|| table) {
-                    (spent, question.owner) =
-                        (spent + of_listing(table, records), Owner { records: Some(records), lookups: 0 });
+                    (spent, question.owner) = (
+                        spent + of_listing(table, records),
+                        OwnerStats { records: Some(records), lookups: 0 },
+                    );
                 } else {
                     (spent, question.owner.lookups) = (spent + jobs as f64, question.owner.lookups + jobs);
                 }

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use drmaa_core::backend::Tracked;
 use drmaa_core::job::{Cause, JobId, Status, Usage};
 
+use crate::api::is_federated;
 use crate::identity;
-use crate::listing::{Entry, Listing};
+use crate::listing::{ListedRecord, Listing};
 use crate::record::Record;
-use crate::source::is_federated;
 use crate::transport::sacct::Account;
 
 /// A job that is requeued gets its new time of submission once its nodes are cleaned up, within this many seconds.
@@ -22,18 +22,18 @@ const CLOCK_SKEW: i64 = 300;
 
 #[derive(Default)]
 pub struct History {
-    submissions: Vec<Submission>,
+    submissions: Vec<RecordedJob>,
     /// By the number of the job or array, and by those of its tasks.
     by_number: BTreeMap<u64, Vec<usize>>,
     /// The last question and its answer. The tasks of an array all ask the same.
-    latest: RefCell<Option<(Question, Option<usize>)>>,
+    latest: RefCell<Option<(Lookup, Option<usize>)>>,
 }
 
 /// An id's number, whether it is a task's, and what is known of the job.
-type Question = (u64, bool, Option<Status>);
+type Lookup = (u64, bool, Option<Status>);
 
 /// One job or array.
-pub struct Submission {
+pub struct RecordedJob {
     tag: Option<u64>,
     /// Each of its rows, oldest first, with the two numbers that it goes by.
     rows: Vec<([u64; 2], Status)>,
@@ -130,14 +130,14 @@ impl History {
             }
             history
                 .submissions
-                .push(Submission::new(if let Key::Tag(tag) = key { Some(tag) } else { None }, &accounts));
+                .push(RecordedJob::new(if let Key::Tag(tag) = key { Some(tag) } else { None }, &accounts));
         }
         history
     }
 
     /// The job's own submission. For a bare id that is the one of `array`, which the controller lists under its
     /// number, or else the latest.
-    pub fn of(&self, job: &Tracked, array: Option<&Arc<Status>>) -> Option<&Submission> {
+    pub fn of(&self, job: &Tracked, array: Option<&Arc<Status>>) -> Option<&RecordedJob> {
         let origin = |Status { identity, submitted, owner, name, submit_host, .. }: Status| Status {
             identity,
             submitted,
@@ -167,9 +167,9 @@ impl History {
 
     /// Whether a requeued run that a controller lists is the job's. Its pause after the last recorded run may be
     /// long, as that of a suspended job ends at the suspension. So it is, unless it is all of another job's.
-    pub fn has_run(&self, job: &Tracked, id: &JobId, run: &Entry) -> bool {
+    pub fn has_run(&self, job: &Tracked, id: &JobId, run: &ListedRecord) -> bool {
         let Some(ours) = self.of(job, None) else { return false };
-        let explains = |other: &Submission| {
+        let explains = |other: &RecordedJob| {
             let runs = other.rows.iter().filter(|(numbers, row)| {
                 numbers[1] == run.raw_number && row.submitted != run.status.submitted
             });
@@ -182,7 +182,7 @@ impl History {
         ours.leads_to(id, &run.status) || may_go_on && !others.any(explains)
     }
 
-    fn search(&self, id: &JobId, last: Option<&Status>) -> Option<&Submission> {
+    fn search(&self, id: &JobId, last: Option<&Status>) -> Option<&RecordedJob> {
         let submissions = self.by_number.get(&id.number)?.iter().map(|index| &self.submissions[*index]);
         let mut submissions = submissions
             .filter(|submission| id.task.is_none() || submission.runs.is_array(&id.with_task(None)));
@@ -192,7 +192,7 @@ impl History {
                 .max_by_key(|submission| submission.rows[0].1.submitted);
         };
         let Some(ours) = &last.identity else {
-            let distance = |submission: &Submission| {
+            let distance = |submission: &RecordedJob| {
                 let alike = submission
                     .rows_of(id)
                     .filter(|row| identity::resembles(last, row, is_federated(id.number)));
@@ -216,7 +216,7 @@ impl History {
     }
 }
 
-impl Submission {
+impl RecordedJob {
     fn rows_of(&self, id: &JobId) -> impl Iterator<Item = &Status> {
         self.rows.iter().filter(|(numbers, _)| numbers.contains(&id.number)).map(|(_, status)| status)
     }
@@ -299,7 +299,7 @@ mod tests {
     fn a_listed_run_is_the_jobs_unless_another_job_explains_it() {
         let is_ours = |rows: &[(&str, i64, i64)]| {
             let status = Arc::new(Status { submitted: Some(9000), restarts: 1, ..Status::default() });
-            history(rows).has_run(&job(), &job().id, &Entry { status, raw_number: 1 })
+            history(rows).has_run(&job(), &job().id, &ListedRecord { status, raw_number: 1 })
         };
         assert!(is_ours(&[("NODE_FAIL", 1000, 1100)]));
         assert!(is_ours(&[("NODE_FAIL", 1000, 1100), ("PENDING", 9000, 0)]));

@@ -10,11 +10,11 @@ use drmaa_core::error::{Error, ErrorKind, Result};
 use drmaa_core::job::{Action, JobId, State};
 
 use super::absent::hidden;
-use super::query::{Found, Inquiry};
-use super::recognise::Sighting;
-use super::tracker::{Follower, Purpose, by_cluster};
+use super::query::{ControllerQuery, Finding};
+use super::recognise::Observation;
+use super::tracker::{QueryPurpose, Tracker, by_cluster};
+use crate::api::{SETTINGS_MAX_AGE, is_federated};
 use crate::listing::Listing;
-use crate::source::{SITE_LIFE, is_federated};
 
 /// How long the answers about arrays serve the questions about their tasks that follow.
 const TASKS_LIFE: Duration = Duration::from_secs(1);
@@ -31,13 +31,13 @@ pub struct Target {
 /// By the cluster that has them.
 pub type Targets = BTreeMap<Option<Arc<str>>, Vec<Target>>;
 
-impl Follower {
+impl Tracker {
     /// The jobs that are there to be acted on, and why each of the others isn't.
     pub fn locate(&self, jobs: &[Tracked], action: Action) -> Result<(Targets, Vec<(JobId, Error)>)> {
-        let life = self.source.site(SITE_LIFE)?.sighting_life();
+        let life = self.api.site(SETTINGS_MAX_AGE)?.observation_life();
         for _ in 0..2 {
-            let (began, located) = (self.source.now(), self.locate_once(jobs, action)?);
-            if self.source.now() - began < life {
+            let (began, located) = (self.api.now(), self.locate_once(jobs, action)?);
+            if self.api.now() - began < life {
                 return Ok(located);
             }
         }
@@ -51,7 +51,7 @@ impl Follower {
             let mut clusters = vec![cluster.clone()];
             if left.iter().any(|job| is_federated(job.id.number)) {
                 clusters.extend(
-                    self.source
+                    self.api
                         .federation(cluster.as_deref())?
                         .into_iter()
                         .skip(1)
@@ -60,15 +60,15 @@ impl Follower {
             }
             let mut moving = Vec::new();
             for cluster in clusters {
-                let mut inquiry = Inquiry::new(self, cluster.as_deref(), Duration::ZERO);
-                inquiry.purpose = Purpose::Control;
-                for found in inquiry.run(std::mem::take(&mut left), None)? {
+                let mut query = ControllerQuery::new(self, cluster.as_deref(), Duration::ZERO);
+                query.purpose = QueryPurpose::Control;
+                for found in query.run(std::mem::take(&mut left), None)? {
                     let id = found.job.id.clone();
                     let refusal = |kind: ErrorKind, why| {
                         (id.clone(), kind.because(format!("can't {action} job {id}: {why}")))
                     };
-                    match &found.sighting {
-                        Sighting::Listed(status) if !status.has_ended() => {
+                    match &found.observation {
+                        Observation::Listed(status) if !status.has_ended() => {
                             match Target::new(status.state, found) {
                                 Some(target) => targets.entry(cluster.clone()).or_default().push(target),
                                 None => {
@@ -76,15 +76,17 @@ impl Follower {
                                 }
                             }
                         }
-                        Sighting::Unknown => {
+                        Observation::Unknown => {
                             failures.push(refusal(ErrorKind::Communication, "Slurm doesn't tell whose it is"))
                         }
-                        Sighting::Revoked(job) => {
+                        Observation::Revoked(job) => {
                             moving.push(id);
                             left.push(job.clone());
                         }
-                        Sighting::Absent if is_federated(id.number) => left.push(found.job),
-                        Sighting::Absent if self.may_be_hidden(&found, &self.source.site(SITE_LIFE)?) => {
+                        Observation::Absent if is_federated(id.number) => left.push(found.job),
+                        Observation::Absent
+                            if self.may_be_hidden(&found, &self.api.site(SETTINGS_MAX_AGE)?) =>
+                        {
                             failures.push((id, hidden(&found.job)));
                         }
                         _ => failures.push(refusal(ErrorKind::InvalidState, "it has ended")),
@@ -106,9 +108,9 @@ impl Follower {
     pub fn tasks(&self, arrays: Vec<Tracked>) -> Result<Vec<JobId>> {
         let mut tasks = Vec::new();
         for (cluster, arrays) in by_cluster(arrays) {
-            let mut inquiry = Inquiry::new(self, cluster.as_deref(), TASKS_LIFE);
-            inquiry.purpose = Purpose::Control;
-            for Found { job, listing, .. } in inquiry.run(arrays, None)? {
+            let mut query = ControllerQuery::new(self, cluster.as_deref(), TASKS_LIFE);
+            query.purpose = QueryPurpose::Control;
+            for Finding { job, listing, .. } in query.run(arrays, None)? {
                 let indices = listing.entries(&job.id.local()).into_iter().filter_map(|(id, _)| id.task);
                 tasks.extend(indices.map(|task| job.id.with_task(Some(task))));
             }
@@ -119,7 +121,7 @@ impl Follower {
 
 impl Target {
     /// `None` for a task that Slurm can't tell from one of another array.
-    fn new(state: State, Found { job, tasks, listing, .. }: Found) -> Option<Self> {
+    fn new(state: State, Finding { job, tasks, listing, .. }: Finding) -> Option<Self> {
         let (id, tasks) = (job.id.local(), job.id.task.map_or(tasks, |task| vec![task]));
         let is_alone = |task: &u32| listing.candidates(&id.with_task(Some(*task))).count() == 1;
         tasks.iter().all(is_alone).then_some(Self { job, state, tasks, listing })

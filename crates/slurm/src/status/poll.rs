@@ -10,29 +10,29 @@ use drmaa_core::job::{Action, JobId};
 use super::absent::Outcomes;
 use super::cost;
 use super::locate::Target;
-use super::query::{Found, Inquiry};
-use super::recognise::Sighting;
+use super::query::{ControllerQuery, Finding};
+use super::recognise::Observation;
 use super::rotation::Priorities;
-use super::tracker::{Follower, Purpose, Spent, by_cluster};
-use crate::source::{SITE_LIFE, Site};
+use super::tracker::{QueryCost, QueryPurpose, Tracker, by_cluster};
+use crate::api::{SETTINGS_MAX_AGE, SiteSettings};
 
 /// The longest that we remember having terminated a task.
 const TERMINATION_LIFE: Duration = Duration::from_secs(3600);
 
-impl Follower {
+impl Tracker {
     /// Asks the local controller, within its budget. All else is deferred: it may need slurmdbd, which may stall.
     pub fn poll(self: &Arc<Self>, jobs: Vec<Tracked>, priorities: Priorities) -> Result<Polled> {
         let mut remote = by_cluster(jobs);
         let (local, mut polled) = (remote.remove(&None).unwrap_or_default(), Polled::default());
-        let site = self.source.site(SITE_LIFE)?;
-        let mut inquiry = Inquiry::new(self, None, Duration::ZERO);
-        inquiry.purpose = Purpose::Poll;
+        let site = self.api.site(SETTINGS_MAX_AGE)?;
+        let mut query = ControllerQuery::new(self, None, Duration::ZERO);
+        query.purpose = QueryPurpose::Poll;
         let unanswered = if remote.is_empty() { Vec::new() } else { ids_of(&local) };
-        let found = inquiry.run(local, Some(&priorities));
-        let mut memory = self.memory.lock();
-        let requests = inquiry.spent.requests.max(std::mem::take(&mut memory.requests_elsewhere));
-        memory.last_poll = (Spent { requests, ..inquiry.spent }, site.longest_gap());
-        drop(memory);
+        let found = query.run(local, Some(&priorities));
+        let mut state = self.state.lock();
+        let requests = query.spent.requests.max(std::mem::take(&mut state.requests_elsewhere));
+        state.last_poll = (QueryCost { requests, ..query.spent }, site.longest_gap());
+        drop(state);
         let found = match found {
             Err(error) if remote.is_empty() => return Err(error),
             Err(error) => {
@@ -43,22 +43,28 @@ impl Follower {
             Ok(found) => found,
         };
         let (doubtful, found): (Vec<_>, _) =
-            found.into_iter().partition(|found| matches!(found.sighting, Sighting::Doubtful));
+            found.into_iter().partition(|found| matches!(found.observation, Observation::Doubtful));
         remote.extend(
             (!doubtful.is_empty()).then(|| (None, doubtful.into_iter().map(|found| found.job).collect())),
         );
         let mut outcomes = Outcomes::default();
-        let absent = self.sort_out(found, &site, &mut outcomes, &mut polled.skipped);
-        polled.reports = self.close(outcomes)?;
+        let absent = self.report_listed(found, &site, &mut outcomes, &mut polled.skipped);
+        polled.reports = self.finish(outcomes)?;
         let deferred = absent.iter().map(|found| &found.job).chain(remote.values().flatten());
-        let (deferred, follower): (Vec<_>, _) = (deferred.map(|job| job.id.clone()).collect(), self.clone());
+        let (deferred, tracker): (Vec<_>, _) = (deferred.map(|job| job.id.clone()).collect(), self.clone());
         let work = move || {
             let mut outcomes = Outcomes::default();
-            follower.explain(None, absent, &mut outcomes);
+            tracker.explain(None, absent, &mut outcomes);
             for (cluster, jobs) in remote {
-                follower.inquire(cluster.as_deref(), jobs, Duration::ZERO, Some(&priorities), &mut outcomes);
+                tracker.query_cluster(
+                    cluster.as_deref(),
+                    jobs,
+                    Duration::ZERO,
+                    Some(&priorities),
+                    &mut outcomes,
+                );
             }
-            follower.close(outcomes)
+            tracker.finish(outcomes)
         };
         polled.deferred = (!deferred.is_empty()).then(|| (deferred, Box::new(work) as _));
         Ok(polled)
@@ -68,12 +74,12 @@ impl Follower {
     pub fn look_up(&self, jobs: Vec<Tracked>, max_age: Duration) -> Result<Vec<(Tracked, Report)>> {
         let mut outcomes = Outcomes::default();
         for (cluster, jobs) in by_cluster(jobs) {
-            self.inquire(cluster.as_deref(), jobs, max_age, None, &mut outcomes);
+            self.query_cluster(cluster.as_deref(), jobs, max_age, None, &mut outcomes);
         }
-        outcomes.hidden.take().map_or_else(|| self.close(outcomes), Err)
+        outcomes.hidden.take().map_or_else(|| self.finish(outcomes), Err)
     }
 
-    fn inquire(
+    fn query_cluster(
         &self,
         cluster: Option<&str>,
         jobs: Vec<Tracked>,
@@ -81,10 +87,12 @@ impl Follower {
         priorities: Option<&Priorities>,
         outcomes: &mut Outcomes,
     ) {
-        let site = self.source.site(SITE_LIFE);
-        match site.and_then(|site| Ok((Inquiry::new(self, cluster, max_age).run(jobs, priorities)?, site))) {
+        let site = self.api.site(SETTINGS_MAX_AGE);
+        match site
+            .and_then(|site| Ok((ControllerQuery::new(self, cluster, max_age).run(jobs, priorities)?, site)))
+        {
             Ok((found, site)) => {
-                let absent = self.sort_out(found, &site, outcomes, &mut Vec::new());
+                let absent = self.report_listed(found, &site, outcomes, &mut Vec::new());
                 self.explain(cluster, absent, outcomes);
             }
             Err(error) => outcomes.failure = Some(error),
@@ -92,28 +100,30 @@ impl Follower {
     }
 
     /// Reports on the jobs that the controller's answer settles, and gives back those that need more.
-    fn sort_out(
+    fn report_listed(
         &self,
-        found: Vec<Found>,
-        site: &Site,
+        found: Vec<Finding>,
+        site: &SiteSettings,
         outcomes: &mut Outcomes,
         skipped: &mut Vec<JobId>,
-    ) -> Vec<Found> {
-        let (mut absent, now) = (Vec::new(), self.source.now());
+    ) -> Vec<Finding> {
+        let (mut absent, now) = (Vec::new(), self.api.now());
         // Slurm drops a waiting task that is cancelled. Had it run, it would be listed for `MinJobAge`.
         let was_dropped = |job: &Tracked| {
-            self.memory.lock().terminated.get(&job.id).is_some_and(|(unfinished, task)| {
+            self.state.lock().terminated.get(&job.id).is_some_and(|(unfinished, task)| {
                 site.min_job_age.is_none_or(|age| now - *unfinished < age)
                     && job.last.as_ref().is_some_and(|last| task.is_job_of(last))
             })
         };
         for found in found {
-            match &found.sighting {
-                Sighting::Listed(status) => outcomes.reports.push((found.job, Report::Known(status.clone()))),
-                Sighting::Absent if was_dropped(&found.job) => {
+            match &found.observation {
+                Observation::Listed(status) => {
+                    outcomes.reports.push((found.job, Report::Known(status.clone())))
+                }
+                Observation::Absent if was_dropped(&found.job) => {
                     outcomes.reports.push((found.job, Report::Missing))
                 }
-                Sighting::Unknown => skipped.push(found.job.id),
+                Observation::Unknown => skipped.push(found.job.id),
                 _ => absent.push(found),
             }
         }
@@ -121,7 +131,7 @@ impl Follower {
     }
 
     /// Forgets the jobs that have ended. A failure counts only if there is nothing else to tell.
-    fn close(&self, outcomes: Outcomes) -> Result<Vec<(Tracked, Report)>> {
+    fn finish(&self, outcomes: Outcomes) -> Result<Vec<(Tracked, Report)>> {
         for (job, report) in &outcomes.reports {
             let identity = match report {
                 Report::Known(status) if !status.has_ended() => continue,
@@ -131,9 +141,9 @@ impl Follower {
                     job.identity()
                 }
             };
-            let mut memory = self.memory.lock();
-            memory.terminated.remove(&job.id);
-            identity.map(|identity| memory.whole_arrays.remove(&(job.id.clone(), identity.clone())));
+            let mut state = self.state.lock();
+            state.terminated.remove(&job.id);
+            identity.map(|identity| state.whole_arrays.remove(&(job.id.clone(), identity.clone())));
         }
         match outcomes.failure.or(outcomes.hidden) {
             Some(error) if outcomes.reports.is_empty() => return Err(error),
@@ -147,7 +157,7 @@ impl Follower {
     pub fn note_terminated(&self, targets: impl Iterator<Item = Target>, unfinished: Instant) {
         let is_waiting_task =
             |target: &Target| target.job.id.task.is_some() && Action::Hold.applies_to(target.state);
-        let terminated = &mut self.memory.lock().terminated;
+        let terminated = &mut self.state.lock().terminated;
         terminated.retain(|_, (then, _)| unfinished.saturating_duration_since(*then) < TERMINATION_LIFE);
         terminated.extend(
             targets.filter(is_waiting_task).map(|Target { job, .. }| (job.id.clone(), (unfinished, job))),
@@ -155,9 +165,9 @@ impl Follower {
     }
 
     pub fn pace(&self) -> Pace {
-        let (spent, longest_gap) = self.memory.lock().last_poll;
+        let (spent, longest_gap) = self.state.lock().last_poll;
         let longest_gap = longest_gap.map(|gap| gap / (1 + spent.polls_left as u32));
-        let least = if self.source.uses_squeue(None) { 2 } else { 1 };
+        let least = if self.api.uses_squeue(None) { 2 } else { 1 };
         Pace {
             requests: match longest_gap.filter(|_| spent.is_overdrawn) {
                 // As many as the budget earns in that time.

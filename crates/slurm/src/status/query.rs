@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 use drmaa_core::backend::Tracked;
 use drmaa_core::error::Result;
 
-use super::cost::{self, Owner, Question};
-use super::recognise::{Recogniser, Sighting};
-use super::rotation::{Priorities, Request};
-use super::tracker::{Controller, Follower, Purpose, Spent};
+use super::cost::{self, ListingChoice, OwnerStats};
+use super::recognise::{Observation, Recogniser};
+use super::rotation::{PlannedRequest, Priorities};
+use super::tracker::{Controller, QueryCost, QueryPurpose, Tracker};
+use crate::api::{SETTINGS_MAX_AGE, is_federated};
 use crate::listing::Listing;
-use crate::source::{SITE_LIFE, is_federated};
 use crate::transport::squeue::Scope;
 
 /// The job numbers that Slurm's commands can be asked about.
@@ -25,9 +25,9 @@ const TABLE_LIFE: Duration = Duration::from_secs(60);
 const STREAK_GAP: Duration = Duration::from_secs(2);
 const KEPT_ANSWERS: usize = 4;
 
-pub struct Found {
+pub struct Finding {
     pub job: Tracked,
-    pub sighting: Sighting,
+    pub observation: Observation,
     /// For an array as a whole, its unfinished tasks, in order.
     pub tasks: Vec<u32>,
     /// The answer that it was looked for in.
@@ -36,62 +36,62 @@ pub struct Found {
     pub asked: Instant,
 }
 
-impl Found {
+impl Finding {
     /// The job, with what its first cluster has shown of it if another has taken it.
     pub fn best_known(&self) -> &Tracked {
-        if let Sighting::Revoked(job) = &self.sighting { job } else { &self.job }
+        if let Observation::Revoked(job) = &self.observation { job } else { &self.job }
     }
 }
 
-pub struct Inquiry<'a> {
-    follower: &'a Follower,
+pub struct ControllerQuery<'a> {
+    tracker: &'a Tracker,
     cluster: Option<&'a str>,
     /// How old an answer may be that shows a job which is new to us.
     max_age: Duration,
     by_owner: BTreeMap<u32, Arc<Listing>>,
     by_number: BTreeMap<u64, Arc<Listing>>,
-    pub purpose: Purpose,
-    pub spent: Spent,
+    pub purpose: QueryPurpose,
+    pub spent: QueryCost,
 }
 
-impl<'a> Inquiry<'a> {
-    pub fn new(follower: &'a Follower, cluster: Option<&'a str>, max_age: Duration) -> Self {
+impl<'a> ControllerQuery<'a> {
+    pub fn new(tracker: &'a Tracker, cluster: Option<&'a str>, max_age: Duration) -> Self {
         let (by_owner, by_number) = Default::default();
         Self {
-            follower,
+            tracker,
             cluster,
             max_age,
             by_owner,
             by_number,
-            purpose: Purpose::Report,
-            spent: Spent::default(),
+            purpose: QueryPurpose::Report,
+            spent: QueryCost::default(),
         }
     }
 
-    /// With `priorities`, the jobs that the budget doesn't cover come back as [`Sighting::Unknown`].
-    pub fn run(&mut self, jobs: Vec<Tracked>, priorities: Option<&Priorities>) -> Result<Vec<Found>> {
-        let asked = self.follower.source.now();
+    /// With `priorities`, the jobs that the budget doesn't cover come back as [`Observation::Unknown`].
+    pub fn run(&mut self, jobs: Vec<Tracked>, priorities: Option<&Priorities>) -> Result<Vec<Finding>> {
+        let asked = self.tracker.api.now();
         let mut owned: BTreeMap<u32, BTreeSet<u64>> = BTreeMap::new();
         let mut unowned: BTreeMap<u64, Vec<&Tracked>> = BTreeMap::new();
-        let is_array = |job: &&Tracked| job.id.task.is_some() || self.follower.is_whole_array(job);
+        let is_array = |job: &&Tracked| job.id.task.is_some() || self.tracker.is_whole_array(job);
         let arrays = jobs
             .iter()
-            .filter(|job| self.purpose == Purpose::Control && is_array(job))
+            .filter(|job| self.purpose == QueryPurpose::Control && is_array(job))
             .map(|job| job.id.number);
         let arrays: BTreeSet<_> = arrays.filter(|number| NUMBERS.contains(number)).collect();
         if arrays.len() <= FEW_ARRAYS {
             arrays.into_iter().try_for_each(|number| self.look_up(number).map(drop))?;
         }
         for job in jobs.iter().filter(|job| !self.by_number.contains_key(&job.id.number)) {
-            match self.follower.owner_of(job) {
+            match self.tracker.owner_of(job) {
                 Some(uid) => _ = owned.entry(uid).or_default().insert(job.id.number),
                 None => unowned.entry(job.id.number).or_default().push(job),
             }
         }
         for request in self.plan(owned, priorities)? {
             match request {
-                Request::List { owner } => _ = self.list(owner)?,
-                Request::LookUp { number, owner } => {
+                PlannedRequest::List { owner } => _ = self.list(owner)?,
+                PlannedRequest::LookUp { number, owner } => {
                     self.look_up(number)?;
                     self.remember(|controller| controller.owners.entry(owner).or_default().lookups += 1);
                 }
@@ -99,21 +99,21 @@ impl<'a> Inquiry<'a> {
         }
         let mut left = unowned.len() as u64;
         for (number, jobs) in unowned {
-            self.meet(number, &jobs, left)?;
+            self.find_unowned(number, &jobs, left)?;
             left -= 1;
         }
 
         let (mut recogniser, mut found) =
-            (Recogniser::new(self.follower, self.cluster, self.purpose), Vec::with_capacity(jobs.len()));
+            (Recogniser::new(self.tracker, self.cluster, self.purpose), Vec::with_capacity(jobs.len()));
         let nothing = Arc::new(Listing::default());
         for job in jobs {
-            let owner = self.follower.owner_of(&job);
+            let owner = self.tracker.owner_of(&job);
             let Some(mut listing) =
                 self.by_number.get(&job.id.number).or_else(|| self.by_owner.get(&owner?)).cloned()
             else {
-                found.push(Found {
+                found.push(Finding {
                     job,
-                    sighting: Sighting::Unknown,
+                    observation: Observation::Unknown,
                     tasks: Vec::new(),
                     listing: nothing.clone(),
                     asked,
@@ -123,63 +123,69 @@ impl<'a> Inquiry<'a> {
             // Once another job has an array's number, a look-up no longer shows the tasks that are left. That job
             // may be hidden.
             if !listing.is_array(&job.id.local())
-                && (job.id.task.is_some() || self.follower.is_whole_array(&job))
+                && (job.id.task.is_some() || self.tracker.is_whole_array(&job))
                 && (listing.any_owner().is_some()
-                    || owner.is_some() && self.follower.source.site(SITE_LIFE)?.has_private_jobs)
+                    || owner.is_some() && self.tracker.api.site(SETTINGS_MAX_AGE)?.has_private_jobs)
             {
-                listing = self.list(owner.unwrap_or(self.follower.source.user().0))?;
+                listing = self.list(owner.unwrap_or(self.tracker.api.user().0))?;
             }
-            let sighting = recogniser.find(&job, &listing);
-            found.push(Found { sighting, tasks: std::mem::take(&mut recogniser.tasks), job, listing, asked });
+            let observation = recogniser.find(&job, &listing);
+            found.push(Finding {
+                observation,
+                tasks: std::mem::take(&mut recogniser.tasks),
+                job,
+                listing,
+                asked,
+            });
         }
         self.spent.requests += recogniser.requests;
-        if self.cluster.is_some() && self.purpose == Purpose::Report {
-            let elsewhere = &mut self.follower.memory.lock().requests_elsewhere;
+        if self.cluster.is_some() && self.purpose == QueryPurpose::Report {
+            let elsewhere = &mut self.tracker.state.lock().requests_elsewhere;
             *elsewhere = self.spent.requests.max(*elsewhere);
         }
         Ok(found)
     }
 
     fn remember<T>(&self, work: impl FnOnce(&mut Controller) -> T) -> T {
-        work(self.follower.memory.lock().controllers.entry(self.cluster.map(Into::into)).or_default())
+        work(self.tracker.state.lock().controllers.entry(self.cluster.map(Into::into)).or_default())
     }
 
     fn requests_each(&self) -> u64 {
-        if self.follower.source.uses_squeue(self.cluster) { 2 } else { 1 }
+        if self.tracker.api.uses_squeue(self.cluster) { 2 } else { 1 }
     }
 
     fn prefers_listing(&mut self, uid: u32, jobs: u64) -> Result<bool> {
-        let source = &self.follower.source;
-        let question = Question {
+        let api = &self.tracker.api;
+        let question = ListingChoice {
             jobs,
             owner: self.remember(|controller| controller.owners.get(&uid).copied().unwrap_or_default()),
             requests_each: self.requests_each(),
             lists_everybody: self.lists_everybody(uid),
-            longest_gap: source.site(SITE_LIFE)?.longest_gap(),
+            longest_gap: api.site(SETTINGS_MAX_AGE)?.longest_gap(),
         };
         Ok(question.prefers_listing(|| self.table()))
     }
 
     fn table(&mut self) -> u64 {
-        let (source, known) = (&self.follower.source, self.remember(|controller| controller.table));
-        if let Some((_, size)) = known.filter(|(read, _)| source.now() - *read < TABLE_LIFE) {
+        let (api, known) = (&self.tracker.api, self.remember(|controller| controller.table));
+        if let Some((_, size)) = known.filter(|(read, _)| api.now() - *read < TABLE_LIFE) {
             return size;
         }
         self.spent.requests += 1;
-        let size = source
+        let size = api
             .statistics(self.cluster)
             .ok()
             .and_then(|statistics| statistics.jobs)
             .unwrap_or(cost::LARGE_TABLE);
-        let now = source.now();
+        let now = api.now();
         self.remember(|controller| controller.table = Some((now, size)));
         size
     }
 
     fn ask(&mut self, scope: &Scope) -> Result<(Arc<Listing>, u64)> {
         self.spent.requests += self.requests_each();
-        let records = self.follower.source.list(self.cluster, scope)?;
-        let (count, now) = (records.len() as u64, self.follower.source.now());
+        let records = self.tracker.api.list(self.cluster, scope)?;
+        let (count, now) = (records.len() as u64, self.tracker.api.now());
         let listing = Arc::new(Listing::new(records, false));
         if count > 0 && !self.max_age.is_zero() {
             let outdated = self.remember(|controller| {
@@ -195,7 +201,7 @@ impl<'a> Inquiry<'a> {
         if !self.by_owner.contains_key(&uid) {
             let (listing, records) = self.ask(&Scope::User(uid))?;
             let table = self.remember(|controller| {
-                controller.owners.insert(uid, Owner { records: Some(records), lookups: 0 });
+                controller.owners.insert(uid, OwnerStats { records: Some(records), lookups: 0 });
                 controller.table.map_or(0, |(_, size)| size)
             });
             self.spent.cost += cost::of_listing(table.max(records), records);
@@ -218,8 +224,8 @@ impl<'a> Inquiry<'a> {
         &mut self,
         owned: BTreeMap<u32, BTreeSet<u64>>,
         priorities: Option<&Priorities>,
-    ) -> Result<Vec<Request>> {
-        let (site, price) = (self.follower.source.site(SITE_LIFE)?, self.requests_each());
+    ) -> Result<Vec<PlannedRequest>> {
+        let (site, price) = (self.tracker.api.site(SETTINGS_MAX_AGE)?, self.requests_each());
         let is_too_slow = |requests: usize| cost::is_too_slow(requests as u64 * price, site.longest_gap());
         let (mut owned, mut wanted) = (Vec::from_iter(owned), Vec::new());
         let mut left: usize = owned.iter().map(|(_, numbers)| numbers.len()).sum();
@@ -233,10 +239,12 @@ impl<'a> Inquiry<'a> {
                 || !numbers.iter().all(|number| NUMBERS.contains(number))
                 || self.prefers_listing(owner, numbers.len() as u64)?
             {
-                wanted.push((Request::List { owner }, numbers));
+                wanted.push((PlannedRequest::List { owner }, numbers));
             } else {
                 wanted.extend(
-                    numbers.into_iter().map(|number| (Request::LookUp { number, owner }, [number].into())),
+                    numbers
+                        .into_iter()
+                        .map(|number| (PlannedRequest::LookUp { number, owner }, [number].into())),
                 );
             }
         }
@@ -245,18 +253,18 @@ impl<'a> Inquiry<'a> {
             return Ok(wanted.into_iter().map(|(request, _)| request).collect());
         };
         let (requests, polls_left) =
-            self.remember(|controller| controller.turns.take(wanted, priorities, price));
+            self.remember(|controller| controller.rotation.take(wanted, priorities, price));
         self.spent.polls_left = polls_left;
         Ok(requests)
     }
 
     fn lists_everybody(&self, owner: u32) -> bool {
-        owner == 0 && self.follower.source.uses_squeue(self.cluster)
+        owner == 0 && self.tracker.api.uses_squeue(self.cluster)
     }
 
     /// Finds the jobs of a number whose owner we don't know. `left` counts such numbers, from this one on.
-    fn meet(&mut self, number: u64, jobs: &[&Tracked], left: u64) -> Result<()> {
-        let (now, me) = (self.follower.source.now(), self.follower.source.user().0);
+    fn find_unowned(&mut self, number: u64, jobs: &[&Tracked], left: u64) -> Result<()> {
+        let (now, me) = (self.tracker.api.now(), self.tracker.api.user().0);
         let mut answers: Vec<_> = self.by_owner.values().cloned().collect();
         self.remember(|controller| {
             controller.answers.retain(|(received, _)| now - *received < self.max_age.max(TABLE_LIFE));
@@ -267,7 +275,7 @@ impl<'a> Inquiry<'a> {
         let known = match answers.iter().find(has_all) {
             Some(listing) => Some(listing.clone()),
             None if NUMBERS.contains(&number) => None,
-            None if is_federated(number) && !self.follower.source.federation(self.cluster)?.is_empty() => {
+            None if is_federated(number) && !self.tracker.api.federation(self.cluster)?.is_empty() => {
                 Some(self.list(me)?)
             }
             None => Some(Arc::default()),
@@ -281,7 +289,7 @@ impl<'a> Inquiry<'a> {
             return Ok(());
         };
         // Only an answer that can be kept serves the next call.
-        let (is_kept, now) = (!self.max_age.is_zero(), self.follower.source.now());
+        let (is_kept, now) = (!self.max_age.is_zero(), self.tracker.api.now());
         let streak = self.remember(|controller| {
             controller.streaks.retain(|_, (last, _)| is_kept && now - *last < STREAK_GAP);
             let (last, count) = controller.streaks.entry(uid).or_insert((now, 0));

@@ -7,12 +7,12 @@ use drmaa_core::backend::Tracked;
 use drmaa_core::job::{Identity, JobId, Status};
 
 use super::history::History;
-use super::tracker::{Follower, Purpose};
+use super::tracker::{QueryPurpose, Tracker};
 use super::whole_array::WholeArray;
-use crate::identity::{self, Place, Verdict};
-use crate::listing::{Entry, Listing};
+use crate::api::{SETTINGS_MAX_AGE, Script, is_federated};
+use crate::identity::{self, Location, Match};
+use crate::listing::{ListedRecord, Listing};
 use crate::record::Record;
-use crate::source::{SITE_LIFE, Script, is_federated};
 use crate::transport::sacct;
 use crate::transport::squeue::Scope;
 
@@ -21,7 +21,7 @@ const MOST_CONFIRMED: usize = 10_000;
 
 /// What one controller says of a job.
 #[derive(Clone, Debug)]
-pub enum Sighting {
+pub enum Observation {
     Listed(Arc<Status>),
     /// It is an array, and each task that is still listed has succeeded. The status is one of theirs.
     ArrayEnded(Arc<Status>),
@@ -35,7 +35,7 @@ pub enum Sighting {
 }
 
 pub struct Recogniser<'a> {
-    follower: &'a Follower,
+    tracker: &'a Tracker,
     cluster: Option<&'a str>,
     /// By tag and record. It is `None` where the request failed.
     scripts: BTreeMap<(u64, Option<Arc<Identity>>), Option<Script>>,
@@ -43,16 +43,16 @@ pub struct Recogniser<'a> {
     histories: BTreeMap<u64, Option<(History, bool)>>,
     /// The last record that got an identity, and the result. An array's waiting tasks all share one.
     latest: Option<(Arc<Status>, Arc<Status>)>,
-    purpose: Purpose,
+    purpose: QueryPurpose,
     /// The unfinished tasks of the last job, if that was an array as a whole.
     pub tasks: Vec<u32>,
     pub requests: u64,
 }
 
 impl<'a> Recogniser<'a> {
-    pub fn new(follower: &'a Follower, cluster: Option<&'a str>, purpose: Purpose) -> Self {
+    pub fn new(tracker: &'a Tracker, cluster: Option<&'a str>, purpose: QueryPurpose) -> Self {
         Self {
-            follower,
+            tracker,
             cluster,
             scripts: BTreeMap::new(),
             histories: BTreeMap::new(),
@@ -63,10 +63,10 @@ impl<'a> Recogniser<'a> {
         }
     }
 
-    pub fn find(&mut self, job: &Tracked, listing: &Listing) -> Sighting {
+    pub fn find(&mut self, job: &Tracked, listing: &Listing) -> Observation {
         let id = job.id.local();
         let mut candidates: Vec<_> = listing.candidates(&id).collect();
-        if id.task.is_none() && (candidates.is_empty() || self.follower.is_whole_array(job)) {
+        if id.task.is_none() && (candidates.is_empty() || self.tracker.is_whole_array(job)) {
             return self.find_array(job, listing.entries(&id)).unwrap_or_else(|undecided| undecided);
         }
         candidates.sort_by_key(|entry| std::cmp::Reverse(entry.status.submitted));
@@ -76,17 +76,21 @@ impl<'a> Recogniser<'a> {
                 Ok(false) => {}
                 Ok(true) if entry.status.native_state.as_deref() == Some("REVOKED") => {
                     let status = identity::on_a_sibling(&self.with_identity(job, &entry.status));
-                    return Sighting::Revoked(Tracked::new(job.id.clone(), Arc::new(status)));
+                    return Observation::Revoked(Tracked::new(job.id.clone(), Arc::new(status)));
                 }
-                Ok(true) => return Sighting::Listed(self.with_identity(job, &entry.status)),
+                Ok(true) => return Observation::Listed(self.with_identity(job, &entry.status)),
             }
         }
-        Sighting::Absent
+        Observation::Absent
     }
 
     /// An error is the sighting to give where that can't be told now.
-    fn find_array(&mut self, job: &Tracked, entries: Vec<(JobId, &Entry)>) -> Result<Sighting, Sighting> {
-        let rank = |entry: &&Entry| (entry.raw_number == job.id.number, entry.status.submitted);
+    fn find_array(
+        &mut self,
+        job: &Tracked,
+        entries: Vec<(JobId, &ListedRecord)>,
+    ) -> Result<Observation, Observation> {
+        let rank = |entry: &&ListedRecord| (entry.raw_number == job.id.number, entry.status.submitted);
         let newest = entries.iter().map(|(_, entry)| *entry).max_by_key(rank);
         let mut tasks = Vec::with_capacity(entries.len());
         for (id, entry) in &entries {
@@ -101,45 +105,45 @@ impl<'a> Recogniser<'a> {
         // The tasks that were never requeued have the array's own time of submission.
         let first = tasks.iter().map(|(_, status)| status).min_by_key(|status| status.restarts);
         let Some(seen) = first.and_then(|status| status.identity.as_deref()) else {
-            return Ok(Sighting::Absent);
+            return Ok(Observation::Absent);
         };
         // A plain job, beside the tasks that are left of an earlier array.
         if let [(JobId { task: None, .. }, status)] = &tasks[..]
-            && !self.follower.is_whole_array(job)
+            && !self.tracker.is_whole_array(job)
         {
-            return Ok(Sighting::Listed(self.with_identity(job, status)));
+            return Ok(Observation::Listed(self.with_identity(job, status)));
         }
         self.tasks =
             tasks.iter().filter(|(_, status)| !status.has_ended()).filter_map(|(id, _)| id.task).collect();
         let known = job.identity().filter(|known| known.submitted.is_some()).cloned();
-        let identity = known.unwrap_or_else(|| identity::merged(job.identity(), seen, Place::Alone));
+        let identity = known.unwrap_or_else(|| identity::merged(job.identity(), seen, Location::Standalone));
         let key = (job.id.clone(), identity.clone());
         let status = match self.purpose {
-            Purpose::Control => WholeArray::default().update(&tasks),
-            _ => self.follower.memory.lock().whole_arrays.entry(key).or_default().update(&tasks),
+            QueryPurpose::Control => WholeArray::default().update(&tasks),
+            _ => self.tracker.state.lock().whole_arrays.entry(key).or_default().update(&tasks),
         };
-        let status = status.ok_or(Sighting::Unknown)?;
+        let status = status.ok_or(Observation::Unknown)?;
         let status = Arc::new(Status { identity: Some(Arc::new(identity)), ..Status::clone(&status) });
-        Ok(if status.is_success() { Sighting::ArrayEnded(status) } else { Sighting::Listed(status) })
+        Ok(if status.is_success() { Observation::ArrayEnded(status) } else { Observation::Listed(status) })
     }
 
-    fn place(&self, job: &Tracked) -> Place {
+    fn place(&self, job: &Tracked) -> Location {
         match is_federated(job.id.number) {
-            false => Place::Alone,
-            true if job.id.cluster.as_deref() == self.cluster => Place::Home,
-            true => Place::Sibling,
+            false => Location::Standalone,
+            true if job.id.cluster.as_deref() == self.cluster => Location::Home,
+            true => Location::Sibling,
         }
     }
 
     /// Whether the record, which is listed as `id`, is the job's. An error is the sighting to give where that
     /// can't be told now.
-    fn is_same(&mut self, job: &Tracked, id: &JobId, entry: &Entry) -> Result<bool, Sighting> {
+    fn is_same(&mut self, job: &Tracked, id: &JobId, entry: &ListedRecord) -> Result<bool, Observation> {
         let Some(last) = &job.last else { return Ok(true) };
         match identity::judge(last, &entry.status, self.place(job)) {
-            Verdict::Same => Ok(true),
-            Verdict::Other => Ok(false),
-            Verdict::AskScript(tag) => match self.script(entry, tag) {
-                None | Some(Script::NoSuchJob) => Err(Sighting::Unknown),
+            Match::Same => Ok(true),
+            Match::Other => Ok(false),
+            Match::AskScript(tag) => match self.script(entry, tag) {
+                None | Some(Script::NoSuchJob) => Err(Observation::Unknown),
                 Some(Script::Text(text)) => Ok(text.contains(&identity::tag_text(tag))),
                 // A wrapper has submitted ours as another user, so we can't read its script either.
                 Some(Script::OfAnotherUser)
@@ -149,15 +153,15 @@ impl<'a> Recogniser<'a> {
                 }
                 Some(Script::OfAnotherUser) => Ok(false),
             },
-            Verdict::AskAccounting => self.is_later_run(job, id, entry),
+            Match::AskAccounting => self.is_later_run(job, id, entry),
         }
     }
 
-    fn script(&mut self, entry: &Entry, tag: u64) -> Option<Script> {
+    fn script(&mut self, entry: &ListedRecord, tag: u64) -> Option<Script> {
         let read = || {
             self.requests += 1;
-            let (source, number) = (&self.follower.source, entry.raw_number);
-            let script = source.script(self.cluster, number).ok()?;
+            let (api, number) = (&self.tracker.api, entry.raw_number);
+            let script = api.script(self.cluster, number).ok()?;
             if matches!(&script, Script::Text(text) if text.contains(&identity::tag_text(tag))) {
                 return Some(script);
             }
@@ -166,35 +170,35 @@ impl<'a> Recogniser<'a> {
             let is_it = |record: &Record| {
                 record.raw_number == number && entry.status.identity.as_deref() == Some(&record.identity())
             };
-            source.list(self.cluster, &Scope::Numbers(vec![number])).ok()?.iter().any(is_it).then_some(script)
+            api.list(self.cluster, &Scope::Numbers(vec![number])).ok()?.iter().any(is_it).then_some(script)
         };
         self.scripts.entry((tag, entry.status.identity.clone())).or_insert_with(read).clone()
     }
 
     /// Without accounting nothing more can be known, and the job itself is by far the likelier.
-    fn is_later_run(&mut self, job: &Tracked, id: &JobId, entry: &Entry) -> Result<bool, Sighting> {
-        let follower = self.follower;
+    fn is_later_run(&mut self, job: &Tracked, id: &JobId, entry: &ListedRecord) -> Result<bool, Observation> {
+        let tracker = self.tracker;
         let key = (job.identity().cloned(), id.clone(), entry.status.submitted);
-        let site = follower.source.site(SITE_LIFE).map_err(|_| Sighting::Unknown)?;
-        if !site.has_accounting || follower.memory.lock().confirmed_runs.contains(&key) {
+        let site = tracker.api.site(SETTINGS_MAX_AGE).map_err(|_| Observation::Unknown)?;
+        if !site.has_accounting || tracker.state.lock().confirmed_runs.contains(&key) {
             return Ok(true);
-        } else if self.purpose == Purpose::Poll {
-            return Err(Sighting::Doubtful);
+        } else if self.purpose == QueryPurpose::Poll {
+            return Err(Observation::Doubtful);
         }
         let ask = || {
-            let clusters = follower.clusters_of(&job.id).ok()?;
-            let is_current = follower.accounting_catches_up(&clusters, true);
+            let clusters = tracker.clusters_of(&job.id).ok()?;
+            let is_current = tracker.accounting_catches_up(&clusters, true);
             Some((
-                follower.history(&clusters, &[id.number.to_string()], false, sacct::TIMEOUT).ok()?,
+                tracker.history(&clusters, &[id.number.to_string()], false, sacct::TIMEOUT).ok()?,
                 is_current,
             ))
         };
         let is_same = match self.histories.entry(id.number).or_insert_with(ask) {
             // Until it has caught up, another job's runs may be on their way.
             Some((history, true)) => history.has_run(job, id, entry),
-            _ => return Err(Sighting::Unknown),
+            _ => return Err(Observation::Unknown),
         };
-        let confirmed = &mut follower.memory.lock().confirmed_runs;
+        let confirmed = &mut tracker.state.lock().confirmed_runs;
         if confirmed.len() == MOST_CONFIRMED {
             confirmed.pop_first();
         }

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 const POLL_REQUESTS: u64 = 12;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Request {
+pub enum PlannedRequest {
     LookUp { number: u64, owner: u32 },
     List { owner: u32 },
 }
@@ -23,21 +23,21 @@ pub struct Priorities {
 }
 
 #[derive(Default)]
-pub struct Turns {
+pub struct Rotation {
     /// The poll in which each request was last made.
-    last: BTreeMap<Request, u64>,
+    last: BTreeMap<PlannedRequest, u64>,
     polls: u64,
 }
 
-impl Turns {
+impl Rotation {
     /// Each request comes with the numbers that it covers, and takes `price` of the budget. This gives those to make
     /// now, and how many more such polls it takes to get round the others.
     pub fn take(
         &mut self,
-        mut wanted: Vec<(Request, BTreeSet<u64>)>,
+        mut wanted: Vec<(PlannedRequest, BTreeSet<u64>)>,
         first: &Priorities,
         price: u64,
-    ) -> (Vec<Request>, u64) {
+    ) -> (Vec<PlannedRequest>, u64) {
         let most = (POLL_REQUESTS / price) as usize;
         self.last = wanted
             .iter()
@@ -64,11 +64,12 @@ mod tests {
     use super::*;
 
     fn polls(jobs: u64, first: &Priorities, count: usize) -> Vec<Vec<u64>> {
-        let wanted =
-            || (1..=jobs).map(|number| (Request::LookUp { number, owner: 1 }, [number].into())).collect();
-        let number = |request| if let Request::LookUp { number, .. } = request { number } else { 0 };
-        let mut turns = Turns::default();
-        (0..count).map(|_| turns.take(wanted(), first, 1).0.into_iter().map(number).collect()).collect()
+        let wanted = || {
+            (1..=jobs).map(|number| (PlannedRequest::LookUp { number, owner: 1 }, [number].into())).collect()
+        };
+        let number = |request| if let PlannedRequest::LookUp { number, .. } = request { number } else { 0 };
+        let mut rotation = Rotation::default();
+        (0..count).map(|_| rotation.take(wanted(), first, 1).0.into_iter().map(number).collect()).collect()
     }
 
     #[test]

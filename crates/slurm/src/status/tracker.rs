@@ -9,21 +9,21 @@ use drmaa_core::error::Result;
 use drmaa_core::job::{Identity, JobId};
 use drmaa_core::sys::sync::Mutex;
 
-use super::cost::Owner;
+use super::cost::OwnerStats;
 use super::history::History;
-use super::rotation::Turns;
+use super::rotation::Rotation;
 use super::whole_array::WholeArray;
+use crate::api::{SlurmApi, is_federated};
 use crate::listing::Listing;
-use crate::source::{Source, is_federated};
 
-pub struct Follower {
-    pub source: Arc<dyn Source>,
-    pub memory: Mutex<Memory>,
+pub struct Tracker {
+    pub api: Arc<dyn SlurmApi>,
+    pub state: Mutex<TrackerState>,
 }
 
 /// What is kept between queries.
 #[derive(Default)]
-pub struct Memory {
+pub struct TrackerState {
     pub controllers: BTreeMap<Option<String>, Controller>,
     pub whole_arrays: BTreeMap<(JobId, Identity), WholeArray>,
     /// Waiting tasks that we terminated and have not seen end, each with a moment at which it was still unfinished.
@@ -39,24 +39,24 @@ pub struct Memory {
     /// When each set of clusters was last seen to have handed all its records to accounting.
     pub caught_up: BTreeMap<Vec<Option<String>>, Instant>,
     /// What it took, and the site's longest gap.
-    pub last_poll: (Spent, Option<Duration>),
+    pub last_poll: (QueryCost, Option<Duration>),
 }
 
 /// What is kept between inquiries to one controller.
 #[derive(Default)]
 pub struct Controller {
     pub table: Option<(Instant, u64)>,
-    pub owners: BTreeMap<u32, Owner>,
+    pub owners: BTreeMap<u32, OwnerStats>,
     /// The latest answers. They can show that a job exists, but never that it doesn't.
     pub answers: VecDeque<(Instant, Arc<Listing>)>,
     /// For each owner, how many of their jobs have just been met one by one, and when the last was.
     pub streaks: BTreeMap<u32, (Instant, u64)>,
-    pub turns: Turns,
+    pub rotation: Rotation,
 }
 
 /// What an inquiry took.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Spent {
+pub struct QueryCost {
     pub requests: u64,
     /// In the units of [`cost`].
     pub cost: f64,
@@ -67,7 +67,7 @@ pub struct Spent {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Purpose {
+pub enum QueryPurpose {
     /// Accounting may stall, so it must not be asked.
     Poll,
     Report,
@@ -81,13 +81,13 @@ pub fn by_cluster(jobs: impl IntoIterator<Item = Tracked>) -> BTreeMap<Option<Ar
     groups
 }
 
-impl Follower {
-    pub fn new(source: Arc<dyn Source>) -> Self {
-        Self { source, memory: Mutex::default() }
+impl Tracker {
+    pub fn new(api: Arc<dyn SlurmApi>) -> Self {
+        Self { api, state: Mutex::default() }
     }
 
     pub fn owner_of(&self, job: &Tracked) -> Option<u32> {
-        let (last, (uid, name)) = (job.last.as_ref()?, self.source.user());
+        let (last, (uid, name)) = (job.last.as_ref()?, self.api.user());
         last.identity
             .as_ref()
             .map_or_else(|| (last.owner.as_deref() == Some(name)).then_some(uid), |known| known.uid)
@@ -96,7 +96,7 @@ impl Follower {
     /// The clusters that may have records of the job. `None` is the local one.
     pub fn clusters_of(&self, id: &JobId) -> Result<Vec<Option<String>>> {
         let cluster = id.cluster.as_deref();
-        let members = if is_federated(id.number) { self.source.federation(cluster)? } else { Vec::new() };
+        let members = if is_federated(id.number) { self.api.federation(cluster)? } else { Vec::new() };
         Ok(if members.is_empty() {
             vec![cluster.map(Into::into)]
         } else {
@@ -112,11 +112,11 @@ impl Follower {
         timeout: Duration,
     ) -> Result<History> {
         let names = clusters.iter().cloned().collect::<Option<Vec<_>>>().map(|names| names.join(","));
-        self.source.accounts(names.as_deref(), ids, with_steps, timeout).map(History::new)
+        self.api.accounts(names.as_deref(), ids, with_steps, timeout).map(History::new)
     }
 
     pub fn is_whole_array(&self, job: &Tracked) -> bool {
-        let arrays = &self.memory.lock().whole_arrays;
+        let arrays = &self.state.lock().whole_arrays;
         !arrays.is_empty()
             && job.identity().is_some_and(|known| arrays.contains_key(&(job.id.clone(), known.clone())))
     }

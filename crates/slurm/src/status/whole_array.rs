@@ -25,9 +25,9 @@ impl WholeArray {
         self.note_ends(tasks);
         let statuses = || tasks.iter().map(|(_, status)| status);
         let unfinished = statuses().filter(|status| !status.has_ended());
-        let liveliest =
+        let most_active =
             unfinished.max_by_key(|status| (status.state == State::Running, status.state == State::Queued));
-        liveliest.or(self.failure.as_ref()).or(statuses().next_back()).cloned()
+        most_active.or(self.failure.as_ref()).or(statuses().next_back()).cloned()
     }
 
     fn note_ends(&mut self, tasks: &Tasks) {

@@ -11,19 +11,24 @@ use drmaa_core::error::{Error, ErrorKind, Result};
 use drmaa_core::job::{Actor, JobSpec, State, Status};
 use drmaa_core::sys::host;
 
-use crate::live::Live;
-use crate::source::{SITE_LIFE, Source};
-use crate::transport::batch::Batch;
+use crate::api::{SETTINGS_MAX_AGE, SlurmApi};
+use crate::live::LiveCluster;
+use crate::transport::batch::BatchJob;
 use crate::transport::refusal;
-use orphans::Strays;
-use submitter::Placer;
+use orphans::Orphans;
+use submitter::Submitter;
 
-pub fn submit(live: &Live, placer: &Placer, strays: &Arc<Strays>, spec: &JobSpec) -> Result<Submitted> {
-    let (batch, tasks) = (Batch::new(spec, &live.commands)?, spec.tasks());
+pub fn submit(
+    live: &LiveCluster,
+    submitter: &Submitter,
+    orphans: &Arc<Orphans>,
+    spec: &JobSpec,
+) -> Result<Submitted> {
+    let (batch, tasks) = (BatchJob::new(spec, &live.commands)?, spec.tasks());
     let (clusters, mut transport) = (batch.options.text("clusters"), &*live.transport);
     // A second attempt goes through sbatch, in case the transport was at fault.
     let send = |tag| std::mem::replace(&mut transport, &live.commands).submit(&batch, tag);
-    let placed = placer.place(clusters, send, |search| strays.watch_for(search));
+    let placed = submitter.submit_once(clusters, send, |reconciler| orphans.watch_for(reconciler));
     let (id, identity) = placed.map_err(|error| deny_if_too_large(live, error, clusters, tasks.len()))?;
     let status = Status {
         state: if batch.options.has("hold") { State::Held(Actor::User) } else { State::Queued },
@@ -42,11 +47,11 @@ pub fn submit(live: &Live, placer: &Placer, strays: &Arc<Strays>, spec: &JobSpec
 }
 
 /// Trying later won't help an array that is larger than a limit.
-fn deny_if_too_large(live: &Live, error: Error, clusters: Option<&str>, tasks: usize) -> Error {
+fn deny_if_too_large(live: &LiveCluster, error: Error, clusters: Option<&str>, tasks: usize) -> Error {
     if error.kind != ErrorKind::TryLater || tasks < 2 {
         return error;
     }
-    let most = clusters.is_none().then(|| live.site(SITE_LIFE).ok()?.max_job_count).flatten();
+    let most = clusters.is_none().then(|| live.site(SETTINGS_MAX_AGE).ok()?.max_job_count).flatten();
     let limit = (most.filter(|most| *most < tasks).map(|most| format!("MaxJobCount={most}")))
         .or_else(|| refusal::limit_below(&live.commands, clusters, &error, tasks, live.user().1));
     match limit {

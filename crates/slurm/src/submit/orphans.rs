@@ -10,43 +10,43 @@ use drmaa_core::job::{Action, Identity, JobId, Status};
 use drmaa_core::sys::signal;
 use drmaa_core::sys::sync::{Mutex, PerProcess};
 
-use super::reconcile::Search;
+use super::reconcile::Reconciler;
 use crate::record::Record;
 use crate::status::locate::Target;
-use crate::status::tracker::Follower;
+use crate::status::tracker::Tracker;
 
 /// A request can't be accepted once its MUNGE credential has expired, by default after 300 s.
 const CREDENTIAL_LIFE: Duration = Duration::from_secs(330);
 const TICK: Duration = Duration::from_secs(1);
 
 /// One thread serves all the watches, for as long as there are any.
-pub struct Strays {
-    follower: Arc<Follower>,
+pub struct Orphans {
+    tracker: Arc<Tracker>,
     /// The watches that the thread has yet to take over. It is `None` while no thread runs.
-    new: Mutex<PerProcess<Option<Vec<Watch>>>>,
+    new: Mutex<PerProcess<Option<Vec<OrphanWatch>>>>,
 }
 
-pub struct Watch {
-    search: Search,
+pub struct OrphanWatch {
+    reconciler: Reconciler,
     began: Instant,
     due: Instant,
 }
 
-impl Strays {
-    pub fn new(follower: Arc<Follower>) -> Self {
-        Self { follower, new: Mutex::default() }
+impl Orphans {
+    pub fn new(tracker: Arc<Tracker>) -> Self {
+        Self { tracker, new: Mutex::default() }
     }
 
-    pub fn watch_for(self: &Arc<Self>, search: Search) {
+    pub fn watch_for(self: &Arc<Self>, reconciler: Reconciler) {
         let mut new = self.new.lock();
-        let strays = self.clone();
+        let orphans = self.clone();
         if new.get().is_none()
-            && let Err(error) = signal::spawn_thread("drmaa-stray", move || strays.run())
+            && let Err(error) = signal::spawn_thread("drmaa-orphan", move || orphans.run())
         {
             drop(new);
             return log::error!("can't watch for a job whose submission failed: {error}");
         }
-        new.get().get_or_insert_default().push(Watch::new(search, self.follower.source.now()));
+        new.get().get_or_insert_default().push(OrphanWatch::new(reconciler, self.tracker.api.now()));
     }
 
     fn run(&self) {
@@ -58,43 +58,43 @@ impl Strays {
                 return *new.get() = None;
             }
             drop(new);
-            Watch::tend(&mut watches, &self.follower);
-            self.follower.source.sleep(TICK);
+            OrphanWatch::check_all(&mut watches, &self.tracker);
+            self.tracker.api.sleep(TICK);
         }
     }
 }
 
-impl Watch {
-    pub fn new(search: Search, now: Instant) -> Self {
-        Self { search, began: now, due: now }
+impl OrphanWatch {
+    pub fn new(reconciler: Reconciler, now: Instant) -> Self {
+        Self { reconciler, began: now, due: now }
     }
 
     /// If one of them is due, looks for all their jobs, and drops the watches that are over.
-    pub fn tend(watches: &mut Vec<Self>, follower: &Follower) {
-        let source = &*follower.source;
-        let (asked, mut listings) = (source.now(), BTreeMap::new());
+    pub fn check_all(watches: &mut Vec<Self>, tracker: &Tracker) {
+        let api = &*tracker.api;
+        let (asked, mut listings) = (api.now(), BTreeMap::new());
         if watches.iter().any(|watch| watch.due <= asked) {
             watches.retain_mut(|watch| {
                 let listed = listings
-                    .entry(watch.search.clusters.clone())
-                    .or_insert_with(|| watch.search.list(source));
-                watch.goes_on(follower, listed, asked)
+                    .entry(watch.reconciler.clusters.clone())
+                    .or_insert_with(|| watch.reconciler.list(api));
+                watch.check(tracker, listed, asked)
             });
         }
     }
 
     /// Acts on a listing that was asked for at `asked`.
-    fn goes_on(&mut self, follower: &Follower, listed: &Result<Vec<Record>>, asked: Instant) -> bool {
+    fn check(&mut self, tracker: &Tracker, listed: &Result<Vec<Record>>, asked: Instant) -> bool {
         let age = asked.saturating_duration_since(self.began);
-        match listed.as_ref().map(|records| self.search.look_among(&*follower.source, records)) {
-            Ok(Ok(Some((id, identity)))) if cancel(follower, &id, identity.clone()).unwrap_or(false) => {
+        match listed.as_ref().map(|records| self.reconciler.look_among(&*tracker.api, records)) {
+            Ok(Ok(Some((id, identity)))) if cancel(tracker, &id, identity.clone()).unwrap_or(false) => {
                 log::error!(
                     "job {id} appeared after its submission had failed; it has been cancelled, or has ended"
                 );
                 return false;
             }
             Ok(Ok(None)) if age > CREDENTIAL_LIFE => return false,
-            Ok(Ok(None)) => self.due = follower.source.now() + age.min(Duration::from_secs(60)) / 2,
+            Ok(Ok(None)) => self.due = tracker.api.now() + age.min(Duration::from_secs(60)) / 2,
             _ => {}
         }
         age < 10 * CREDENTIAL_LIFE
@@ -102,14 +102,14 @@ impl Watch {
 }
 
 /// Tells whether nothing of the job is left to run.
-fn cancel(follower: &Follower, id: &JobId, identity: Identity) -> Result<bool> {
+fn cancel(tracker: &Tracker, id: &JobId, identity: Identity) -> Result<bool> {
     let status =
         Status { submitted: identity.submitted, identity: Some(Arc::new(identity)), ..Status::default() };
     let (located, failures) =
-        follower.locate(&[Tracked::new(id.clone(), Arc::new(status))], Action::Terminate)?;
+        tracker.locate(&[Tracked::new(id.clone(), Arc::new(status))], Action::Terminate)?;
     for (cluster, targets) in located {
         for name in Target::names(&targets, Action::Terminate) {
-            follower.source.cancel(&JobId { cluster: cluster.clone(), ..name })?;
+            tracker.api.cancel(&JobId { cluster: cluster.clone(), ..name })?;
         }
     }
     Ok(failures.iter().all(|(_, error)| error.kind == ErrorKind::InvalidState))

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use drmaa_core::error::{ErrorKind, Result};
 use drmaa_core::job::{Identity, JobId};
 
+use crate::api::{SETTINGS_MAX_AGE, Script, SlurmApi};
 use crate::identity;
 use crate::record::Record;
-use crate::source::{SITE_LIFE, Script, Source};
 use crate::transport::squeue::Scope;
 
 /// A controller that answers again may still be working through what piled up.
@@ -20,7 +20,7 @@ const MARGINS: (i64, i64) = (300, 86_400);
 const FEW: usize = 100;
 
 /// A search for the job of one request.
-pub struct Search {
+pub struct Reconciler {
     tag: u64,
     /// The session id that the job has, unless a wrapper around `sbatch` is in the way.
     pub session: Option<u32>,
@@ -32,43 +32,43 @@ pub struct Search {
     pub checked: BTreeSet<(u64, Identity)>,
 }
 
-impl Search {
+impl Reconciler {
     /// For a request that is about to be sent.
-    pub fn new(source: &dyn Source, tag: u64, clusters: Option<&str>) -> Self {
-        let sent = (source.now(), source.wall_clock());
+    pub fn new(api: &dyn SlurmApi, tag: u64, clusters: Option<&str>) -> Self {
+        let sent = (api.now(), api.wall_clock());
         Self { tag, session: None, sent, clusters: clusters.map(Into::into), checked: BTreeSet::new() }
     }
 
     /// The job, or `None` once it is certain that the request has made none so far.
-    pub fn settle(&mut self, source: &dyn Source, patience: Duration) -> Result<Option<(JobId, Identity)>> {
-        let (began, mut answered) = (source.now(), false);
+    pub fn find_job(&mut self, api: &dyn SlurmApi, timeout: Duration) -> Result<Option<(JobId, Identity)>> {
+        let (began, mut answered) = (api.now(), false);
         loop {
-            let found = match self.list(source).and_then(|records| self.look_among(source, &records)) {
-                Ok(None) if answered => self.look_among_purged(source),
+            let found = match self.list(api).and_then(|records| self.look_among(api, &records)) {
+                Ok(None) if answered => self.look_among_purged(api),
                 found => found,
             };
             match found {
                 Ok(None) if !answered => answered = true,
-                Err(error) if error.kind != ErrorKind::Unsupported && source.now() - began < patience => {
+                Err(error) if error.kind != ErrorKind::Unsupported && api.now() - began < timeout => {
                     answered = false
                 }
                 settled => return settled,
             }
-            source.sleep(SETTLING);
+            api.sleep(SETTLING);
         }
     }
 
-    pub fn list(&self, source: &dyn Source) -> Result<Vec<Record>> {
-        source.list(self.clusters.as_deref(), &Scope::Own)
+    pub fn list(&self, api: &dyn SlurmApi) -> Result<Vec<Record>> {
+        api.list(self.clusters.as_deref(), &Scope::Own)
     }
 
     pub fn look_among(
         &mut self,
-        source: &dyn Source,
+        api: &dyn SlurmApi,
         records: &[Record],
     ) -> Result<Option<(JobId, Identity)>> {
         let since = if self.session.is_none() && records.len() > FEW {
-            self.earliest_time(source)? - MARGINS.0
+            self.earliest_time(api)? - MARGINS.0
         } else {
             0
         };
@@ -88,7 +88,7 @@ impl Search {
                 || self.session.is_some() && record.state == "REVOKED";
             let script = match is_certain {
                 true => Script::Text(identity::tag_text(self.tag)),
-                false => source.script(cluster, record.raw_number)?,
+                false => api.script(cluster, record.raw_number)?,
             };
             match script {
                 Script::Text(text) if text.contains(&identity::tag_text(self.tag)) => {
@@ -105,33 +105,32 @@ impl Search {
 
     /// The time that the controller's clock showed at the request, or an earlier one. That clock or ours may have
     /// been stepped since, so both are asked.
-    fn earliest_time(&self, source: &dyn Source) -> Result<i64> {
+    fn earliest_time(&self, api: &dyn SlurmApi) -> Result<i64> {
         let cluster = self.clusters.as_deref().and_then(|names| names.split(',').next());
-        let (now, age) = (source.statistics(cluster)?.now, (source.now() - self.sent.0).as_secs() as i64);
+        let (now, age) = (api.statistics(cluster)?.now, (api.now() - self.sent.0).as_secs() as i64);
         Ok(now.map_or(self.sent.1, |now| self.sent.1.min(now - age)))
     }
 
     /// A short job may have come and gone, if the request is as old as `MinJobAge`.
-    fn look_among_purged(&self, source: &dyn Source) -> Result<Option<(JobId, Identity)>> {
-        let (site, clusters) = (source.site(SITE_LIFE)?, self.clusters.as_deref());
+    fn look_among_purged(&self, api: &dyn SlurmApi) -> Result<Option<(JobId, Identity)>> {
+        let (site, clusters) = (api.site(SETTINGS_MAX_AGE)?, self.clusters.as_deref());
         // Another cluster has a `MinJobAge` of its own.
-        if clusters.is_none() && site.min_job_age.is_none_or(|age| source.now() - self.sent.0 < age) {
+        if clusters.is_none() && site.min_job_age.is_none_or(|age| api.now() - self.sent.0 < age) {
             return Ok(None);
         } else if !site.has_accounting {
             return Err(ErrorKind::Unsupported.because("Slurm could have run and forgotten it by now"));
         }
         let has_caught_up =
-            |cluster| source.statistics(cluster).is_ok_and(|statistics| statistics.backlog == Some(0));
+            |cluster| api.statistics(cluster).is_ok_and(|statistics| statistics.backlog == Some(0));
         let is_current = clusters
             .map_or_else(|| has_caught_up(None), |names| names.split(',').map(Some).all(has_caught_up));
-        let period = self.earliest_time(source)? - MARGINS.1..i64::from(i32::MAX);
-        match source.submitted_with(clusters, &identity::tag_text(self.tag), period)? {
+        let period = self.earliest_time(api)? - MARGINS.1..i64::from(i32::MAX);
+        match api.submitted_with(clusters, &identity::tag_text(self.tag), period)? {
             None if !is_current => {
                 Err(ErrorKind::Communication.because("accounting is behind the controller"))
             }
             found => {
-                let identity =
-                    Identity::new(Some(source.user().0), self.session, None).with_tag(Some(self.tag));
+                let identity = Identity::new(Some(api.user().0), self.session, None).with_tag(Some(self.tag));
                 Ok(found.map(|id| (id, identity)))
             }
         }

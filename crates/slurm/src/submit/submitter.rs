@@ -8,42 +8,42 @@ use drmaa_core::error::Result;
 use drmaa_core::job::{Identity, JobId};
 use drmaa_core::sys::sync::Mutex;
 
-use super::reconcile::Search;
-use crate::source::Source;
+use super::reconcile::Reconciler;
+use crate::api::SlurmApi;
 use crate::transport::interface::{Attempt, Sender, Sent};
 use crate::transport::squeue::Scope;
 
 /// A controller can't lose its state, start again and give the number to another job within this time.
-const AT_ONCE: Duration = Duration::from_secs(2);
+const NUMBER_IS_SAFE_FOR: Duration = Duration::from_secs(2);
 
 const MOST_RECENT: usize = 10_000;
 
-pub struct Placer {
-    source: Arc<dyn Source>,
-    patience: Duration,
+pub struct Submitter {
+    api: Arc<dyn SlurmApi>,
+    timeout: Duration,
     /// The latest jobs that went through a wrapper. A search can pass over them.
     recent: Mutex<VecDeque<(u64, Identity)>>,
 }
 
-impl Placer {
-    pub fn new(source: Arc<dyn Source>, patience: Duration) -> Self {
-        Self { source, patience, recent: Mutex::default() }
+impl Submitter {
+    pub fn new(api: Arc<dyn SlurmApi>, timeout: Duration) -> Self {
+        Self { api, timeout, recent: Mutex::default() }
     }
 
     /// `send` makes one request with a tag. `give_up` gets each request that may still make a job.
-    pub fn place(
+    pub fn submit_once(
         &self,
         clusters: Option<&str>,
         mut send: impl FnMut(u64) -> Sent,
-        mut give_up: impl FnMut(Search),
+        mut give_up: impl FnMut(Reconciler),
     ) -> Result<(JobId, Identity)> {
-        let (source, mut may_repeat) = (&*self.source, true);
+        let (api, mut may_repeat) = (&*self.api, true);
         loop {
-            let tag = source.random();
-            let mut search = Search::new(source, tag, clusters);
+            let tag = api.random();
+            let mut reconciler = Reconciler::new(api, tag, clusters);
             let Sent { attempt, sender, session } = send(tag);
             let is_plain = sender == Sender::Slurm;
-            let expected = Identity::new(Some(source.user().0), Some(session), None).with_tag(Some(tag));
+            let expected = Identity::new(Some(api.user().0), Some(session), None).with_tag(Some(tag));
             let error = match attempt {
                 Attempt::Accepted(id) if is_plain => return Ok((id, expected)),
                 Attempt::Accepted(id) => return Ok((id.clone(), self.identify(&id, expected))),
@@ -55,9 +55,9 @@ impl Placer {
                 }
             };
             log::warn!("a submission got no answer, so its job is being searched for: {error}");
-            search.session = is_plain.then_some(session);
-            search.checked.extend(self.recent.lock().iter().cloned());
-            let doubt = match search.settle(source, self.patience) {
+            reconciler.session = is_plain.then_some(session);
+            reconciler.checked.extend(self.recent.lock().iter().cloned());
+            let doubt = match reconciler.find_job(api, self.timeout) {
                 Ok(Some(found)) => return Ok(found),
                 // The search sees only the caller's own jobs.
                 Ok(None) if sender == Sender::OtherUser => {
@@ -66,7 +66,7 @@ impl Placer {
                 Ok(None) => None,
                 Err(why) => Some(format!("; it may have been submitted all the same ({why})")),
             };
-            give_up(search);
+            give_up(reconciler);
             if doubt.is_some() || !std::mem::take(&mut may_repeat) {
                 let doubt = doubt.unwrap_or_default();
                 return Err(error
@@ -78,12 +78,12 @@ impl Placer {
 
     /// Looks at a job right after its submission, to learn whose it is.
     fn identify(&self, id: &JobId, expected: Identity) -> Identity {
-        let asked = self.source.now();
+        let asked = self.api.now();
         let records =
-            self.source.list(id.cluster.as_deref(), &Scope::Numbers(vec![id.number])).unwrap_or_default();
+            self.api.list(id.cluster.as_deref(), &Scope::Numbers(vec![id.number])).unwrap_or_default();
         let seen =
             records.iter().find(|record| record.raw_number == id.number).map(|record| record.identity());
-        let Some(seen) = seen.filter(|_| self.source.now() - asked < AT_ONCE) else {
+        let Some(seen) = seen.filter(|_| self.api.now() - asked < NUMBER_IS_SAFE_FOR) else {
             return Identity::new(None, expected.session, None).with_tag(expected.tag);
         };
         let mut recent = self.recent.lock();

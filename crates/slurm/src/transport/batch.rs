@@ -16,7 +16,7 @@ const INDEX: &str = "SLURM_ARRAY_TASK_ID";
 /// The controller refuses a longer list of indices.
 const MAX_ARRAY_TEXT: usize = 4096;
 
-pub struct Batch {
+pub struct BatchJob {
     pub options: Options,
     /// `None` if the options have a form that only `sbatch` reads.
     pub resources: Option<ResourceRequest>,
@@ -24,7 +24,7 @@ pub struct Batch {
     body: String,
 }
 
-impl Batch {
+impl BatchJob {
     pub fn new(spec: &JobSpec, commands: &Commands) -> Result<Self> {
         let mut options = Options::of(spec)?;
         let mut launch = Launch::resolve(spec, &options)?;

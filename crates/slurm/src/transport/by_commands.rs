@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use drmaa_core::error::{ErrorKind, Result};
 use drmaa_core::job::Action;
 
-use super::batch::Batch;
+use super::batch::BatchJob;
 use super::commands::{Commands, TIMEOUT, cluster_argument};
 use super::interface::{Attempt, Sender, Sent, Transport};
 use super::refusal;
@@ -23,7 +23,7 @@ impl Transport for Commands {
         "commands, as the contact asks".into()
     }
 
-    fn submit(&self, batch: &Batch, tag: u64) -> Sent {
+    fn submit(&self, batch: &BatchJob, tag: u64) -> Sent {
         let (tag, began) = (identity::tag_text(tag), Instant::now());
         let args =
             ["--parsable".into(), "--ignore-pbs".into()].into_iter().chain(batch.arguments(&tag)).collect();

@@ -4,7 +4,7 @@
 use drmaa_core::error::{Error, Result};
 use drmaa_core::job::{Action, JobId};
 
-use super::batch::Batch;
+use super::batch::BatchJob;
 use super::squeue::Scope;
 use crate::errors::Complaint;
 use crate::record::Record;
@@ -15,7 +15,7 @@ pub trait Transport: Send + Sync {
     fn describe(&self) -> String;
 
     /// Makes one request to submit a job, and marks it with `tag`.
-    fn submit(&self, batch: &Batch, tag: u64) -> Sent;
+    fn submit(&self, batch: &BatchJob, tag: u64) -> Sent;
 
     /// A whole answer, or an error.
     fn list(&self, clusters: Option<&str>, scope: &Scope) -> Result<Vec<Record>>;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{
-    About, Backend, BackendKind, Capabilities, ContactSettings, Cue, IdScope, Query, Report, Submitted,
+    About, Backend, BackendKind, Capabilities, ContactSettings, IdScope, Notifier, Query, Report, Submitted,
     Warning,
 };
 use crate::cluster::Cluster;
@@ -28,22 +28,22 @@ const QUEUE: &str = "dummy";
 pub struct Dummy {
     default: Behaviour,
     by_name: BTreeMap<String, Behaviour>,
-    shared: Arc<Shared>,
+    shared: Arc<SharedDummy>,
 }
 
-struct Shared {
-    world: Mutex<World>,
-    alarm: Condvar,
-    cue: Cue,
+struct SharedDummy {
+    state: Mutex<DummyState>,
+    wake_up: Condvar,
+    notify: Notifier,
 }
 
 #[derive(Default)]
-struct World {
+struct DummyState {
     scheduler: Scheduler,
     unreachable_until: Option<Instant>,
     has_clock_thread: PerProcess<bool>,
     /// A call played events before the clock thread could.
-    owes_cue: bool,
+    must_notify: bool,
     closed: bool,
 }
 
@@ -63,7 +63,7 @@ impl Dummy {
         },
     };
 
-    pub fn open(contact: &ContactSettings, config: &Config, cue: Cue) -> Result<Self> {
+    pub fn open(contact: &ContactSettings, config: &Config, notify: Notifier) -> Result<Self> {
         let mut default = Behaviour::default();
         for (key, value) in contact.settings() {
             default.set(key, value).ok_or_else(|| contact.refuse(key, value, behaviour::KEYS))?;
@@ -76,24 +76,24 @@ impl Dummy {
         Ok(Self {
             default,
             by_name,
-            shared: Arc::new(Shared { world: Mutex::default(), alarm: Condvar::new(), cue }),
+            shared: Arc::new(SharedDummy { state: Mutex::default(), wake_up: Condvar::new(), notify }),
         })
     }
 
     /// The world as of now, unless an outage is on.
-    fn reach(&self) -> Result<Guard<'_, World>> {
-        let (mut world, now) = (self.shared.world.lock(), Instant::now());
-        if !std::mem::replace(world.has_clock_thread.get(), true) {
+    fn current_state(&self) -> Result<Guard<'_, DummyState>> {
+        let (mut state, now) = (self.shared.state.lock(), Instant::now());
+        if !std::mem::replace(state.has_clock_thread.get(), true) {
             let shared = self.shared.clone();
             // Without the thread, changes are still found, at the next poll.
-            let _ = signal::spawn_thread("drmaa-dummy", move || shared.keep_time());
+            let _ = signal::spawn_thread("drmaa-dummy", move || shared.run_clock());
         }
-        if world.unreachable_until.is_some_and(|until| now < until) {
+        if state.unreachable_until.is_some_and(|until| now < until) {
             return Err(ErrorKind::Communication.because("the dummy scheduler is in a scripted outage"));
         }
-        world.owes_cue |= world.scheduler.advance(now);
-        self.shared.alarm.notify_all();
-        Ok(world)
+        state.must_notify |= state.scheduler.advance(now);
+        self.shared.wake_up.notify_all();
+        Ok(state)
     }
 
     fn behaviour(&self, spec: &JobSpec, options: &Options) -> Result<Behaviour> {
@@ -119,22 +119,22 @@ impl Dummy {
     }
 }
 
-impl Shared {
+impl SharedDummy {
     /// Cues the session whenever a job's time has come, and at the end of an outage.
-    fn keep_time(&self) {
-        let mut world = self.world.lock();
-        while !world.closed {
+    fn run_clock(&self) {
+        let mut state = self.state.lock();
+        while !state.closed {
             let now = Instant::now();
-            if world.scheduler.advance(now)
-                | std::mem::take(&mut world.owes_cue)
-                | world.unreachable_until.take_if(|until| *until <= now).is_some()
+            if state.scheduler.advance(now)
+                | std::mem::take(&mut state.must_notify)
+                | state.unreachable_until.take_if(|until| *until <= now).is_some()
             {
-                drop(world);
-                (self.cue)();
-                world = self.world.lock();
+                drop(state);
+                (self.notify)();
+                state = self.state.lock();
             } else {
-                let next = world.scheduler.next_event().into_iter().chain(world.unreachable_until).min();
-                world = self.alarm.wait(world, next);
+                let next = state.scheduler.next_event().into_iter().chain(state.unreachable_until).min();
+                state = self.wake_up.wait(state, next);
             }
         }
     }
@@ -142,8 +142,8 @@ impl Shared {
 
 impl Drop for Dummy {
     fn drop(&mut self) {
-        self.shared.world.lock().closed = true;
-        self.shared.alarm.notify_all();
+        self.shared.state.lock().closed = true;
+        self.shared.wake_up.notify_all();
     }
 }
 
@@ -165,35 +165,35 @@ impl Backend for Dummy {
             submitted: Some(host::now()),
             ..Status::default()
         });
-        let mut world = self.reach()?;
+        let mut state = self.current_state()?;
         if let Some(kind) = behaviour.refusal {
             return Err(kind.because("the dummy scheduler was scripted to refuse the job"));
         }
         let (now, max_parallel) = (Instant::now(), spec.array.as_ref().and_then(|array| array.max_parallel));
-        let ids = world.scheduler.add(&spec.tasks(), max_parallel, behaviour, &status, now);
-        world.unreachable_until = (!behaviour.outage.is_zero()).then(|| now + behaviour.outage);
+        let ids = state.scheduler.add(&spec.tasks(), max_parallel, behaviour, &status, now);
+        state.unreachable_until = (!behaviour.outage.is_zero()).then(|| now + behaviour.outage);
         Ok(Submitted { ids, status })
     }
 
     fn look_up(&self, jobs: &[JobId], _max_age: Duration) -> Result<Vec<(JobId, Report)>> {
-        let world = self.reach()?;
-        Ok(jobs.iter().map(|id| (id.clone(), world.scheduler.report(id))).collect())
+        let state = self.current_state()?;
+        Ok(jobs.iter().map(|id| (id.clone(), state.scheduler.report(id))).collect())
     }
 
     fn poll(&self, query: &dyn Query) -> Result<Vec<(JobId, Report)>> {
-        Ok(self.reach()?.scheduler.take_changes(query.touched()))
+        Ok(self.current_state()?.scheduler.take_changes(query.touched()))
     }
 
     fn control(&self, jobs: &[JobId], action: Action) -> Result<Vec<(JobId, Error)>> {
-        let (mut world, now) = (self.reach()?, Instant::now());
+        let (mut state, now) = (self.current_state()?, Instant::now());
         Ok(jobs
             .iter()
-            .filter_map(|id| Some((id.clone(), world.scheduler.control(id, action, now).err()?)))
+            .filter_map(|id| Some((id.clone(), state.scheduler.control(id, action, now).err()?)))
             .collect())
     }
 
     fn jobs(&self, _all_users: bool) -> Result<Vec<(JobId, Arc<Status>)>> {
-        Ok(self.reach()?.scheduler.list())
+        Ok(self.current_state()?.scheduler.list())
     }
 
     fn cluster(&self) -> Result<Cluster> {

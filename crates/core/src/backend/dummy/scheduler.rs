@@ -14,7 +14,7 @@ use crate::sys::host;
 /// How many ended jobs are remembered once they have been reported, as a real scheduler purges too.
 const KEEP_ENDED: usize = 10_000;
 
-struct Job {
+struct DummyJob {
     status: Arc<Status>,
     outcome: Option<Outcome>,
     /// When it may start.
@@ -34,7 +34,7 @@ struct Throttle {
 
 #[derive(Default)]
 pub struct Scheduler {
-    jobs: BTreeMap<JobId, Job>,
+    jobs: BTreeMap<JobId, DummyJob>,
     events: BTreeSet<(Instant, JobId)>,
     throttles: BTreeMap<u64, Throttle>,
     changed: BTreeSet<JobId>,
@@ -67,7 +67,7 @@ impl Scheduler {
             let (outcome, eligible) = (behaviour.outcome, now + behaviour.queue);
             self.jobs.insert(
                 id.clone(),
-                Job { status: status.clone(), outcome, eligible, left: behaviour.run, due: None },
+                DummyJob { status: status.clone(), outcome, eligible, left: behaviour.run, due: None },
             );
             self.set_due(id, (status.state == State::Queued).then_some(eligible));
         }
@@ -84,7 +84,7 @@ impl Scheduler {
         while let Some((moment, id)) = self.events.first().filter(|(moment, _)| *moment <= now).cloned() {
             any = true;
             self.set_due(&id, None);
-            let Job { status, outcome, left, .. } = &self.jobs[&id];
+            let DummyJob { status, outcome, left, .. } = &self.jobs[&id];
             let (outcome, left) = (*outcome, *left);
             if status.state != State::Queued
                 || outcome.is_some_and(|outcome| outcome.ending == Ending::Aborted)

@@ -1,6 +1,6 @@
 //! What a job takes of one machine, and what that leaves.
 
-use crate::cluster::{Grain, Machine, Memory, Queue, Request};
+use crate::cluster::{AllocationUnit, JobShape, Machine, Memory, Queue};
 use crate::gres::GresRequest;
 
 /// What jobs can still have of one machine.
@@ -33,7 +33,7 @@ fn job_memory(machine: &Machine) -> u64 {
 
 /// `None` if that is more than the machine has or the queue allows.
 pub fn cost<'a>(
-    request: &'a Request,
+    request: &'a JobShape,
     Candidate { machine, queue, .. }: Candidate,
     tasks: u64,
 ) -> Option<Cost<'a>> {
@@ -50,14 +50,14 @@ pub fn cost<'a>(
         gres.iter().filter(|(gres, _)| gres.name == "gpu").fold(0, |sum, (_, n)| n.saturating_add(sum));
     let asked = tasks.checked_mul(request.cpus_per_task)?.max(request.min_cpus_per_machine);
     let asked = asked.max(gpus.checked_mul(request.cpus_per_gpu)?);
-    let grain = match if request.exclusive { Grain::Machine } else { queue.grain } {
-        Grain::Cpu => 1,
+    let grain = match if request.exclusive { AllocationUnit::Machine } else { queue.grain } {
+        AllocationUnit::Cpu => 1,
         // A machine may be configured to count each core as one CPU, whatever its threads.
-        Grain::Core => {
+        AllocationUnit::Core => {
             machine.cpus / (u64::from(machine.sockets) * u64::from(machine.cores_per_socket)).max(1)
         }
-        Grain::Socket => machine.cpus / u64::from(machine.sockets).max(1),
-        Grain::Machine => machine.cpus,
+        AllocationUnit::Socket => machine.cpus / u64::from(machine.sockets).max(1),
+        AllocationUnit::Machine => machine.cpus,
     };
     let mut cpus = asked.checked_next_multiple_of(grain.max(1))?.min(machine.cpus).max(asked);
     let memory_mb = match request.memory.or(queue.default_memory) {

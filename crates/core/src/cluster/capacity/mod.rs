@@ -4,12 +4,12 @@ mod cost;
 
 use std::collections::BinaryHeap;
 
-use super::{Cluster, Condition, Machine, Phase, Queue, QueueState, Request};
+use super::{Cluster, Condition, JobShape, Machine, Phase, Queue, QueueState};
 use cost::{Candidate, Left, cost};
 
 /// What is left of each machine of a cluster. Jobs that are claimed from it leave less for the next.
 #[derive(Clone, Debug)]
-pub struct Ledger<'a> {
+pub struct Capacity<'a> {
     cluster: &'a Cluster,
     view: View,
     left: Vec<Left>,
@@ -24,12 +24,12 @@ enum View {
 
 impl Cluster {
     /// Whether the job could ever run here, whatever is busy or down just now. If not, the reason.
-    pub fn fits(&self, request: &Request) -> Result<(), String> {
-        Ledger::new(self, View::Installed).explain(request).map_or(Ok(()), Err)
+    pub fn fits(&self, request: &JobShape) -> Result<(), String> {
+        Capacity::new(self, View::Installed).explain(request).map_or(Ok(()), Err)
     }
 }
 
-impl<'a> Ledger<'a> {
+impl<'a> Capacity<'a> {
     /// All of every machine that is in service in a queue that is up, be it busy or asleep.
     pub fn live(cluster: &'a Cluster) -> Self {
         Self::new(cluster, View::Live)
@@ -37,11 +37,11 @@ impl<'a> Ledger<'a> {
 
     /// What is idle on the machines that are ready, once the jobs that wait for room have had theirs.
     pub fn free(cluster: &'a Cluster) -> Self {
-        let mut ledger = Self::new(cluster, View::Free);
+        let mut capacity = Self::new(cluster, View::Free);
         for jobs in cluster.jobs.iter().filter(|jobs| jobs.phase == Phase::Queued) {
-            ledger.claim(&jobs.request, jobs.count);
+            capacity.claim(&jobs.request, jobs.count);
         }
-        ledger
+        capacity
     }
 
     fn new(cluster: &'a Cluster, view: View) -> Self {
@@ -50,12 +50,12 @@ impl<'a> Ledger<'a> {
     }
 
     /// How many machines the job might use, be there room or not.
-    pub fn reach(&self, request: &Request) -> usize {
+    pub fn reach(&self, request: &JobShape) -> usize {
         self.candidates(request).len()
     }
 
     /// Takes the room for up to `most` such jobs, and tells for how many there was.
-    pub fn claim(&mut self, request: &Request, most: u64) -> u64 {
+    pub fn claim(&mut self, request: &JobShape, most: u64) -> u64 {
         let candidates = self.candidates(request);
         if request.tasks > 1 {
             return self.claim_divisible(request, &candidates, most);
@@ -71,7 +71,7 @@ impl<'a> Ledger<'a> {
     }
 
     /// Why there is no room for even one such job.
-    pub fn explain(&self, request: &Request) -> Option<String> {
+    pub fn explain(&self, request: &JobShape) -> Option<String> {
         let queues = self.cluster.queues_for(request);
         let names = queues.iter().map(|queue| queue.name.as_str()).collect::<Vec<_>>().join(",");
         Some(if self.clone().claim(request, 1) == 1 {
@@ -96,7 +96,7 @@ impl<'a> Ledger<'a> {
     }
 
     /// Places jobs of several tasks one at a time, each on the machines with the most room.
-    fn claim_divisible(&mut self, request: &Request, candidates: &[Candidate], most: u64) -> u64 {
+    fn claim_divisible(&mut self, request: &JobShape, candidates: &[Candidate], most: u64) -> u64 {
         let rooms = candidates.iter().enumerate().map(|(at, each)| (self.room_in_tasks(request, *each), at));
         let mut by_room: BinaryHeap<_> = rooms.collect();
         for claimed in 0..most {
@@ -124,7 +124,7 @@ impl<'a> Ledger<'a> {
     }
 
     /// The most tasks of one job that a machine can still take.
-    fn room_in_tasks(&self, request: &Request, candidate: Candidate) -> u64 {
+    fn room_in_tasks(&self, request: &JobShape, candidate: Candidate) -> u64 {
         let left = &self.left[candidate.index];
         let (mut fitting, mut most) =
             (0, request.tasks.min(request.max_tasks_per_machine.unwrap_or(u64::MAX)));
@@ -138,7 +138,7 @@ impl<'a> Ledger<'a> {
         fitting
     }
 
-    fn candidates(&self, request: &Request) -> Vec<Candidate<'a>> {
+    fn candidates(&self, request: &JobShape) -> Vec<Candidate<'a>> {
         let mut queues = self.cluster.queues_for(request);
         queues.retain(|queue| {
             is_within_limits(request, queue)
@@ -187,7 +187,7 @@ impl<'a> Ledger<'a> {
 
 impl Cluster {
     /// Whether Slurm has to add machines to those that the job names.
-    fn outgrows_its_hosts(&self, request: &Request) -> bool {
+    fn outgrows_its_hosts(&self, request: &JobShape) -> bool {
         let named = request.hosts.len() as u64;
         if named == 0 || request.max_machines.is_some_and(|most| most <= named) {
             return false;
@@ -201,7 +201,7 @@ impl Cluster {
     }
 
     /// With no default queue, the site routes jobs in a way of its own, so any queue may be the one.
-    fn queues_for(&self, request: &Request) -> Vec<&Queue> {
+    fn queues_for(&self, request: &JobShape) -> Vec<&Queue> {
         if !request.queues.is_empty() {
             return request.queues.iter().filter_map(|name| self.queue(name)).collect();
         }
@@ -210,7 +210,7 @@ impl Cluster {
     }
 }
 
-fn is_within_limits(request: &Request, queue: &Queue) -> bool {
+fn is_within_limits(request: &JobShape, queue: &Queue) -> bool {
     request.time.zip(queue.max_time).is_none_or(|(time, limit)| time <= limit)
         && queue.max_machines.is_none_or(|limit| request.min_machines <= limit)
 }

@@ -1,5 +1,5 @@
 use super::*;
-use crate::cluster::{Grain, Jobs, Memory};
+use crate::cluster::{AllocationUnit, Jobs, Memory};
 use crate::gres::Gres;
 use crate::job::options::Options;
 
@@ -36,8 +36,8 @@ fn cluster() -> Cluster {
     }
 }
 
-fn request(options: &str) -> Request {
-    Request::of(&Options::parse(options).unwrap()).unwrap()
+fn request(options: &str) -> JobShape {
+    JobShape::of(&Options::parse(options).unwrap()).unwrap()
 }
 
 #[test]
@@ -46,13 +46,14 @@ fn long_values_are_refused_with_their_limit() {
         [("gres", "gpu,", "256 items"), ("gpus", "9P,", "256 items"), ("constraint", "a&", "4096 bytes")]
     {
         let options = Options::parse(&format!("--{option}={}a", item.repeat(3000))).unwrap();
-        assert!(Request::of(&options).unwrap_err().message.ends_with(limit));
+        assert!(JobShape::of(&options).unwrap_err().message.ends_with(limit));
     }
 }
 
 /// Free and live.
 fn room(cluster: &Cluster, options: &str) -> [u64; 2] {
-    [Ledger::free(cluster), Ledger::live(cluster)].map(|mut ledger| ledger.claim(&request(options), u64::MAX))
+    [Capacity::free(cluster), Capacity::live(cluster)]
+        .map(|mut capacity| capacity.claim(&request(options), u64::MAX))
 }
 
 #[test]
@@ -128,8 +129,8 @@ fn the_queue_shapes_what_a_job_takes() {
         change(&mut cluster.queues[0]);
         room(&cluster, options)[1]
     };
-    assert_eq!(with(|queue| queue.grain = Grain::Core, ""), 8);
-    assert_eq!(with(|queue| queue.grain = Grain::Machine, ""), 3);
+    assert_eq!(with(|queue| queue.grain = AllocationUnit::Core, ""), 8);
+    assert_eq!(with(|queue| queue.grain = AllocationUnit::Machine, ""), 3);
     assert_eq!(with(|queue| queue.default_memory = None, ""), 3);
     assert_eq!(with(|queue| queue.counts_memory = false, "--mem=5G"), 8);
     assert_eq!(with(|queue| queue.max_cpus_per_machine = Some(3), ""), 9);
@@ -152,7 +153,7 @@ fn a_misfit_is_explained() {
     let mut cluster = cluster();
     cluster.machines[2].condition = Condition::Down;
     assert_eq!(cluster.fits(&request("-c8")), Ok(()));
-    assert!(Ledger::live(&cluster).explain(&request("-c8")).unwrap().contains("down, drained"));
+    assert!(Capacity::live(&cluster).explain(&request("-c8")).unwrap().contains("down, drained"));
     for (options, cause) in
         [("-p x", "no partition x"), ("-t 2:00", "limit"), ("-C newer", "features"), ("-c9", "more CPUs")]
     {

@@ -7,10 +7,10 @@ use drmaa_core::sys::sync::Mutex;
 const MOST: usize = 16;
 
 #[derive(Default)]
-pub struct Callbacks(Mutex<State>);
+pub struct Callbacks(Mutex<CallbackCounts>);
 
 #[derive(Default)]
-struct State {
+struct CallbackCounts {
     is_wanted: bool,
     has_arrived: bool,
     /// The tags of the unfinished jobs that asked.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use drmaa_core::backend::Cue;
+use drmaa_core::backend::Notifier;
 use drmaa_core::sys::process::{self, wait_readable};
 use drmaa_core::sys::sync::{self, Condvar, Mutex};
 use drmaa_core::sys::{executable, host, signal};
@@ -16,19 +16,19 @@ use drmaa_core::wire;
 
 use super::HELPER_ARGUMENT;
 use super::callbacks::Callbacks;
-use super::protocol::{CALLED_BACK, Greeting, Hello, LANES, Reply, Request, VERSION};
+use super::protocol::{CALLED_BACK, CHANNELS, Greeting, HelperInfo, Reply, Request, VERSION};
 use crate::transport::commands::{Commands, TIMEOUT};
 
 /// libslurm reads its configuration in milliseconds, or else waits a minute for it.
 const START_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub struct Link {
-    pub hello: Hello,
+pub struct HelperClient {
+    pub info: HelperInfo,
     /// The `sbatch` whose work it does.
     pub sbatch: PathBuf,
-    idle_lanes: Mutex<Vec<UnixStream>>,
-    lane_freed: Condvar,
-    cues: Option<UnixStream>,
+    idle_channels: Mutex<Vec<UnixStream>>,
+    channel_freed: Condvar,
+    notifications: Option<UnixStream>,
     listener: Mutex<Option<JoinHandle<()>>>,
     /// The fork generation, user and group that it was started by.
     owner: (u32, u32, u32),
@@ -44,7 +44,7 @@ fn owner() -> (u32, u32, u32) {
     (sync::generation(), host::uid(), host::gid())
 }
 
-impl Link {
+impl HelperClient {
     pub fn start(commands: &Commands, wants_callbacks: bool) -> Result<Self, String> {
         let program = executable::drmaa()?;
         let version = commands.version().map_err(|error| error.message)?;
@@ -60,40 +60,40 @@ impl Link {
         ];
         let connect = || -> io::Result<(Vec<UnixStream>, Greeting)> {
             let (greeting, ours) =
-                process::start_helper(&argv, commands.environment(), LANES + 1, START_TIMEOUT)?;
-            ours[..LANES].iter().try_for_each(|lane| {
-                lane.set_read_timeout(Some(TIMEOUT)).and(lane.set_write_timeout(Some(TIMEOUT)))
+                process::start_helper(&argv, commands.environment(), CHANNELS + 1, START_TIMEOUT)?;
+            ours[..CHANNELS].iter().try_for_each(|channel| {
+                channel.set_read_timeout(Some(TIMEOUT)).and(channel.set_write_timeout(Some(TIMEOUT)))
             })?;
             Ok((ours, greeting))
         };
-        let (mut lanes, greeting) =
+        let (mut channels, greeting) =
             connect().map_err(|error| format!("the helper could not start libslurm: {error}"))?;
-        let (hello, cues) = (greeting?, lanes.remove(LANES));
+        let (info, notifications) = (greeting?, channels.remove(CHANNELS));
         Ok(Self {
-            hello,
+            info,
             sbatch,
-            idle_lanes: Mutex::new(lanes),
-            lane_freed: Condvar::new(),
-            cues: Some(cues),
+            idle_channels: Mutex::new(channels),
+            channel_freed: Condvar::new(),
+            notifications: Some(notifications),
             listener: Mutex::default(),
             owner: owner(),
         })
     }
 
     /// Starts the thread that takes the helper's cues, unless it runs. Tells whether it does now.
-    pub fn listen(&self, cue: &Cue, callbacks: &Arc<Callbacks>) -> bool {
+    pub fn listen(&self, notify: &Notifier, callbacks: &Arc<Callbacks>) -> bool {
         let mut listener = self.listener.lock();
         if listener.is_none()
-            && let Some(Ok(mut cues)) = self.cues.as_ref().map(UnixStream::try_clone)
+            && let Some(Ok(mut notifications)) = self.notifications.as_ref().map(UnixStream::try_clone)
         {
-            let (cue, callbacks, mut bytes) = (cue.clone(), callbacks.clone(), [0; 256]);
+            let (notify, callbacks, mut bytes) = (notify.clone(), callbacks.clone(), [0; 256]);
             let listen = move || {
-                while let Ok(count @ 1..) = cues.read(&mut bytes) {
+                while let Ok(count @ 1..) = notifications.read(&mut bytes) {
                     callbacks.arrived(bytes[..count].iter().filter(|byte| **byte == CALLED_BACK).count());
-                    cue();
+                    notify();
                 }
             };
-            *listener = signal::spawn_thread("drmaa-cue", listen).ok();
+            *listener = signal::spawn_thread("drmaa-callback", listen).ok();
         }
         listener.is_some()
     }
@@ -104,35 +104,35 @@ impl Link {
     }
 
     pub fn call(&self, request: &Request) -> Result<Reply, Broken> {
-        let mut idle = self.idle_lanes.lock();
-        let mut lane = loop {
+        let mut idle = self.idle_channels.lock();
+        let mut channel = loop {
             match idle.pop() {
-                Some(lane) => break lane,
-                None => idle = self.lane_freed.wait(idle, None),
+                Some(channel) => break channel,
+                None => idle = self.channel_freed.wait(idle, None),
             }
         };
         drop(idle);
-        let reply = wire::send(&mut lane, request).map_err(Broken::Before).and_then(|()| {
-            match self.await_reply(&lane) {
-                true => wire::receive(&mut lane).map_err(Broken::During),
+        let reply = wire::send(&mut channel, request).map_err(Broken::Before).and_then(|()| {
+            match self.await_reply(&channel) {
+                true => wire::receive(&mut channel).map_err(Broken::During),
                 false => Err(Broken::During(io::ErrorKind::TimedOut.into())),
             }
         });
         if reply.is_err() {
             // A late answer must not be taken for the next request's.
-            let _ = lane.shutdown(Shutdown::Both);
+            let _ = channel.shutdown(Shutdown::Both);
         }
-        self.idle_lanes.lock().push(lane);
-        self.lane_freed.notify_all();
+        self.idle_channels.lock().push(channel);
+        self.channel_freed.notify_all();
         reply
     }
 
     /// A child that the host forked while the helper was starting has the helper's end of the lane too, and then
     /// the lane doesn't close when the helper dies.
-    fn await_reply(&self, lane: &UnixStream) -> bool {
+    fn await_reply(&self, channel: &UnixStream) -> bool {
         let began = Instant::now();
-        while !wait_readable(lane, Duration::from_secs(1)) {
-            if began.elapsed() > TIMEOUT || !process::exists(self.hello.pid) {
+        while !wait_readable(channel, Duration::from_secs(1)) {
+            if began.elapsed() > TIMEOUT || !process::exists(self.info.pid) {
                 return false;
             }
         }
@@ -140,19 +140,19 @@ impl Link {
     }
 }
 
-impl Drop for Link {
+impl Drop for HelperClient {
     fn drop(&mut self) {
         if self.owner.0 != sync::generation() {
             // The helper and the thread are the parent's. The child may have closed the descriptors and
             // reused their numbers, so they aren't ours to close either.
             return std::mem::forget((
                 self.listener.lock().take(),
-                self.cues.take(),
-                std::mem::take(&mut *self.idle_lanes.lock()),
+                self.notifications.take(),
+                std::mem::take(&mut *self.idle_channels.lock()),
             ));
         }
         // The helper leaves when this closes, even if a fork of ours holds a copy.
-        let _ = self.cues.as_ref().map(|cues| cues.shutdown(Shutdown::Both));
+        let _ = self.notifications.as_ref().map(|notifications| notifications.shutdown(Shutdown::Both));
         let listener = self.listener.lock().take();
         if let Some(listener) = listener {
             let _ = listener.join();

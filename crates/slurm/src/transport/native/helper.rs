@@ -17,7 +17,7 @@ use once_cell::sync::OnceCell;
 
 use super::libslurm::{self, LibSlurm, RELEASE};
 use super::listener;
-use super::protocol::{Description, Greeting, Hello, LANES, Reply, Request};
+use super::protocol::{CHANNELS, Description, Greeting, HelperInfo, Reply, Request};
 use super::site::Policy;
 use crate::errors::{self, Complaint};
 use crate::transport::wrapper::{Stamp, stamp};
@@ -33,7 +33,7 @@ pub struct Helper {
     stamps: Vec<(PathBuf, Stamp)>,
     log: Option<File>,
     callback: OnceCell<Option<SocketAddr>>,
-    hello: Hello,
+    info: HelperInfo,
 }
 
 impl Helper {
@@ -51,7 +51,7 @@ impl Helper {
         let callback = (wants_callbacks && needs_sbatch.is_none())
             .then(|| settings.address_towards_controller())
             .flatten();
-        let hello = Hello {
+        let info = HelperInfo {
             pid: std::process::id(),
             release: RELEASE,
             needs_sbatch,
@@ -59,7 +59,7 @@ impl Helper {
             sets_hydra_bootstrap: !settings.mpi_parameters.contains("disable_slurm_hydra_bootstrap"),
             callback,
         };
-        Ok(Self { slurm, stamps, log: libslurm::capture_log(), callback: OnceCell::new(), hello })
+        Ok(Self { slurm, stamps, log: libslurm::capture_log(), callback: OnceCell::new(), info })
     }
 
     /// Serves until the library hangs up. Threads count against the user's limit on processes, so a lane gets
@@ -67,23 +67,27 @@ impl Helper {
     pub fn serve(self, mut sockets: Vec<UnixStream>) -> ! {
         // Don't keep the host's directory from being unmounted.
         let _ = std::env::set_current_dir("/");
-        let _ = wire::send(&mut sockets[0], &Greeting::Ok(self.hello.clone()));
-        let Ok(cues) = sockets[LANES].try_clone() else { std::process::exit(1) };
-        let (helper, cues) = (&self, &cues);
+        let _ = wire::send(&mut sockets[0], &Greeting::Ok(self.info.clone()));
+        let Ok(notifications) = sockets[CHANNELS].try_clone() else { std::process::exit(1) };
+        let (helper, notifications) = (&self, &notifications);
         std::thread::scope(|threads| {
             loop {
                 let Some(position) = first_readable(&sockets, Duration::MAX) else { continue };
                 if position == sockets.len() - 1 {
                     std::process::exit(0);
                 }
-                let serve = |lane: UnixStream| {
-                    move || while wait_readable(&lane, Duration::MAX) && helper.serve_one(&lane, cues) {}
+                let serve = |channel: UnixStream| {
+                    move || {
+                        while wait_readable(&channel, Duration::MAX)
+                            && helper.serve_one(&channel, notifications)
+                        {}
+                    }
                 };
                 let has_thread = sockets[position]
                     .try_clone()
-                    .and_then(|lane| Builder::new().spawn_scoped(threads, serve(lane)))
+                    .and_then(|channel| Builder::new().spawn_scoped(threads, serve(channel)))
                     .is_ok();
-                if has_thread || !helper.serve_one(&sockets[position], cues) {
+                if has_thread || !helper.serve_one(&sockets[position], notifications) {
                     sockets.remove(position);
                 }
             }
@@ -91,20 +95,20 @@ impl Helper {
     }
 
     /// Tells whether the lane is still open.
-    fn serve_one(&self, mut lane: &UnixStream, cues: &UnixStream) -> bool {
-        wire::receive(&mut lane)
-            .and_then(|request| wire::send(&mut lane, &self.answer(request, cues)))
+    fn serve_one(&self, mut channel: &UnixStream, notifications: &UnixStream) -> bool {
+        wire::receive(&mut channel)
+            .and_then(|request| wire::send(&mut channel, &self.answer(request, notifications)))
             .is_ok()
     }
 
-    fn answer(&self, request: Request, cues: &UnixStream) -> Reply {
+    fn answer(&self, request: Request, notifications: &UnixStream) -> Reply {
         if self.stamps.iter().any(|(path, then)| stamp(path) != *then) {
             return Reply::Outdated;
         }
         let start = self.end_of_log();
         let reply = match request {
             Request::Submit(job) => {
-                self.slurm.submit(&job, self.callback_for(&job, cues)).map(Reply::Submitted)
+                self.slurm.submit(&job, self.callback_for(&job, notifications)).map(Reply::Submitted)
             }
             Request::JobsOf(uid) => self.slurm.jobs_of(uid).map(Reply::Jobs),
             Request::Job(number) => self.slurm.job(number).map(Reply::Jobs),
@@ -127,9 +131,9 @@ impl Helper {
         if length > LOG_SIZES.0 && file.set_len(0).is_ok() { 0 } else { length }
     }
 
-    fn callback_for(&self, job: &Description, cues: &UnixStream) -> Option<SocketAddr> {
-        let address = self.hello.callback.filter(|_| job.wants_callback)?;
-        *self.callback.get_or_init(|| listener::start(address, cues).ok())
+    fn callback_for(&self, job: &Description, notifications: &UnixStream) -> Option<SocketAddr> {
+        let address = self.info.callback.filter(|_| job.wants_callback)?;
+        *self.callback.get_or_init(|| listener::start(address, notifications).ok())
     }
 
     fn kill_each(&self, targets: &[String]) -> Vec<Complaint> {

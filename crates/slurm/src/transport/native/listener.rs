@@ -10,17 +10,17 @@ use super::protocol::CALLED_BACK;
 
 /// The most that is read from one connection, and for how long.
 const MOST_BYTES: usize = 64 << 10;
-const PATIENCE: Duration = Duration::from_millis(250);
+const TIMEOUT: Duration = Duration::from_millis(250);
 
-pub fn start(address: IpAddr, cues: &UnixStream) -> io::Result<SocketAddr> {
-    let (listener, mut cues) = (TcpListener::bind((address, 0))?, cues.try_clone()?);
+pub fn start(address: IpAddr, notifications: &UnixStream) -> io::Result<SocketAddr> {
+    let (listener, mut notifications) = (TcpListener::bind((address, 0))?, notifications.try_clone()?);
     let address = listener.local_addr()?;
     std::thread::Builder::new().spawn(move || {
         for connection in listener.incoming() {
             match connection.map(|connection| if is_message(&drain(connection)) { CALLED_BACK } else { b'.' })
             {
                 Err(_) => std::thread::sleep(Duration::from_millis(100)),
-                Ok(cue) if cues.write_all(&[cue]).is_err() => return,
+                Ok(notify) if notifications.write_all(&[notify]).is_err() => return,
                 Ok(_) => {}
             }
         }
@@ -30,7 +30,7 @@ pub fn start(address: IpAddr, cues: &UnixStream) -> io::Result<SocketAddr> {
 
 /// Closing a connection unread would reset it, and the controller would log an error.
 fn drain(mut connection: TcpStream) -> Vec<u8> {
-    let (deadline, mut bytes, mut chunk) = (Instant::now() + PATIENCE, Vec::new(), [0; 4096]);
+    let (deadline, mut bytes, mut chunk) = (Instant::now() + TIMEOUT, Vec::new(), [0; 4096]);
     while bytes.len() < MOST_BYTES
         && !is_message(&bytes)
         && connection.set_read_timeout(Some(deadline.saturating_duration_since(Instant::now()))).is_ok()

@@ -22,13 +22,13 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use drmaa_core::backend::Cue;
+use drmaa_core::backend::Notifier;
 use drmaa_core::error::{ErrorKind, Result};
 use drmaa_core::job::{Action, JobId};
 use drmaa_core::sys::host;
 use drmaa_core::sys::sync::Mutex;
 
-use super::batch::Batch;
+use super::batch::BatchJob;
 use super::commands::Commands;
 use super::interface::{Attempt, Sender, Sent, Transport};
 use super::refusal;
@@ -37,7 +37,7 @@ use crate::errors::{self, Complaint};
 use crate::identity;
 use crate::record::Record;
 use callbacks::Callbacks;
-use client::{Broken, Link};
+use client::{Broken, HelperClient};
 use protocol::{Reply, Request};
 
 /// The first argument that makes the `drmaa` executable the helper.
@@ -48,7 +48,7 @@ const LONGEST_RETRY: Duration = Duration::from_secs(600);
 
 /// The helper's `main`, given the arguments after [`HELPER_ARGUMENT`].
 pub fn helper_main(args: &[OsString]) -> ExitCode {
-    let Ok(sockets) = drmaa_core::sys::process::detach(protocol::LANES + 1)
+    let Ok(sockets) = drmaa_core::sys::process::detach(protocol::CHANNELS + 1)
         .inspect_err(|error| eprintln!("drmaa: {error}"))
     else {
         return ExitCode::FAILURE;
@@ -74,65 +74,66 @@ pub fn helper_main(args: &[OsString]) -> ExitCode {
 
 pub struct Native {
     commands: Commands,
-    cue: Option<Cue>,
+    notify: Option<Notifier>,
     callbacks: Arc<Callbacks>,
-    state: Mutex<State>,
+    state: Mutex<HelperState>,
 }
 
-struct State {
-    link: Result<Arc<Link>, String>,
+struct HelperState {
+    helper: Result<Arc<HelperClient>, String>,
     /// When to start a helper again, and how long to wait after that.
     retry: (Instant, Duration),
 }
 
 impl Native {
-    pub fn start(commands: &Commands, cue: Option<Cue>) -> Self {
-        let state = State { link: Err("it is starting".into()), retry: (Instant::now(), FIRST_RETRY) };
+    pub fn start(commands: &Commands, notify: Option<Notifier>) -> Self {
+        let state =
+            HelperState { helper: Err("it is starting".into()), retry: (Instant::now(), FIRST_RETRY) };
         let native =
-            Self { commands: commands.clone(), cue, callbacks: Arc::default(), state: Mutex::new(state) };
-        native.link();
+            Self { commands: commands.clone(), notify, callbacks: Arc::default(), state: Mutex::new(state) };
+        native.helper();
         native
     }
 
     /// The helper, started anew if that is due. Meanwhile other threads use the commands.
-    fn link(&self) -> Option<Arc<Link>> {
+    fn helper(&self) -> Option<Arc<HelperClient>> {
         let mut state = self.state.lock();
-        match &state.link {
-            Ok(link) if link.is_ours() => return Some(link.clone()),
+        match &state.helper {
+            Ok(helper) if helper.is_ours() => return Some(helper.clone()),
             Err(_) if Instant::now() < state.retry.0 => return None,
             _ => {}
         }
         let pause = state.retry.1;
         state.retry = (Instant::now() + pause.max(Duration::from_secs(15)), (pause * 2).min(LONGEST_RETRY));
-        let old = std::mem::replace(&mut state.link, Err("it is starting".into()));
+        let old = std::mem::replace(&mut state.helper, Err("it is starting".into()));
         drop(state);
         drop(old);
-        let link = Link::start(&self.commands, self.cue.is_some()).map(Arc::new);
-        match &link {
-            Ok(link) => log::debug!("the native transport's helper is process {}", link.hello.pid),
+        let helper = HelperClient::start(&self.commands, self.notify.is_some()).map(Arc::new);
+        match &helper {
+            Ok(helper) => log::debug!("the native transport's helper is process {}", helper.info.pid),
             Err(why) => log::info!("using Slurm's commands: {why}"),
         }
         let mut state = self.state.lock();
-        let old = std::mem::replace(&mut state.link, link.clone());
+        let old = std::mem::replace(&mut state.helper, helper.clone());
         state.retry.0 = Instant::now() + pause;
         drop(state);
         drop(old);
-        link.ok()
+        helper.ok()
     }
 
     /// Stops using a helper. Another is started after a pause, which grows while they keep failing.
-    fn retire(&self, link: &Arc<Link>, why: String) {
+    fn retire(&self, helper: &Arc<HelperClient>, why: String) {
         log::warn!("using Slurm's commands for now: {why}");
         let mut state = self.state.lock();
-        if state.link.as_ref().is_ok_and(|current| Arc::ptr_eq(current, link)) {
-            state.link = Err(why);
+        if state.helper.as_ref().is_ok_and(|current| Arc::ptr_eq(current, helper)) {
+            state.helper = Err(why);
             state.retry.0 = Instant::now() + state.retry.1;
         }
     }
 
     /// `Err` tells whether the helper may have acted on the request.
-    fn call(&self, link: &Arc<Link>, request: &Request) -> Result<Reply, bool> {
-        let (why, in_doubt) = match link.call(request) {
+    fn call(&self, helper: &Arc<HelperClient>, request: &Request) -> Result<Reply, bool> {
+        let (why, in_doubt) = match helper.call(request) {
             Ok(Reply::Outdated) => ("Slurm's configuration or commands have changed".into(), false),
             Ok(reply) => {
                 if !matches!(reply, Reply::Failed { .. }) {
@@ -143,28 +144,32 @@ impl Native {
             Err(Broken::Before(error)) => (format!("the helper is gone: {error}"), false),
             Err(Broken::During(error)) => (format!("the helper gave no answer: {error}"), true),
         };
-        self.retire(link, why);
+        self.retire(helper, why);
         Err(in_doubt)
     }
 
     /// This and the next two give `None` where the commands have to do the work.
-    fn try_submit(&self, batch: &Batch, tag: u64) -> Option<Attempt> {
-        let link = self.link()?;
-        if self.commands.path("sbatch").ok()? != link.sbatch {
-            self.retire(&link, "another sbatch has come first on PATH".into());
+    fn try_submit(&self, batch: &BatchJob, tag: u64) -> Option<Attempt> {
+        let helper = self.helper()?;
+        if self.commands.path("sbatch").ok()? != helper.sbatch {
+            self.retire(&helper, "another sbatch has come first on PATH".into());
             return None;
         }
-        let job =
-            link.hello.needs_sbatch.clone().map_or_else(|| translate::describe(batch, tag, &link.hello), Err);
+        let job = helper
+            .info
+            .needs_sbatch
+            .clone()
+            .map_or_else(|| translate::describe(batch, tag, &helper.info), Err);
         let mut job = job.inspect_err(|why| log::debug!("submitting through sbatch: {why}")).ok()?;
         // Each task of an array would be a callback.
-        let cue = self.cue.as_ref().filter(|_| link.hello.callback.is_some() && !batch.options.has("array"));
-        job.wants_callback =
-            cue.is_some_and(|cue| self.callbacks.reserve(tag) && link.listen(cue, &self.callbacks));
+        let notify =
+            self.notify.as_ref().filter(|_| helper.info.callback.is_some() && !batch.options.has("array"));
+        job.wants_callback = notify
+            .is_some_and(|notify| self.callbacks.reserve(tag) && helper.listen(notify, &self.callbacks));
         if job.wants_callback {
             log::debug!("asking for a callback");
         }
-        let attempt = match self.call(&link, &Request::Submit(Box::new(job))) {
+        let attempt = match self.call(&helper, &Request::Submit(Box::new(job))) {
             Ok(Reply::Submitted(number)) => Some(Attempt::Accepted(JobId::new(number))),
             // The controller knows the caller by other ids. That is no verdict on the job, and sbatch can leave them open.
             Ok(Reply::Failed { verdict, log })
@@ -196,8 +201,8 @@ impl Native {
             Scope::Numbers(numbers) if numbers.len() == 1 => Request::Job(numbers[0].try_into().ok()?),
             _ => return None,
         };
-        let link = self.link()?;
-        match self.call(&link, &request).ok()? {
+        let helper = self.helper()?;
+        match self.call(&helper, &request).ok()? {
             Reply::Jobs(records) => Some(Ok(records)),
             Reply::Failed { verdict, .. } if errors::kind_of(&verdict) == Some(ErrorKind::InvalidJob) => {
                 Some(Ok(Vec::new()))
@@ -209,14 +214,14 @@ impl Native {
             }
             // Such as a controller that has been upgraded past this libslurm.
             other => {
-                self.retire(&link, format!("libslurm failed: {other:?}"));
+                self.retire(&helper, format!("libslurm failed: {other:?}"));
                 None
             }
         }
     }
 
     fn try_terminate(&self, targets: &[String]) -> Option<Vec<Complaint>> {
-        let reply = self.call(&self.link()?, &Request::Terminate(targets.into())).ok()?;
+        let reply = self.call(&self.helper()?, &Request::Terminate(targets.into())).ok()?;
         let Reply::Terminated(complaints) = reply else { return None };
         // scancel knows how to wait for a job that is between two states.
         complaints
@@ -226,12 +231,12 @@ impl Native {
     }
 
     pub fn why_unavailable(&self) -> Option<String> {
-        self.state.lock().link.as_ref().err().cloned()
+        self.state.lock().helper.as_ref().err().cloned()
     }
 }
 
 impl Transport for Native {
-    fn submit(&self, batch: &Batch, tag: u64) -> Sent {
+    fn submit(&self, batch: &BatchJob, tag: u64) -> Sent {
         match self.try_submit(batch, tag) {
             Some(attempt) => Sent { attempt, sender: Sender::Slurm, session: identity::session_of(tag) },
             None => self.commands.submit(batch, tag),
@@ -262,17 +267,17 @@ impl Transport for Native {
     }
 
     fn describe(&self) -> String {
-        let link = self.state.lock().link.clone();
-        let link = match link {
-            Ok(link) => link,
+        let helper = self.state.lock().helper.clone();
+        let helper = match helper {
+            Ok(helper) => helper,
             Err(why) => return format!("commands, because {why}"),
         };
-        let submissions = link
-            .hello
+        let submissions = helper
+            .info
             .needs_sbatch
             .as_ref()
             .map(|why| format!(", but submissions go through sbatch because {why}"));
-        let callback = link.hello.callback;
+        let callback = helper.info.callback;
         format!(
             "native{}",
             submissions

@@ -11,16 +11,16 @@ use crate::record::Record;
 pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/3");
 
 /// The helper gets this many sockets for requests, each served by a thread once it is used, and then one for cues.
-pub const LANES: usize = 6;
+pub const CHANNELS: usize = 6;
 
 /// The cue for a whole message from the controller. Any other byte is only a hint.
 pub const CALLED_BACK: u8 = b'!';
 
 /// The helper's first message, on the first lane: what it found, or why it can't serve.
-pub type Greeting = Result<Hello, String>;
+pub type Greeting = Result<HelperInfo, String>;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Hello {
+pub struct HelperInfo {
     pub pid: u32,
     /// Year * 100 + month.
     pub release: u32,

@@ -9,9 +9,9 @@ use drmaa_core::job::options::{Options, values};
 use drmaa_core::job::{Memory, ResourceRequest};
 use drmaa_core::sys::host;
 
-use super::protocol::{Description, Field, Hello};
+use super::protocol::{Description, Field, HelperInfo};
 use crate::identity;
-use crate::transport::batch::Batch;
+use crate::transport::batch::BatchJob;
 
 /// The releases whose handling of CPU, node and GRES counts is compared with ours by the tests.
 const COMPARED_RELEASES: [u32; 3] = [2205, 2411, 2605];
@@ -21,7 +21,7 @@ const MAX_MEGABYTES: u64 = 1 << 40;
 const MAIL_EVENTS: [&str; 4] = ["BEGIN", "END", "FAIL", "REQUEUE"];
 
 /// The job for libslurm, or why `sbatch` has to take it.
-pub fn describe(batch: &Batch, tag: u64, site: &Hello) -> Result<Description, String> {
+pub fn describe(batch: &BatchJob, tag: u64, site: &HelperInfo) -> Result<Description, String> {
     let mut job = Description { session: identity::session_of(tag), ..Description::default() };
     let tag = &identity::tag_text(tag);
     let mut variables: BTreeMap<&OsStr, &OsStr> =
@@ -188,7 +188,7 @@ fn added_variables(
 }
 
 /// Tells MPI launchers inside the job to start their daemons through `srun`, unless the caller chose otherwise.
-fn add_mpi_defaults(variables: &mut BTreeMap<&OsStr, &OsStr>, site: &Hello) {
+fn add_mpi_defaults(variables: &mut BTreeMap<&OsStr, &OsStr>, site: &HelperInfo) {
     let mut extra_arguments = vec!["OMPI_MCA_plm_slurm_args", "PRTE_MCA_plm_slurm_args"];
     for (bootstrap, arguments) in [
         ("HYDRA_BOOTSTRAP", "HYDRA_LAUNCHER_EXTRA_ARGS"),

@@ -13,11 +13,11 @@ use crate::transport::sdiag::Statistics;
 use crate::transport::squeue::Scope;
 
 /// How long the controller's settings are trusted.
-pub const SITE_LIFE: Duration = Duration::from_secs(600);
+pub const SETTINGS_MAX_AGE: Duration = Duration::from_secs(600);
 
 /// The controller's settings that following jobs depends on.
 #[derive(Clone, Debug, Default)]
-pub struct Site {
+pub struct SiteSettings {
     pub cluster: Option<String>,
     /// slurmdbd keeps a record of each job.
     pub has_accounting: bool,
@@ -29,7 +29,7 @@ pub struct Site {
     pub next_number: Option<u64>,
 }
 
-impl Site {
+impl SiteSettings {
     /// Each job must be asked about this often, or its end could be missed.
     pub fn longest_gap(&self) -> Option<Duration> {
         self.min_job_age.map(|age| age / 3)
@@ -37,7 +37,7 @@ impl Site {
 
     /// How long a job that was seen unfinished keeps its number. Where `MinJobAge` is very short, the time that the
     /// numbers take to come round has to do.
-    pub fn sighting_life(&self) -> Duration {
+    pub fn observation_life(&self) -> Duration {
         self.min_job_age.map_or(Duration::MAX, |age| age.max(Duration::from_secs(20)))
     }
 }
@@ -52,7 +52,7 @@ pub enum Script {
 }
 
 /// `cluster` is `None` for the local one. `clusters` may name several, as `--clusters` does.
-pub trait Source: Send + Sync {
+pub trait SlurmApi: Send + Sync {
     fn now(&self) -> Instant;
     /// This machine's clock, which may be wrong or be stepped. It can make an answer cheaper, but never decides one.
     fn wall_clock(&self) -> i64;
@@ -61,7 +61,7 @@ pub trait Source: Send + Sync {
     /// The caller's uid and name.
     fn user(&self) -> (u32, &str);
 
-    fn site(&self, max_age: Duration) -> Result<Site>;
+    fn site(&self, max_age: Duration) -> Result<SiteSettings>;
     fn statistics(&self, cluster: Option<&str>) -> Result<Statistics>;
     /// The cluster's own name and then its siblings', or nothing if it is in no federation.
     fn federation(&self, cluster: Option<&str>) -> Result<Vec<String>>;

@@ -26,7 +26,7 @@ const MAX_LINE: u64 = 2 * MAX_TEMPLATE;
 
 /// Its field names are part of the stored format.
 #[derive(Serialize, Deserialize)]
-pub struct Line {
+pub struct LogLine {
     pub revision: i64,
     id: String,
     held: bool,
@@ -41,7 +41,7 @@ pub struct Line {
     pub template: JobTemplate,
 }
 
-impl Line {
+impl LogLine {
     pub fn new(revision: i64, job: &Job, template: &JobTemplate) -> Self {
         let Status { state, name, owner, queue, submit_host, cpus, submitted, identity, .. } =
             Status::clone(&job.status);
@@ -65,16 +65,16 @@ impl Line {
     }
 }
 
-pub struct Inbox {
+pub struct SubmitLog {
     path: PathBuf,
     /// The database's revision.
     base: i64,
     /// The lines that follow on from it, and their length in bytes.
-    lines: Vec<Line>,
+    lines: Vec<LogLine>,
     length: u64,
 }
 
-impl Inbox {
+impl SubmitLog {
     pub fn beside(database: &Path) -> Self {
         Self { path: database.with_extension("inbox"), base: 0, lines: Vec::new(), length: 0 }
     }
@@ -93,7 +93,7 @@ impl Inbox {
         self.base.saturating_add(self.lines.len() as i64)
     }
 
-    pub fn lines(&self) -> &[Line] {
+    pub fn lines(&self) -> &[LogLine] {
         &self.lines
     }
 
@@ -125,7 +125,7 @@ impl Inbox {
     }
 
     /// Gives its length too. It opens the file anew, which is what makes NFS show it as it is.
-    fn next_line(&self) -> Result<Option<(Line, u64)>> {
+    fn next_line(&self) -> Result<Option<(LogLine, u64)>> {
         let mut text = Vec::new();
         let read = File::open(&self.path).and_then(|mut file| {
             file.seek(SeekFrom::Start(self.length))?;
@@ -145,7 +145,7 @@ impl Inbox {
         if !text.ends_with(b"\n") {
             return Ok(None);
         }
-        let line: Line =
+        let line: LogLine =
             serde_json::from_slice(&text).map_err(|error| unreadable(format!("its inbox: {error}")))?;
         if self.lines.is_empty() && line.revision <= self.base {
             return Ok(None);
@@ -157,7 +157,7 @@ impl Inbox {
     }
 
     /// If it `flushes`, the line is on the disk when this returns. Everything must have been fetched.
-    pub fn append(&mut self, line: Line, flushes: bool) -> Result<()> {
+    pub fn append(&mut self, line: LogLine, flushes: bool) -> Result<()> {
         let text = to_json(&line)? + "\n";
         let written = File::options().write(true).open(&self.path).and_then(|file| {
             if file.metadata()?.len() > self.length {
