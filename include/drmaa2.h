@@ -650,11 +650,6 @@ void drmaa2_dict_default_callback(char **key, char **value);
 enum drmaa2_error drmaa2_lasterror(void);
 
 /**
- * The cause of this thread's latest failure, or NULL before the first.
- */
-drmaa2_string drmaa2_lasterror_text(void);
-
-/**
  * An extra attribute's value, which is "" while it is unset. `instance` must be of the type whose
  * `*_impl_spec` lists the name.
  */
@@ -999,6 +994,11 @@ void drmaa2_r_list_default_callback(void **value);
  * Frees a string.
  */
 void drmaa2_string_free(drmaa2_string *s);
+
+/**
+ * The cause of this thread's latest failure, or NULL before the first.
+ */
+drmaa2_string drmaa2_lasterror_text(void);
 
 /**
  * Opens a view of the scheduler. `session_name` is the contact if it is one, and otherwise just a label.

@@ -12,8 +12,9 @@ use drmaa_registry::{Contact, Session};
 use serde::Serialize;
 use serde_json::json;
 
+use crate::exit_status::FAILED;
+use crate::report;
 use crate::table::{self, Table, Tone, printable};
-use crate::{FAILED, report};
 
 #[derive(Default, Serialize)]
 struct Findings {
@@ -164,7 +165,7 @@ impl Findings {
     }
 }
 
-/// Looks for a variable's name that only this library reads. Loading a stranger's would run its code.
+/// Looks for a variable's name that only this library reads. Loading an unknown library would run its code.
 fn is_this_library(path: &Path) -> std::io::Result<bool> {
     const MARK: &[u8] = b"DRMAA_EXECUTABLE";
     Ok(path.metadata()?.is_file() && std::fs::read(path)?.windows(MARK.len()).any(|bytes| bytes == MARK))

@@ -61,7 +61,7 @@ fn describe(native: Option<&OsStr>, words: &[OsString], synopsis: &str) -> Exit<
 /// Runs the job with this process's stdin. Streams that `spec` names no file for are only shown.
 fn run_in_foreground(mut spec: JobSpec) -> Exit<Vec<Job>> {
     let general = |error| (GENERAL, error);
-    let session = Arc::new(crate::open(None).map_err(general)?);
+    let session = Arc::new(crate::session::open(None).map_err(general)?);
     let spool = Spool::create(&session).map_err(general)?;
     let feeds_stdin = !std::io::stdin().is_terminal();
     spec.stdout.get_or_insert(spool.pattern("stdout"));
@@ -128,7 +128,7 @@ pub fn run_bulk(words: &[OsString]) -> ExitCode {
 pub fn job_ps(words: &[OsString]) -> ExitCode {
     let [id] = words else { return exit(Err(usage("it takes one job id", "drmaa-job-ps ID"))) };
     let id = id.to_string_lossy();
-    exit(crate::open(None).map_err(|error| (GENERAL, error)).and_then(|session| {
+    exit(crate::session::open(None).map_err(|error| (GENERAL, error)).and_then(|session| {
         let status =
             id.parse().and_then(|id: JobId| session.status(&id)).map_err(|error| (REFUSED, error))?;
         let (number, name) = match status.state {

@@ -36,7 +36,7 @@ pub struct Running {
     progress: Progress,
     /// For a job that is no array.
     live: Option<OutputTail>,
-    /// The weightiest reason so far to leave the spool.
+    /// The most serious reason so far to keep the spool folder.
     kept: Option<Kept>,
     /// A pipe was closed, so the rest of the output is not wanted.
     has_lost_reader: bool,
@@ -63,7 +63,8 @@ impl ForegroundJob {
         Ok(Running { job: self, ids, interrupt, progress, live, kept: None, has_lost_reader: false })
     }
 
-    /// Gets all that following the job takes, so that none of it can be lacking once there is a job.
+    /// Starts the thread and the signal handlers that following the job needs, so that a failure comes before
+    /// there is a job.
     fn prepare(&mut self) -> Result<(Interrupt, Waiter)> {
         // From here on a signal is only noted, so that none can fall between the submission and its id.
         let interrupt = Interrupt::catch()

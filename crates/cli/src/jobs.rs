@@ -11,10 +11,11 @@ use drmaa_core::session::Stage;
 use drmaa_registry::Session;
 use serde_json::{Value, json};
 
+use crate::arguments;
+use crate::exit_status::{FAILED, TIMED_OUT};
 use crate::progress::Progress;
 use crate::report::{self, Job};
 use crate::table::{self, Table, printable, tell};
-use crate::{FAILED, TIMED_OUT, arguments};
 
 /// The ids in order, with an array's number replaced by those of its tasks that the scheduler lists.
 fn expand(session: &Session, given: &[JobId]) -> Result<Vec<JobId>> {

@@ -4,6 +4,7 @@
 pub mod arguments;
 mod doctor;
 mod drmaa_utils;
+mod exit_status;
 mod foreground;
 pub mod glue;
 pub mod info;
@@ -13,6 +14,7 @@ mod progress;
 pub mod ranges;
 mod report;
 mod run;
+mod session;
 mod signals;
 mod spool;
 pub mod table;
@@ -26,22 +28,14 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use clap::Parser;
-use drmaa_core::config::{Config, MissingJobs};
 use drmaa_core::error::{Error, ErrorKind, Result};
 use drmaa_core::job::Action;
-use drmaa_registry::Session;
 use serde_json::json;
 
 use arguments::{Arguments, Command};
+use session::open;
 
-/// The exit status when a job failed, is unknown or refused an action, and no status of its own says so.
-pub const FAILED: u8 = 1;
-/// The exit status when `wait --timeout` runs out, as from `timeout`.
-pub const TIMED_OUT: u8 = 124;
-/// The exit status when the command itself fails, as opposed to a job.
-pub const TROUBLE: u8 = 125;
-/// The exit status for a job that never ran, or was lost.
-pub const ABORTED: u8 = 126;
+pub use exit_status::{ABORTED, FAILED, TIMED_OUT, TROUBLE};
 
 /// Runs the command. The first argument is the name that it was started under.
 pub fn main(args: Vec<OsString>) -> ExitCode {
@@ -93,13 +87,4 @@ fn dispatch(contact: Option<&str>, command: &Command) -> Result<ExitCode> {
         Command::Completions { shell } => Ok(manual::completions(*shell)),
         Command::Manual => Ok(manual::page()),
     }
-}
-
-fn open(contact: Option<&str>) -> Result<Session> {
-    let mut config = Config::load()?;
-    // These two differ from `fail` only by an error from the wait. The command reports the job as lost instead.
-    if matches!(config.missing_jobs, MissingJobs::Reveal | MissingJobs::IgnoreQueued) {
-        config.missing_jobs = MissingJobs::Fail;
-    }
-    Session::open_with(contact, config)
 }

@@ -21,7 +21,7 @@ pub struct Progress {
     count: usize,
     ended: BTreeMap<JobId, Arc<Status>>,
     failed: usize,
-    /// A line about the jobs that have not ended, and when to renew it.
+    /// A line about the jobs that have not ended, and when to update it.
     status_line: String,
     status_line_due: Instant,
     bar: ProgressBar,

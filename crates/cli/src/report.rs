@@ -8,8 +8,9 @@ use drmaa_core::job::{Actor, Cause, Ending, JobId, Outcome, State, Status};
 use drmaa_core::sys::{host, signal};
 use serde_json::{Value, json};
 
+use crate::exit_status::{ABORTED, FAILED};
+use crate::ranges;
 use crate::table::{self, Table, Tone, printable};
-use crate::{ABORTED, FAILED, ranges};
 
 pub type Job = (JobId, Arc<Status>);
 
@@ -143,16 +144,6 @@ pub fn job_json((id, status): &Job) -> Value {
         Some(Ending::Signalled { signal, .. }) => (None, Some(signal::name(signal))),
         _ => (None, None),
     };
-    let cause = outcome.map(|outcome| match outcome.cause {
-        Cause::Finished => "finished",
-        Cause::Cancelled => "cancelled",
-        Cause::TimedOut => "timed_out",
-        Cause::OutOfMemory => "out_of_memory",
-        Cause::NodeFailure => "node_failure",
-        Cause::Preempted => "preempted",
-        Cause::LaunchFailure => "launch_failure",
-        Cause::Lost => "lost",
-    });
     json!({
         "id": id.to_string(),
         "state": status.state.to_string(),
@@ -160,7 +151,7 @@ pub fn job_json((id, status): &Job) -> Value {
         "reason": Some(why(status)).filter(|why| !why.is_empty()),
         "exit_status": exit_status,
         "signal": signal,
-        "cause": cause,
+        "cause": outcome.map(|outcome| outcome.cause.word()),
         "name": status.name,
         "owner": status.owner,
         "queue": status.queue,

@@ -118,7 +118,7 @@ pub fn print(text: impl fmt::Display) {
         }
         Err(error) => {
             tell(format!("can't write the output: {error}"));
-            std::process::exit(crate::TROUBLE.into())
+            std::process::exit(crate::exit_status::TROUBLE.into())
         }
     }
 }

@@ -135,7 +135,7 @@ impl FileTail {
         Ok((part != (self.shown..self.shown)).then_some((file, part)))
     }
 
-    /// Only a write makes it fail. What can't be read stays news.
+    /// Only a write makes it fail. What can't be read is tried again next time.
     fn show(&mut self, output: &mut dyn Write, most: u64) -> io::Result<()> {
         let Ok(Some((file, part))) = self.unshown() else { return Ok(()) };
         if part.start == 0 {

@@ -30,7 +30,7 @@ pub struct Waiter {
 }
 
 impl Waiter {
-    /// It is apart from [`Self::follow`] so that it can fail before there is a job.
+    /// It is separate from [`Self::follow`], so that it can fail before there is a job.
     pub fn start(session: &Arc<Session>, purpose: WaitPurpose) -> Result<Self> {
         let ((jobs, given), (sender, ends)) = (mpsc::channel::<Arc<[JobId]>>(), mpsc::channel());
         let session = session.clone();

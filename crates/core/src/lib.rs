@@ -5,6 +5,7 @@ pub mod backend;
 pub mod cache;
 pub mod cluster;
 pub mod config;
+pub mod deadline;
 pub mod error;
 pub mod gres;
 pub mod hostlist;

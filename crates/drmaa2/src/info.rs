@@ -8,22 +8,6 @@ use drmaa_core::sys::{host, signal};
 
 use crate::values::{Attribute, Extras};
 
-/// The words for causes, in extra attributes and in the store.
-pub const CAUSES: [(Cause, &str); 8] = [
-    (Cause::Finished, "finished"),
-    (Cause::Cancelled, "cancelled"),
-    (Cause::TimedOut, "timed_out"),
-    (Cause::OutOfMemory, "out_of_memory"),
-    (Cause::NodeFailure, "node_failure"),
-    (Cause::Preempted, "preempted"),
-    (Cause::LaunchFailure, "launch_failure"),
-    (Cause::Lost, "lost"),
-];
-
-pub fn cause_word(cause: Cause) -> Option<&'static str> {
-    CAUSES.iter().find(|(known, _)| *known == cause).map(|(_, word)| *word)
-}
-
 /// Numbered as in the C binding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum JobState {
@@ -133,7 +117,7 @@ impl Job {
             State::Held(Actor::User) | State::Suspended(Actor::User) => Some("user"),
             State::Held(Actor::System) | State::Suspended(Actor::System) => Some("system"),
             State::Completing => Some("completing"),
-            State::Ended(outcome) if outcome.cause != Cause::Finished => cause_word(outcome.cause),
+            State::Ended(outcome) if outcome.cause != Cause::Finished => Some(outcome.cause.word()),
             _ => None,
         }
     }
@@ -144,7 +128,7 @@ impl Job {
         let mut extras = Extras::new();
         Attribute::NATIVE_STATE.set_in(&mut extras, status.native_state.as_ref());
         Attribute::REASON.set_in(&mut extras, status.reason.as_ref());
-        Attribute::CAUSE.set_in(&mut extras, outcome.and_then(|outcome| cause_word(outcome.cause)));
+        Attribute::CAUSE.set_in(&mut extras, outcome.map(|outcome| outcome.cause.word()));
         Attribute::PEAK_MEMORY.set_in(&mut extras, status.usage.memory);
         Attribute::RESTARTS.set_in(&mut extras, Some(status.restarts).filter(|restarts| *restarts > 0));
         // The scheduler doesn't say how the CPUs of a job on several machines are divided.

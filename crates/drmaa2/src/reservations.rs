@@ -150,7 +150,7 @@ impl ReservationSession {
     }
 }
 
-/// Tells a reservation from a later one with its name. Slurm moves the start of one whose nodes change.
+/// Distinguishes a reservation from a later one with its name. Slurm moves the start of one whose nodes change.
 fn mark(reservation: &Reservation) -> String {
     format!("{} {}", reservation.end, reservation.users.join(","))
 }
@@ -159,7 +159,7 @@ fn unsupported() -> Error {
     ErrorKind::Unsupported.because("the default backend has no reservations")
 }
 
-/// Where no reservation session has ever been possible, that is the better answer.
+/// If the default backend has no reservations and none is stored, that is the more useful error.
 fn or_unsupported(error: Error) -> Error {
     ReservationSession::names().err().unwrap_or(error)
 }

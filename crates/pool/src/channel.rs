@@ -70,7 +70,7 @@ pub enum FromWorker {
     Returned(JobKey),
 }
 
-/// A worker's account of where it is.
+/// What a worker reports about its machine.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Node {
     pub host: String,

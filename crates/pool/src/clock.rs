@@ -1,7 +1,8 @@
-//! How long ago a date was, whatever steps the machine's clock has made since.
+//! How long ago a date was, even if the machine's clock has been set since.
 //!
-//! The journal holds dates. So a pool also keeps, in its file `clock`, how the date has stood to the machine's
-//! uptime, which no step changes. The file is good for one run of the machine, and without it dates are trusted.
+//! The journal holds dates. So a pool also keeps, in its file `clock`, the difference between the date and the
+//! machine's uptime, which setting the clock doesn't change. The file is good for one run of the machine, and
+//! without it dates are trusted.
 
 use std::fs;
 use std::path::PathBuf;

@@ -27,9 +27,7 @@ use std::process::ExitCode;
 use provider::Provider;
 
 pub use local::Local;
-
-/// The first argument that makes the `drmaa` executable a dispatcher or a worker.
-pub const HELPER_ARGUMENT: &str = "--pool-helper";
+pub use protocol::HELPER_ARGUMENT;
 
 /// The helper's `main`, given the arguments after [`HELPER_ARGUMENT`].
 pub fn helper_main(args: &[OsString], provider: &'static dyn Provider) -> ExitCode {

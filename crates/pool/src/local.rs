@@ -10,6 +10,7 @@ use drmaa_core::cluster::Cluster;
 use drmaa_core::error::{Error, ErrorKind, Result};
 use drmaa_core::job::options::{Options, is_known, values};
 use drmaa_core::job::{Action, JobId, JobSpec, Status};
+use drmaa_core::sys::host;
 
 use crate::client::{Destination, PoolClient};
 use crate::request;
@@ -25,13 +26,6 @@ pub struct Local {
     source: [(Digest, WorkerSource); 1],
 }
 
-fn machine_megabytes() -> Option<u64> {
-    let text = std::fs::read_to_string("/proc/meminfo").ok()?;
-    let kilobytes =
-        text.lines().find_map(|line| line.strip_prefix("MemTotal:"))?.split_whitespace().next()?;
-    Some(kilobytes.parse::<u64>().ok()? / 1024)
-}
-
 impl Local {
     pub const KIND: BackendKind =
         BackendKind { name: NAME, capabilities: Capabilities::BASIC, warnings: Vec::new };
@@ -42,7 +36,8 @@ impl Local {
             let given = values::number(value).filter(|&slots| key == "slots" && slots > 0);
             slots = given.ok_or_else(|| contact.refuse(key, value, "slots=N, with N at least 1"))?;
         }
-        let room = Resources { cpus: slots, megabytes: machine_megabytes().unwrap_or(u64::MAX), gpus: 0 };
+        let room =
+            Resources { cpus: slots, megabytes: host::memory_mb("MemTotal").unwrap_or(u64::MAX), gpus: 0 };
         let source = WorkerSource {
             name: NAME.into(),
             launcher: Vec::new(),

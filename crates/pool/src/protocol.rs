@@ -61,7 +61,7 @@ pub enum Found {
     Nowhere,
 }
 
-/// A worker, or an order for one that keeps failing.
+/// A worker, or a request for one that keeps failing.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct WorkerSummary {
     /// Slurm's id for its allocation.
@@ -70,3 +70,6 @@ pub struct WorkerSummary {
     /// For a person.
     pub text: String,
 }
+
+/// The first argument that makes the `drmaa` executable a dispatcher or a worker.
+pub const HELPER_ARGUMENT: &str = "--pool-helper";

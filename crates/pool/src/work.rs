@@ -118,7 +118,7 @@ pub struct WorkerSource {
 pub enum Scaling {
     /// These workers, and no others.
     Fixed(Vec<AllocationRequest>),
-    /// Up to `most` workers, as the waiting jobs' routes order them.
+    /// Up to `most` workers, as the waiting jobs' routes request them.
     OnDemand { most: u32 },
 }
 

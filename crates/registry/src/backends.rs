@@ -31,7 +31,7 @@ pub fn open(contact: &ContactSettings, config: &Config, notify: Notifier) -> Res
 pub fn helper_main(args: &[OsString]) -> Option<ExitCode> {
     match args.get(1)?.to_str()? {
         drmaa_slurm::HELPER_ARGUMENT => Some(drmaa_slurm::helper_main(&args[2..])),
-        drmaa_pool::HELPER_ARGUMENT => Some(drmaa_pool::helper_main(&args[2..], &SlurmProvider)),
+        drmaa_pool::protocol::HELPER_ARGUMENT => Some(drmaa_pool::helper_main(&args[2..], &SlurmProvider)),
         _ => None,
     }
 }

@@ -49,6 +49,19 @@ impl Contact {
         self.kind
     }
 
+    pub fn name(&self) -> &'static str {
+        self.kind.name
+    }
+
+    pub fn settings(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.settings.settings()
+    }
+
+    /// The error for a setting that the backend doesn't take. `takes` lists those that it does.
+    pub fn refuse(&self, key: &str, value: &str, takes: &str) -> Error {
+        self.settings.refuse(key, value, takes)
+    }
+
     /// Splits `key=value,...`.
     pub fn parse_settings(text: &str) -> Vec<(String, String)> {
         ContactSettings::parse_settings(text)

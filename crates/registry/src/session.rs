@@ -3,12 +3,14 @@
 use std::ffi::OsString;
 use std::ops::Deref;
 use std::sync::Arc;
+use std::time::Duration;
 
 use drmaa_core::backend::{Backend, BackendKind, Capabilities, Notifier};
 use drmaa_core::config::Config;
 use drmaa_core::error::Result;
+use drmaa_core::job::{Action, JobId, JobSpec, Status};
 use drmaa_core::logging;
-use drmaa_core::session::{SessionCore, SharedBackend};
+use drmaa_core::session::{Controlled, SessionCore, SharedBackend, Stage};
 use drmaa_core::sys::host;
 use drmaa_core::sys::sync::Mutex;
 
@@ -74,6 +76,42 @@ impl Session {
     pub fn capabilities(&self) -> Capabilities {
         self.choice.contact.kind().capabilities
     }
+}
+
+/// [`Deref`] serves `session.wait(..)`. These serve the same calls written as `Session::wait(&session, ..)`.
+macro_rules! forward {
+    ($($name:ident($($argument:ident: $type:ty),*) -> $result:ty;)*) => {
+        #[doc(hidden)]
+        impl Session {
+            $(pub fn $name(&self, $($argument: $type),*) -> $result { self.core.$name($($argument),*) })*
+        }
+    };
+}
+
+forward! {
+    close() -> ();
+    backend() -> &dyn Backend;
+    config() -> Result<Arc<Config>>;
+    reconfigure(change: impl FnOnce(&mut Config) -> Result<()>) -> Result<()>;
+    resolve(spec: &JobSpec) -> Result<JobSpec>;
+    submit(spec: &JobSpec) -> Result<Vec<JobId>>;
+    restore(jobs: impl IntoIterator<Item = (JobId, Arc<Status>)>) -> Result<()>;
+    forget(jobs: &[JobId]) -> Result<()>;
+    members() -> Result<Vec<JobId>>;
+    status(job: &JobId) -> Result<Arc<Status>>;
+    statuses(jobs: &[JobId]) -> Result<Vec<Arc<Status>>>;
+    last_known(jobs: &[JobId]) -> Result<Vec<Option<Arc<Status>>>>;
+    exists(job: &JobId) -> Result<bool>;
+    measure(job: &JobId) -> Result<()>;
+    record_changes() -> Result<()>;
+    next_changes(timeout: Option<Duration>) -> Result<Vec<(JobId, Arc<Status>)>>;
+    control(job: &JobId, action: Action) -> Result<()>;
+    control_many(jobs: &[JobId], action: Action) -> Result<Controlled>;
+    wait(job: &JobId, timeout: Option<Duration>) -> Result<Arc<Status>>;
+    wait_next(timeout: Option<Duration>) -> Result<(JobId, Arc<Status>)>;
+    wait_all(jobs: &[JobId], stage: Stage, timeout: Option<Duration>) -> Result<()>;
+    wait_any(jobs: &[JobId], stage: Stage, timeout: Option<Duration>) -> Result<usize>;
+    dispose(jobs: &[JobId]) -> Result<()>;
 }
 
 impl Deref for Session {

@@ -101,7 +101,7 @@ pub(crate) fn was_cut_short(stderr: &str) -> bool {
     stderr.lines().any(|line| line.contains("error: ") && kind_of(line) == Some(ErrorKind::Communication))
 }
 
-/// Slurm's words on one line.
+/// Slurm's message on one line.
 pub fn tidy(stderr: &str) -> String {
     let lines = stderr.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("Try \""));
     lines.take(20).collect::<Vec<_>>().join("; ")

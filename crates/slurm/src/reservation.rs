@@ -119,7 +119,7 @@ fn groups(request: &Request) -> Result<Vec<Group<'_>>> {
 }
 
 fn settings(request: &Request, start: i64, group: &Group, cores: String) -> Vec<String> {
-    // Each of ours gives way to the native settings that say the same in other words.
+    // Each of our settings is left out if a native setting already says the same thing.
     const SIZE: &[&str] =
         &["CoreCnt", "CoreCount", "CPUCnt", "CPUCount", "NodeCnt", "NodeCount", "Nodes", "TRES"];
     let start = start.max(host::now());
@@ -140,7 +140,8 @@ fn settings(request: &Request, start: i64, group: &Group, cores: String) -> Vec<
         .collect()
 }
 
-/// Words that mean something else for a job: a busy node is no reason to try the same reservation later.
+/// Some of Slurm's messages mean something else here than for a job: a busy node is no reason to try the same
+/// reservation later.
 fn refusal(error: Error) -> Error {
     let message = error.message.to_lowercase();
     let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));

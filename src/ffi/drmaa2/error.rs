@@ -5,21 +5,20 @@ use std::cell::RefCell;
 use drmaa_core::error::{Error, ErrorKind};
 
 use super::constants::drmaa2_error::{self, *};
-use super::memory::drmaa2_string;
 use crate::ffi::boundary::guarded;
 
-pub struct Fault {
+pub struct CallError {
     code: drmaa2_error,
     text: String,
 }
 
-pub type Outcome<T> = Result<T, Fault>;
+pub type CallResult<T> = Result<T, CallError>;
 
 thread_local! {
-    static LAST: RefCell<Option<Fault>> = const { RefCell::new(None) };
+    static LAST: RefCell<Option<CallError>> = const { RefCell::new(None) };
 }
 
-impl From<Error> for Fault {
+impl From<Error> for CallError {
     fn from(error: Error) -> Self {
         use ErrorKind::*;
         let code = match error.kind {
@@ -41,7 +40,7 @@ impl From<Error> for Fault {
     }
 }
 
-impl Fault {
+impl CallError {
     /// In a submission, what the backend lacks is one of the template's attributes.
     pub fn of_template(error: Error) -> Self {
         match error.kind {
@@ -60,18 +59,18 @@ impl Fault {
 }
 
 /// The body of an export that gives `failure` when it fails.
-pub fn value_or<T>(failure: T, body: impl FnOnce() -> Outcome<T>) -> T {
-    guarded(body).map_err(Fault::remember).unwrap_or(failure)
+pub fn value_or<T>(failure: T, body: impl FnOnce() -> CallResult<T>) -> T {
+    guarded(body).map_err(CallError::remember).unwrap_or(failure)
 }
 
 /// The body of an export that gives NULL when it fails, or nothing at all.
-pub fn value<T: Default>(body: impl FnOnce() -> Outcome<T>) -> T {
+pub fn value<T: Default>(body: impl FnOnce() -> CallResult<T>) -> T {
     value_or(T::default(), body)
 }
 
 /// The body of an export that gives an error code.
-pub fn code(body: impl FnOnce() -> Outcome<()>) -> drmaa2_error {
-    guarded(body).map_or_else(Fault::remember, |()| DRMAA2_SUCCESS)
+pub fn code(body: impl FnOnce() -> CallResult<()>) -> drmaa2_error {
+    guarded(body).map_or_else(CallError::remember, |()| DRMAA2_SUCCESS)
 }
 
 /// The code of this thread's latest failure, or DRMAA2_SUCCESS before the first. Nothing clears it.
@@ -83,9 +82,6 @@ pub extern "C" fn drmaa2_lasterror() -> drmaa2_error {
         .unwrap_or(DRMAA2_SUCCESS)
 }
 
-/// The cause of this thread's latest failure, or NULL before the first.
-#[unsafe(no_mangle)]
-pub extern "C" fn drmaa2_lasterror_text() -> drmaa2_string {
-    let text = |last: &RefCell<Option<Fault>>| last.borrow().as_ref().map(|fault| &fault.text).into();
-    value(|| Ok(LAST.try_with(text).unwrap_or_default()))
+pub fn last_text() -> Option<String> {
+    LAST.try_with(|last| Some(last.borrow().as_ref()?.text.clone())).ok()?
 }

@@ -146,7 +146,7 @@ pub fn last_monitoring() -> Result<Arc<Monitoring>> {
 }
 
 /// Where a job is to be found.
-pub enum Home {
+pub enum OwningSession {
     Stored(JobSession),
     Monitored(Arc<Monitoring>),
 }
@@ -170,12 +170,12 @@ impl drmaa2_j {
         self.get()?.id.required("the job's id")?.parse()
     }
 
-    pub fn home(&self) -> Result<Home> {
+    pub fn owning_session(&self) -> Result<OwningSession> {
         if let Some(name) = self.get()?.session_name.text("the job's session name")? {
-            return JobSession::of_job(&name).map(Home::Stored);
+            return JobSession::of_job(&name).map(OwningSession::Stored);
         }
         let found_by = LIVE_JOBS.lock().get(&!self.address().addr()).cloned().flatten();
-        found_by.map_or_else(last_monitoring, Ok).map(Home::Monitored)
+        found_by.map_or_else(last_monitoring, Ok).map(OwningSession::Monitored)
     }
 }
 

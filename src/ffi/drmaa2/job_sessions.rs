@@ -10,7 +10,7 @@ use drmaa2::JobSession;
 use libc::time_t;
 
 use super::constants::{count_in, drmaa2_error, wait_timeout};
-use super::error::{Fault, code, value};
+use super::error::{CallError, code, value};
 use super::handles::{drmaa2_j, drmaa2_jarray, drmaa2_jsession};
 use super::infos::drmaa2_jinfo;
 use super::list::{drmaa2_j_list, drmaa2_list, drmaa2_string_list};
@@ -120,7 +120,7 @@ pub extern "C" fn drmaa2_jsession_run_job(
     jt: ManuallyDrop<drmaa2_jtemplate>,
 ) -> drmaa2_j {
     value(|| {
-        let job = js.session()?.run(&jt.read()?).map_err(Fault::of_template)?;
+        let job = js.session()?.run(&jt.read()?).map_err(CallError::of_template)?;
         Ok(drmaa2_j::of(&job, Some(js.name()?), None))
     })
 }
@@ -146,7 +146,7 @@ pub extern "C" fn drmaa2_jsession_run_bulk_jobs(
         let mut array = Array::range(begin_index, end_index, step)?;
         array.max_parallel =
             max_parallel.filter(|most| *most < array.indices.len() as i64).map(|most| most as u32);
-        let (id, tasks) = session.run_array(&jt.read()?, array).map_err(Fault::of_template)?;
+        let (id, tasks) = session.run_array(&jt.read()?, array).map_err(CallError::of_template)?;
         Ok(drmaa2_jarray::of(&id, &tasks, js.name()?))
     })
 }

@@ -11,15 +11,15 @@ use libc::time_t;
 
 use super::constants::{drmaa2_error, drmaa2_jstate, member, wait_timeout};
 use super::error::{code, value};
-use super::handles::{Home, drmaa2_j};
+use super::handles::{OwningSession, drmaa2_j};
 use super::infos::drmaa2_jinfo;
 use super::memory::drmaa2_string;
 use super::templates::drmaa2_jtemplate;
 
 fn current(j: &drmaa2_j) -> Result<Job> {
-    match j.home()? {
-        Home::Stored(session) => session.job(&j.id()?),
-        Home::Monitored(monitoring) => monitoring.job(&j.id()?),
+    match j.owning_session()? {
+        OwningSession::Stored(session) => session.job(&j.id()?),
+        OwningSession::Monitored(monitoring) => monitoring.job(&j.id()?),
     }
 }
 
@@ -27,7 +27,7 @@ fn current(j: &drmaa2_j) -> Result<Job> {
 fn field(j: &drmaa2_j, pick: impl FnOnce(&super::handles::drmaa2_j_s) -> &drmaa2_string) -> drmaa2_string {
     value(|| {
         if j.get()?.session_name.as_bytes().is_some()
-            && let Home::Stored(session) = j.home()?
+            && let OwningSession::Stored(session) = j.owning_session()?
         {
             session.last_known(&j.id()?)?;
         }
@@ -36,16 +36,20 @@ fn field(j: &drmaa2_j, pick: impl FnOnce(&super::handles::drmaa2_j_s) -> &drmaa2
 }
 
 pub fn control(j: &drmaa2_j, action: Action) -> drmaa2_error {
-    code(|| match j.home()? {
-        Home::Stored(session) => Ok(session.control(&[j.id()?], action)?),
-        Home::Monitored(monitoring) => Ok(monitoring.control(&[j.id()?], action)?),
+    code(|| match j.owning_session()? {
+        OwningSession::Stored(session) => Ok(session.control(&[j.id()?], action)?),
+        OwningSession::Monitored(monitoring) => Ok(monitoring.control(&[j.id()?], action)?),
     })
 }
 
 fn wait(j: &drmaa2_j, stage: Stage, timeout: time_t) -> drmaa2_error {
-    code(|| match j.home()? {
-        Home::Stored(session) => Ok(session.wait_any([j.id()], stage, wait_timeout(timeout)?).map(drop)?),
-        Home::Monitored(monitoring) => Ok(monitoring.wait(&j.id()?, stage, wait_timeout(timeout)?)?),
+    code(|| match j.owning_session()? {
+        OwningSession::Stored(session) => {
+            Ok(session.wait_any([j.id()], stage, wait_timeout(timeout)?).map(drop)?)
+        }
+        OwningSession::Monitored(monitoring) => {
+            Ok(monitoring.wait(&j.id()?, stage, wait_timeout(timeout)?)?)
+        }
     })
 }
 
@@ -64,9 +68,9 @@ pub extern "C" fn drmaa2_j_get_session_name(j: ManuallyDrop<drmaa2_j>) -> drmaa2
 /// The template as it was submitted. For a job that was only monitored, it has just the name and the queue.
 #[unsafe(no_mangle)]
 pub extern "C" fn drmaa2_j_get_jtemplate(j: ManuallyDrop<drmaa2_j>) -> drmaa2_jtemplate {
-    value(|| match j.home()? {
-        Home::Stored(session) => Ok(session.template(&j.id()?)?.into()),
-        Home::Monitored(monitoring) => {
+    value(|| match j.owning_session()? {
+        OwningSession::Stored(session) => Ok(session.template(&j.id()?)?.into()),
+        OwningSession::Monitored(monitoring) => {
             let status = monitoring.job(&j.id()?)?.status;
             let (name, queue) = (status.name.as_deref().map(Into::into), status.queue.clone());
             Ok(JobTemplate { name, queue, ..JobTemplate::default() }.into())
@@ -83,9 +87,9 @@ pub extern "C" fn drmaa2_j_get_jt(j: ManuallyDrop<drmaa2_j>) -> drmaa2_jtemplate
 /// All that is known of the job now.
 #[unsafe(no_mangle)]
 pub extern "C" fn drmaa2_j_get_info(j: ManuallyDrop<drmaa2_j>) -> drmaa2_jinfo {
-    value(|| match j.home()? {
-        Home::Stored(session) => Ok(session.info(&j.id()?)?.into()),
-        Home::Monitored(monitoring) => Ok(monitoring.job(&j.id()?)?.info().into()),
+    value(|| match j.owning_session()? {
+        OwningSession::Stored(session) => Ok(session.info(&j.id()?)?.into()),
+        OwningSession::Monitored(monitoring) => Ok(monitoring.job(&j.id()?)?.info().into()),
     })
 }
 
@@ -142,12 +146,14 @@ pub extern "C" fn drmaa2_j_terminate(j: ManuallyDrop<drmaa2_j>) -> drmaa2_error 
 pub extern "C" fn drmaa2_j_reap(j: ManuallyDrop<drmaa2_j>) -> drmaa2_error {
     code(|| {
         let id = j.id()?;
-        let refusal = match j.home()? {
-            Home::Stored(session) if session.reap(std::slice::from_ref(&id))? > 0 => return Ok(()),
-            Home::Stored(_) => {
+        let refusal = match j.owning_session()? {
+            OwningSession::Stored(session) if session.reap(std::slice::from_ref(&id))? > 0 => return Ok(()),
+            OwningSession::Stored(_) => {
                 ErrorKind::InvalidState.because(format!("can't reap job {id}: it has not ended"))
             }
-            Home::Monitored(_) => ErrorKind::InvalidJob.because(format!("job {id} is in no session")),
+            OwningSession::Monitored(_) => {
+                ErrorKind::InvalidJob.because(format!("job {id} is in no session"))
+            }
         };
         Err(refusal.into())
     })

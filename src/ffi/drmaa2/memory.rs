@@ -157,3 +157,9 @@ pub unsafe fn optional<'a>(string: *const c_char, what: &str) -> Result<Option<&
 pub extern "C" fn drmaa2_string_free(s: Option<&mut drmaa2_string>) {
     release(s)
 }
+
+/// The cause of this thread's latest failure, or NULL before the first.
+#[unsafe(no_mangle)]
+pub extern "C" fn drmaa2_lasterror_text() -> drmaa2_string {
+    value(|| Ok(super::error::last_text().as_ref().into()))
+}

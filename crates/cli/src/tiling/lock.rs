@@ -93,7 +93,7 @@ impl Claim {
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        // A file that stays does no harm. Unlocking frees the slots even if a stray process has it open.
+        // A file that stays does no harm. Unlocking frees the slots even if a leftover process has it open.
         let _ = self.remove_file_if_last();
         let _ = file_lock::unlock(&self.file, SLOTS.start..GUARD.end);
     }

@@ -17,7 +17,8 @@ use crate::reservation::Reservations;
 pub use kind::{BackendKind, Capabilities, IdScope, Warning};
 pub use settings::ContactSettings;
 
-/// A backend calls this, from any thread and with none of its locks held, when a poll is worth making.
+/// A backend calls this when a job may have changed, so that the session polls at once. It may do so from any
+/// thread, but with none of its locks held.
 pub type Notifier = Arc<dyn Fn() + Send + Sync>;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -129,10 +130,10 @@ pub trait Query {
     }
 }
 
-/// What polling costs and needs.
+/// How often a backend may be polled, and how often it must be.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Pace {
-    /// Requests to a shared controller in one poll. With 0, polls are not rationed.
+    /// Requests to a shared controller in one poll. With 0, there is no limit on polls.
     pub requests: u32,
     /// A longer gap between polls could miss an outcome.
     pub longest_gap: Option<Duration>,
@@ -161,7 +162,7 @@ impl RateLimit {
     }
 }
 
-/// A backend's account of itself.
+/// What a backend says about itself.
 #[derive(Clone, Debug, Default)]
 pub struct About {
     /// The scheduler's name, such as `SLURM`.

@@ -9,9 +9,6 @@ impl Cluster {
     /// A cluster of this machine alone, with one queue, for backends that have no other.
     pub fn this_machine(queue: &str, slots: u32, used_slots: u32) -> Self {
         let read = |file: &str| std::fs::read_to_string(file).ok().map(|text| text.trim().to_owned());
-        let memory = read("/proc/meminfo").unwrap_or_default();
-        let megabytes =
-            |key| Some(values(&memory, key).next()?.strip_suffix(" kB")?.parse::<u64>().ok()? >> 10);
         let (sockets, cores_per_socket, threads_per_core) =
             topology(&read("/proc/cpuinfo").unwrap_or_default());
         let state = match used_slots {
@@ -28,8 +25,8 @@ impl Cluster {
             threads_per_core,
             cpus: slots.into(),
             used_cpus: used_slots.into(),
-            memory_mb: megabytes("MemTotal").unwrap_or(0),
-            swap_mb: megabytes("SwapTotal"),
+            memory_mb: host::memory_mb("MemTotal").unwrap_or(0),
+            swap_mb: host::memory_mb("SwapTotal"),
             load: read("/proc/loadavg").and_then(|text| text.split(' ').next()?.parse().ok()),
             architecture: Some(std::env::consts::ARCH.replace("powerpc", "ppc")),
             os: Some("Linux".into()),

@@ -14,7 +14,7 @@ pub struct Dependency {
     pub conditions: Vec<Condition>,
     /// One condition is enough.
     pub is_any: bool,
-    /// If it can never be met, the job stays in the queue instead of ending.
+    /// If it can never be met, the job stays in the queue instead of being cancelled.
     pub is_patient: bool,
 }
 

@@ -1,4 +1,4 @@
-//! The words that every layer shares: what a job is, what it is called, and how it is doing.
+//! The types that every layer shares: a job's description, its id and its status.
 
 pub mod dependency;
 mod id;

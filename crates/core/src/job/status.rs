@@ -61,6 +61,33 @@ pub enum Cause {
     Lost,
 }
 
+impl Cause {
+    pub const ALL: [Self; 8] = [
+        Self::Finished,
+        Self::Cancelled,
+        Self::TimedOut,
+        Self::OutOfMemory,
+        Self::NodeFailure,
+        Self::Preempted,
+        Self::LaunchFailure,
+        Self::Lost,
+    ];
+
+    /// Its name in JSON, in DRMAA 2's attributes and in stored sessions.
+    pub fn word(self) -> &'static str {
+        [
+            "finished",
+            "cancelled",
+            "timed_out",
+            "out_of_memory",
+            "node_failure",
+            "preempted",
+            "launch_failure",
+            "lost",
+        ][self as usize]
+    }
+}
+
 impl Outcome {
     pub const fn exited(status: u8) -> Self {
         Self { ending: Ending::Exited(status), cause: Cause::Finished }

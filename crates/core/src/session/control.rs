@@ -45,7 +45,8 @@ impl SessionCore {
         let asked = Instant::now();
         self.adopt(jobs, None)?;
         let mut state = self.monitor.lock();
-        // Terminating suits every unfinished job, so it needs no look first. The others are refused only on news.
+        // Any unfinished job can be terminated, so that needs no poll first. The other actions are refused only
+        // on a fresh status.
         if action != Action::Terminate {
             let table = self.table(&mut state)?;
             let would_refuse = jobs.iter().any(|id| refusal(table, id, action).is_some());

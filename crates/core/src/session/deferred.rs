@@ -5,31 +5,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::monitor::{Monitor, MonitorState, without_panic};
+use super::monitor::{Monitor, without_panic};
+use super::monitor_state::MonitorState;
 use crate::backend::Deferred;
-use crate::error::Error;
 use crate::job::JobId;
 use crate::sys::signal;
 use crate::sys::sync::Guard;
-
-#[derive(Default)]
-pub struct DeferredWork {
-    /// When the work that is under way began.
-    running: Option<Instant>,
-    /// The latest poll's work, if it has to wait for that, and when the poll began.
-    next: Option<(Deferred, Instant)>,
-    /// The jobs that either is about.
-    jobs: BTreeSet<JobId>,
-    /// How the last one failed, if it did.
-    pub failure: Option<Error>,
-}
-
-impl DeferredWork {
-    /// Since when news of one of these jobs has been on its way.
-    pub fn awaited_since<'a>(&self, mut jobs: impl Iterator<Item = &'a JobId>) -> Option<Instant> {
-        self.running.filter(|_| jobs.any(|id| self.jobs.contains(id)))
-    }
-}
 
 impl Monitor {
     /// Takes on the work of a poll that began at `began`.

@@ -7,7 +7,7 @@ use crate::job::{Action, Cause, Outcome, State, Status};
 
 const ASSUMED: &str = "lost after it started; missing_jobs says to assume success";
 
-/// Whether the job's outcome is the policy's guess rather than the scheduler's word.
+/// Whether the job's outcome comes from the `missing_jobs` policy, and not from the scheduler.
 pub fn was_given_up(status: &Status) -> bool {
     status.outcome().is_some_and(|outcome| outcome.cause == Cause::Lost)
         || status.reason.as_deref() == Some(ASSUMED)

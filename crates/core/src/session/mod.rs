@@ -4,6 +4,7 @@ mod control;
 mod deferred;
 mod missing;
 mod monitor;
+mod monitor_state;
 mod refresh;
 mod schedule;
 mod stored;
@@ -16,10 +17,12 @@ use std::time::{Duration, Instant};
 
 use crate::backend::{Backend, Notifier, Submitted};
 use crate::config::{Category, Config, MissingJobs};
+use crate::deadline;
 use crate::error::Result;
 use crate::job::{JobId, JobSpec, Status};
 use crate::spread::Spreader;
-use monitor::{Monitor, MonitorState};
+use monitor::Monitor;
+use monitor_state::MonitorState;
 use schedule::Activity;
 use table::{JobTable, Origin};
 
@@ -229,10 +232,10 @@ impl SessionCore {
     /// The changes since the last call, oldest first. It waits for one, and gives none at the timeout.
     /// It causes no polls.
     pub fn next_changes(&self, timeout: Option<Duration>) -> Result<Vec<(JobId, Arc<Status>)>> {
-        let (mut state, deadline) = (self.monitor.lock(), wait::deadline(timeout));
+        let (mut state, deadline) = (self.monitor.lock(), deadline::after(timeout));
         loop {
             let changes = self.table(&mut state)?.changes.as_mut().map(std::mem::take).unwrap_or_default();
-            if !changes.is_empty() || wait::has_passed(deadline) {
+            if !changes.is_empty() || deadline::has_passed(deadline) {
                 return Ok(changes);
             }
             state = self.monitor.sleep(state, deadline);

@@ -1,23 +1,17 @@
 //! A backend and its polling, shared by every open session with the same contact and configuration.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::thread::JoinHandle;
 use std::time::Instant;
 
-use super::deferred::DeferredWork;
+use super::monitor_state::{DeferredWork, MonitorState};
 use super::schedule::{Activity, Schedule};
-use super::table::JobTable;
-use crate::backend::{Backend, Notifier, Query, Report, Tracked};
+use crate::backend::{Backend, Notifier, Query, Tracked};
 use crate::config::Config;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{ErrorKind, Result};
 use crate::job::JobId;
 use crate::sys::signal;
 use crate::sys::sync::{self, Condvar, Guard, Mutex};
-
-/// More jobs than this get no further by being put first.
-const MOST_AWAITED: usize = 8;
 
 pub struct Monitor {
     pub backend: Arc<dyn Backend>,
@@ -30,94 +24,6 @@ struct SharedState {
     changed: Condvar,
     /// Wakes the wait thread: a poll is due sooner than it thought.
     rescheduled: Condvar,
-}
-
-/// Everything behind the monitor's one lock.
-pub struct MonitorState {
-    pub tables: BTreeMap<u64, JobTable>,
-    pub schedule: Schedule,
-    /// When the last successful poll began and ended.
-    pub polled: Option<(Instant, Instant)>,
-    /// When and how the last poll failed, if it did.
-    pub failure: Option<(Instant, Error)>,
-    /// When the poll that is under way began.
-    pub polling: Option<Instant>,
-    pub polls_ended: u64,
-    /// The jobs that the last successful poll left for a later one.
-    pub skipped: BTreeSet<JobId>,
-    /// See [`Query::required`].
-    pub required: Vec<JobId>,
-    awaited: BTreeSet<JobId>,
-    pub deferred: DeferredWork,
-    wants_thread: bool,
-    thread: Option<JoinHandle<()>>,
-    touched: Vec<JobId>,
-    tables_opened: u64,
-    generation: u32,
-}
-
-impl MonitorState {
-    pub fn has_thread(&self) -> bool {
-        self.thread.is_some()
-    }
-
-    pub fn table(&mut self, key: u64) -> Result<&mut JobTable> {
-        self.tables.get_mut(&key).ok_or_else(|| ErrorKind::NoSession.because("the session has been closed"))
-    }
-
-    /// Polls as the most demanding session wants, so that no session's settings hold back another's jobs.
-    pub fn apply_configs(&mut self) {
-        let configs = || self.tables.values().map(|table| &table.config);
-        if let Some(pool_delay) = configs().map(|config| config.pool_delay).min() {
-            self.wants_thread = configs().any(|config| config.wait_thread);
-            self.schedule.pool_delay = pool_delay;
-        }
-    }
-
-    /// Puts a few jobs first, should the next poll have to skip some.
-    pub fn prefer(&mut self, jobs: &[JobId]) {
-        if jobs.len() <= MOST_AWAITED {
-            self.touched.extend_from_slice(jobs);
-        }
-    }
-
-    /// The same for jobs that a caller waits for.
-    pub fn note_awaited(&mut self, jobs: &[JobId]) {
-        if jobs.len() <= MOST_AWAITED && self.awaited.len() <= MOST_AWAITED {
-            self.awaited.extend(jobs.iter().cloned());
-        }
-    }
-
-    /// Why there is no news, if the last attempt to get some failed.
-    pub fn last_error(&self) -> Option<&Error> {
-        self.failure.as_ref().map(|(_, error)| error).or(self.deferred.failure.as_ref())
-    }
-
-    /// Takes in reports from a poll that began at `began`. Tells whether any state changed, and how lively the
-    /// jobs are.
-    pub fn apply(&mut self, reports: &[(Tracked, Report)], began: Instant) -> (bool, Activity) {
-        let (mut changed, mut activity) = (false, Activity::Held);
-        for (job, report) in reports {
-            for table in self.tables.values_mut() {
-                changed |= table.apply(job, report, began);
-            }
-            if let Report::Known(status) = report {
-                activity = activity.max(Activity::of(status.state));
-            }
-        }
-        (changed, activity)
-    }
-
-    fn has_unfinished(&self) -> bool {
-        self.tables.values().any(|table| !table.unfinished().is_empty())
-    }
-
-    pub fn add_table(&mut self, config: &Arc<Config>) -> u64 {
-        self.tables_opened += 1;
-        self.tables.insert(self.tables_opened, JobTable::new(config.clone()));
-        self.apply_configs();
-        self.tables_opened
-    }
 }
 
 struct MonitorQuery<'a> {
@@ -166,25 +72,8 @@ impl Monitor {
         config: &Config,
         open: impl FnOnce(Notifier) -> Result<Arc<dyn Backend>>,
     ) -> Result<Arc<Self>> {
-        let state = MonitorState {
-            tables: BTreeMap::new(),
-            schedule: Schedule::new(config.pool_delay, Instant::now()),
-            polled: None,
-            failure: None,
-            polling: None,
-            polls_ended: 0,
-            skipped: BTreeSet::new(),
-            required: Vec::new(),
-            awaited: BTreeSet::new(),
-            deferred: DeferredWork::default(),
-            wants_thread: config.wait_thread,
-            thread: None,
-            touched: Vec::new(),
-            tables_opened: 0,
-            generation: sync::generation(),
-        };
         let shared = Arc::new(SharedState {
-            state: Mutex::new(state),
+            state: Mutex::new(MonitorState::new(config)),
             changed: Condvar::new(),
             rescheduled: Condvar::new(),
         });
@@ -200,7 +89,7 @@ impl Monitor {
         Ok(Arc::new(Self { backend, shared }))
     }
 
-    /// Drops a job set, and wakes its waiters. The wait thread ends with the last set.
+    /// Drops a session's table, and wakes its waiters. The wait thread ends with the last table.
     pub fn leave(self: &Arc<Self>, key: u64) {
         let mut state = self.lock();
         let table = state.tables.remove(&key);
@@ -265,7 +154,7 @@ impl Monitor {
         wake_up: &Condvar,
         deadline: Option<Instant>,
     ) -> Guard<'a, MonitorState> {
-        // It sleeps by the schedule alone, so that only a change to the schedule has to wake it.
+        // The length of the sleep depends only on the schedule, so only a change to the schedule has to wake it.
         let due = state.schedule.due().filter(|_| state.polling.is_none());
         if due.is_none_or(|due| due > Instant::now()) {
             return wake_up.wait(state, due.into_iter().chain(deadline).min());
@@ -302,7 +191,7 @@ impl Monitor {
         self.shared.reschedule(state, change);
     }
 
-    /// Has jobs that were just added or controlled polled soon.
+    /// Schedules a poll for jobs that were just added or controlled.
     pub fn touch(self: &Arc<Self>, state: &mut MonitorState, jobs: &[JobId], activity: Activity) {
         state.touched.extend_from_slice(jobs);
         self.ensure_thread(state);

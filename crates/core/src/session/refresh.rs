@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::SessionCore;
-use super::monitor::{Monitor, MonitorState, without_panic};
+use super::monitor::{Monitor, without_panic};
+use super::monitor_state::MonitorState;
 use super::schedule::Activity;
 use super::table::{Entry, Origin};
-use super::wait::has_passed;
 use crate::backend::{Report, Tracked};
+use crate::deadline::has_passed;
 use crate::error::{ErrorKind, Result};
 use crate::job::JobId;
 use crate::sys::signal;
@@ -85,8 +86,8 @@ impl SessionCore {
         }
     }
 
-    /// Sees to it that the status of each of `jobs` dates from no earlier than `max_age` before `asked`, unless
-    /// the scheduler is unreachable or its budget is spent. The default age is `cache_job_state`.
+    /// Polls if the status of one of `jobs` was more than `max_age` old at the moment `asked`, unless the
+    /// scheduler is unreachable or its budget is spent. The default age is `cache_job_state`.
     pub(super) fn refresh<'a>(
         &'a self,
         mut state: Guard<'a, MonitorState>,

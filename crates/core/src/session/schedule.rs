@@ -1,4 +1,5 @@
-//! When to poll: soon after anything happens, ever later while nothing does, and always within the budget.
+//! When to poll: soon after anything happens, less and less often while nothing does, and always within the rate
+//! limit.
 
 use std::time::{Duration, Instant};
 
@@ -9,7 +10,7 @@ const fn millis(count: u64) -> Duration {
     Duration::from_millis(count)
 }
 
-/// How soon the liveliest unfinished job could end.
+/// How near a job is to its end. Polls go by the job that is nearest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Activity {
     #[default]
@@ -88,7 +89,8 @@ impl Schedule {
         self.waiters > 0 || self.waiter_left.is_some_and(|left| now < left + millis(250))
     }
 
-    /// A share of the time for which nothing has changed, so that the delay stays small beside the job.
+    /// The time until the next poll. It is a share of the time since the last change, so that the delay in
+    /// noticing an end stays small compared with the job's length.
     fn gap(&self, now: Instant) -> Duration {
         let quiet = now.saturating_duration_since(self.quiet_since);
         let gap = match (self.is_watched(now), self.activity) {

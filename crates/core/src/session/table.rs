@@ -40,7 +40,7 @@ pub struct Entry {
     /// The backend has been asked what it used.
     pub measured: bool,
     last_action: Option<Action>,
-    /// The caller has been told of its end.
+    /// Its end has been reported to the caller.
     reported: bool,
 }
 
@@ -72,11 +72,12 @@ pub struct JobTable {
     /// Members that have ended and are not reaped.
     reapable: BTreeSet<JobId>,
     unfinished_members: usize,
-    /// Jobs whose end the caller has been told, oldest first. Only these are ever dropped.
+    /// Jobs whose end has been reported to the caller, oldest first. Only these are ever dropped.
     reported: VecDeque<JobId>,
-    /// The most jobs at once whose end the caller had yet to be told.
+    /// The largest number of jobs that were unreported at one time.
     peak: usize,
-    /// What was kept of the last job reaped, for the next to share if it ended alike.
+    /// What is kept of the last reaped job. The next one shares it if it has the same outcome, which saves
+    /// memory.
     reaped_status: Arc<Status>,
     /// Every change since the caller last asked, once it has asked for them to be recorded.
     pub changes: Option<Vec<(JobId, Arc<Status>)>>,
@@ -214,8 +215,8 @@ impl JobTable {
         self.entries.get(id).filter(|entry| entry.origin == Origin::Member)
     }
 
-    /// Takes in what another process has stored of a job. What this one knows stands, unless the stored job has
-    /// ended or is further on. Tells whether nothing is left to store.
+    /// Takes in what another process has stored of a job. The stored status is used only if it has an outcome, or
+    /// shows a start that this process hasn't seen. Tells whether nothing is left to store.
     pub fn merge(&mut self, id: &JobId, stored: JobRecord, now: Instant) -> bool {
         let is_new = self.member(id).is_none();
         if is_new {
@@ -333,8 +334,8 @@ impl JobTable {
         Some(status)
     }
 
-    /// Lets an ended job be dropped in time. A whole batch is always kept, however large, so that a caller
-    /// can poll it to its end and then wait for each job.
+    /// Notes that a job's end has been reported, so that it can be dropped later. A whole batch is always kept,
+    /// however large, so that a caller can poll it to its end and then wait for each job.
     pub fn mark_reported(&mut self, id: &JobId) {
         let Some(entry) =
             self.entries.get_mut(id).filter(|entry| entry.status.has_ended() && !entry.reported)

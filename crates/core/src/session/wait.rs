@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::SessionCore;
 use super::table::JobTable;
+use crate::deadline::{self, has_passed};
 use crate::error::{Error, ErrorKind, Result};
 use crate::job::{JobId, Status};
 
@@ -25,14 +26,6 @@ impl Stage {
     }
 }
 
-pub(super) fn deadline(timeout: Option<Duration>) -> Option<Instant> {
-    Instant::now().checked_add(timeout?)
-}
-
-pub(super) fn has_passed(deadline: Option<Instant>) -> bool {
-    deadline.is_some_and(|deadline| Instant::now() >= deadline)
-}
-
 fn timed_out(failure: Option<&Error>) -> Error {
     let why = failure.map_or(String::new(), |error| format!("; the scheduler is not answering: {error}"));
     ErrorKind::Timeout.because(format!("the wait timed out{why}"))
@@ -50,7 +43,7 @@ fn reveal(table: &mut JobTable, id: &JobId) -> Result<()> {
 impl SessionCore {
     /// Waits for any job to end, and reaps it: a second wait for it fails.
     pub fn wait(&self, job: &JobId, timeout: Option<Duration>) -> Result<Arc<Status>> {
-        let (jobs, deadline) = (std::slice::from_ref(job), deadline(timeout));
+        let (jobs, deadline) = (std::slice::from_ref(job), deadline::after(timeout));
         if !self.adopt_with_retries(jobs, deadline)?.is_empty() {
             return Err(ErrorKind::InvalidJob.because(format!("the scheduler has no record of a job {job}")));
         }
@@ -61,7 +54,7 @@ impl SessionCore {
 
     /// Waits for one of the members to end, and reaps it.
     pub fn wait_next(&self, timeout: Option<Duration>) -> Result<(JobId, Arc<Status>)> {
-        let deadline = deadline(timeout);
+        let deadline = deadline::after(timeout);
         loop {
             let job = self.block(deadline, None, |table| match table.next_reapable() {
                 None if !table.has_unfinished_members() => {
@@ -78,7 +71,7 @@ impl SessionCore {
 
     /// Waits until all of `jobs` have reached the stage. Ids that don't exist are passed over.
     pub fn wait_all(&self, jobs: &[JobId], stage: Stage, timeout: Option<Duration>) -> Result<()> {
-        let deadline = deadline(timeout);
+        let deadline = deadline::after(timeout);
         self.adopt_with_retries(jobs, deadline)?;
         let mut left = jobs;
         self.block(deadline, Some(jobs), |table| {
@@ -92,7 +85,7 @@ impl SessionCore {
 
     /// Waits until one of `jobs` has reached the stage, and gives its position. Nothing is reaped.
     pub fn wait_any(&self, jobs: &[JobId], stage: Stage, timeout: Option<Duration>) -> Result<usize> {
-        let deadline = deadline(timeout);
+        let deadline = deadline::after(timeout);
         self.adopt_with_retries(jobs, deadline)?;
         self.block(deadline, Some(jobs), |table| {
             let found = jobs.iter().position(|id| stage.reached_by(table, id));
@@ -110,7 +103,7 @@ impl SessionCore {
         self.with_table(|table| reveal(table, job).map(|()| table.reap(job)))?
     }
 
-    /// Adopts jobs, and sits out an outage to do so.
+    /// Adopts jobs, and keeps trying through an outage.
     fn adopt_with_retries(&self, jobs: &[JobId], deadline: Option<Instant>) -> Result<Vec<JobId>> {
         loop {
             match self.adopt(jobs, deadline) {

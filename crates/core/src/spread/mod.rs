@@ -1,4 +1,5 @@
-//! One job or array over several placements: free room first, and the rest by lot.
+//! Spreads a job or an array over several placements. Tasks go to free room first, and the rest are placed at
+//! random.
 
 mod choose;
 mod plan;
@@ -103,7 +104,7 @@ fn submit_parts(backend: &dyn Backend, plan: &Plan, tasks: &mut Vec<Task>) -> Re
     Err(ErrorKind::InvalidValue.because("the array has no task"))
 }
 
-/// Cancels the jobs, and gives `cause` with a word on any that are left.
+/// Cancels the jobs and gives `cause`, with a note if some could not be cancelled.
 fn cancel_after_error(backend: &dyn Backend, tasks: &[Task], cause: Error) -> Error {
     let Err(failure) = control_all(backend, tasks, Action::Terminate) else { return cause };
     let arrays: Vec<_> = arrays(tasks).iter().map(|array| array.id.to_string()).collect();

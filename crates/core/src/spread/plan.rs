@@ -12,7 +12,7 @@ use crate::job::{Array, JobSpec};
 use crate::sys::host;
 
 pub const MAX_PLACEMENTS: usize = 64;
-/// A larger array is dealt out in blocks of consecutive indices, as Slurm takes a list of only 4096 bytes.
+/// A larger array is divided into blocks of consecutive indices, as Slurm takes a list of only 4096 bytes.
 const MAX_SCATTERED: usize = 256;
 /// The options that say where a job runs. One that any placement sets is dropped from the job's own.
 const DIMENSIONS: [&str; 3] = ["partition", "constraint", "gres"];

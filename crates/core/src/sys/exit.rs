@@ -1,4 +1,4 @@
-//! Has the host's `exit` wait a moment for work that must not be cut off.
+//! Makes the host's `exit` wait a moment for work that must not be cut off.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};

@@ -88,3 +88,11 @@ pub fn random() -> u64 {
     use std::hash::BuildHasher;
     std::hash::RandomState::new().hash_one((std::process::id(), std::time::Instant::now()))
 }
+
+/// A figure of `/proc/meminfo`, such as `MemTotal`.
+pub fn memory_mb(key: &str) -> Option<u64> {
+    let text = std::fs::read_to_string("/proc/meminfo").ok()?;
+    let kilobytes =
+        text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':')?.strip_suffix(" kB"))?;
+    Some(kilobytes.trim().parse::<u64>().ok()? >> 10)
+}

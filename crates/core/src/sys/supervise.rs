@@ -1,4 +1,5 @@
-//! System calls for supervising jobs in the helper processes. These have one thread, and are ours to arrange.
+//! System calls for supervising jobs in the helper processes. These have one thread, and unlike the host they may
+//! change their signals, limits and descriptors.
 
 use std::ffi::{CStr, CString};
 use std::fs::File;

@@ -25,7 +25,7 @@ pub struct JobIndex {
     jobs: BTreeMap<JobId, Indexed>,
     /// The tasks of arrays, by submission.
     tasks: BTreeSet<(i64, JobId)>,
-    /// Jobs whose row is out of date, or that are still in the inbox.
+    /// Jobs whose row is out of date, or that are still in the submit log.
     pub(super) unsaved: BTreeSet<JobId>,
 }
 
@@ -82,7 +82,7 @@ impl JobIndex {
     }
 
     /// A copy of the unsaved jobs, each with the number of its submission.
-    pub(super) fn to_save(&mut self) -> Vec<(Job, i64)> {
+    pub(super) fn unsaved_jobs(&mut self) -> Vec<(Job, i64)> {
         self.take_changes();
         let jobs = self.select(&self.unsaved).unwrap_or_default().into_iter();
         jobs.filter_map(|job| self.submission_of(&job.id).ok().map(|submission| (job, submission))).collect()
@@ -228,7 +228,7 @@ mod tests {
         let (mut index, job) = with_held_job();
         run_to_end(&index, &job);
         index.enter(std::slice::from_ref(&job), 1);
-        assert_eq!(index.to_save()[0].0.status.outcome(), Some(Outcome::exited(3)));
+        assert_eq!(index.unsaved_jobs()[0].0.status.outcome(), Some(Outcome::exited(3)));
     }
 
     #[test]
@@ -237,7 +237,7 @@ mod tests {
         let jobs = [first, submit_held(&index)];
         index.enter(&jobs, 1);
         index.set_terminating(&jobs.clone().map(|job| job.id), true).unwrap();
-        let written = index.to_save();
+        let written = index.unsaved_jobs();
         run_to_end(&index, &jobs[1]);
         index.mark_saved(&written);
         assert_eq!(index.unsaved, BTreeSet::from([jobs[1].id.clone()]));

@@ -1,6 +1,6 @@
-//! Job sessions, in layers. A [`JobSession`] is one handle. All handles on a session in this process share an
-//! [`OpenJobs`], which has the thread that stores changes. Its [`storage`] keeps the disk in step with the
-//! [`index`] of jobs in memory, and the index publishes the [`events`]. A [`limit`] bounds a wait for the disk.
+//! Job sessions. A [`JobSession`] is one handle, and all handles on a session in this process share an
+//! [`OpenJobs`]. The jobs are in the core's job table. The `index` notes which of them are unsaved and publishes
+//! `events`, and the `store` reads and writes the files, within a `timeout`.
 
 pub mod events;
 mod index;

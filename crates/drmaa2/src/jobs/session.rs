@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use drmaa_core::backend::{Tracked, ids_of};
+use drmaa_core::deadline;
 use drmaa_core::error::{Error, ErrorKind, Result};
 use drmaa_core::job::{Action, Array, JobId, JobSpec, State, Usage};
 use drmaa_core::session::Stage;
@@ -22,7 +23,8 @@ use crate::template::{JobTemplate, invalid};
 
 /// How often a wait looks whether the session was closed, or changed by another process.
 const SLICE: Duration = Duration::from_secs(1);
-/// How long [`JobSession::last_known`] waits for news of a job that it has. It precedes calls with a timeout.
+/// How long [`JobSession::last_known`] waits for the disk when it already has the job. It precedes calls with a
+/// timeout.
 const SHORT_WAIT: Duration = Duration::from_millis(100);
 
 /// One opening of a job session. Any number of threads and processes can use a session at once.
@@ -145,7 +147,7 @@ impl JobSession {
         Ok(jobs)
     }
 
-    /// The job as it is now. An outcome is stored before it is told.
+    /// The job as it is now. An outcome is stored before it is returned.
     pub fn job(&self, id: &JobId) -> Result<Job> {
         self.job_within(id, DiskTimeout::None)
     }
@@ -234,7 +236,7 @@ impl JobSession {
         stage: Stage,
         timeout: Option<Duration>,
     ) -> Result<usize> {
-        self.wait_until(ids, stage, deadline(timeout), DiskTimeout::of(timeout))
+        self.wait_until(ids, stage, deadline::after(timeout), DiskTimeout::of(timeout))
     }
 
     fn wait_until(
@@ -278,7 +280,7 @@ impl JobSession {
 
     /// Waits until all of the jobs have reached the stage.
     pub fn wait_all(&self, ids: &[JobId], stage: Stage, timeout: Option<Duration>) -> Result<Vec<Job>> {
-        let (deadline, limit) = (deadline(timeout), DiskTimeout::of(timeout));
+        let (deadline, limit) = (deadline::after(timeout), DiskTimeout::of(timeout));
         ids.iter().try_for_each(|id| self.member(id, limit).map(drop))?;
         let wait = |id: &JobId| {
             self.wait_until([Ok(id.clone())], stage, deadline, limit)?;
@@ -309,8 +311,8 @@ impl JobSession {
         open.storage()?.sync(DiskTimeout::None).map(|()| open)
     }
 
-    /// A job as last known. What other processes did to it may be as old as the scheduler's news of it:
-    /// a look at the database for each job of a long list would be slow on NFS.
+    /// A job as last known. Changes by other processes are read only every `cache_job_state` seconds, because
+    /// reading the database for each job of a long list would be slow on NFS.
     fn member(&self, id: &JobId, limit: DiskTimeout) -> Result<(Arc<OpenJobs>, Job)> {
         let open = self.opened_within(limit)?;
         if open.with_state(|state| Ok(state.index.has(id)))? {
@@ -326,10 +328,6 @@ impl JobSession {
         let (open, job) = self.member(id, limit)?;
         Ok(refresh(&open, vec![job], limit)?.remove(0))
     }
-}
-
-fn deadline(timeout: Option<Duration>) -> Option<Instant> {
-    Instant::now().checked_add(timeout?)
 }
 
 fn array_id(first_task: &JobId) -> String {

@@ -1,4 +1,4 @@
-//! Keeps a job session's [`JobIndex`] in step with its files, and so with other processes.
+//! Keeps a job session's table and [`JobIndex`] in step with its files, and so with other processes.
 //!
 //! Each write first takes in what others wrote, so the first outcome to be stored is the one that stays.
 //! One thread at a time has the files. It locks the index only between file operations, so that other calls
@@ -28,7 +28,7 @@ use crate::template::JobTemplate;
 /// For how many revisions the ids of reaped jobs are kept. A process that is further behind reads all anew.
 const REAPED_REVISIONS: i64 = 10_000;
 
-/// The index, and how it stands to the files.
+/// The index, and how much of the files it has read.
 pub struct StoreState {
     pub index: JobIndex,
     /// How far the index has read. The thread that has the files takes it out, so a child that is forked
@@ -83,8 +83,8 @@ impl SessionStore {
         })
     }
 
-    /// [`Self::sync`] for a call that can do without it: if the last was within `max_age`, or if the disk
-    /// has been silent for `patience`. Calls share that time, so that a loop over many jobs waits only once.
+    /// [`Self::sync`] for a call that can do without it: if the last was within `max_age`, or if the disk has not
+    /// answered for `stall_time`. Calls share that time, so that a loop over many jobs waits only once.
     pub fn try_sync(
         self: &Arc<Self>,
         max_age: Duration,
@@ -240,7 +240,7 @@ impl SessionStore {
             for line in submit_log.lines() {
                 rows::put_submission(sql, line.revision, None, &line.template)?;
             }
-            let unsaved = self.state.lock().index.to_save();
+            let unsaved = self.state.lock().index.unsaved_jobs();
             for (job, submission) in &unsaved {
                 rows::put(sql, job, *submission, revision)?;
             }
@@ -252,7 +252,7 @@ impl SessionStore {
         Ok(())
     }
 
-    /// Reads what has changed in the tables and what is new in the inbox, and gives it to the index at once.
+    /// Reads what has changed in the tables and what is new in the submit log, and gives it to the index at once.
     fn catch_up(&self, sql: &Connection, submit_log: &mut SubmitLog) -> rusqlite::Result<()> {
         let (seen, revision) = (submit_log.base(), rows::revision(sql)?);
         let (changed, reaped) = if revision == seen {
@@ -286,7 +286,8 @@ impl SessionStore {
     }
 }
 
-/// What can't be stored is true all the same. It stays unsaved, and closing the session says so.
+/// A full disk is no reason to fail the call, since the status is still right. It stays unsaved, and closing the
+/// session says so.
 fn unless_full(saved: Result<()>) -> Result<()> {
     match saved {
         Err(error) if error.kind == ErrorKind::OutOfResource => log::warn!("{error}"),

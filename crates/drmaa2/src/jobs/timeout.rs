@@ -24,7 +24,7 @@ pub enum DiskTimeout {
 }
 
 impl DiskTimeout {
-    /// A wait with next to no time still has to store an outcome before it tells it.
+    /// Even a wait with a very short timeout has to store an outcome before it returns it.
     pub fn of(timeout: Option<Duration>) -> Self {
         match timeout {
             Some(timeout) if timeout < GRACE => Self::Grace,

@@ -22,8 +22,8 @@ use super::session_lock::SessionLock;
 
 /// "DRM2", in the file's header.
 const APPLICATION_ID: i32 = 0x4452_4d32;
-/// The stored format: these tables, `rows`, `inbox`, and the templates' JSON.
-/// A session has version 1 until it stores an id such as `5@2`.
+/// The stored format: these tables, `rows`, `submit_log`, and the templates' JSON. A session has version 1 until
+/// it stores an id such as `5@2`.
 const VERSIONS: std::ops::RangeInclusive<i32> = 1..=2;
 /// Where the file's header has SQLite's count of commits.
 const CHANGE_COUNTER: u64 = 24;

@@ -3,13 +3,13 @@
 use std::io;
 use std::sync::Arc;
 
-use drmaa_core::job::{Actor, Ending, JobId, Outcome, State, Status, Usage};
+use drmaa_core::job::{Actor, Cause, Ending, JobId, Outcome, State, Status, Usage};
 use rusqlite::types::Type;
 use rusqlite::{Connection, Error, OptionalExtension, Result, Row, params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::info::{CAUSES, Job, cause_word};
+use crate::info::Job;
 
 pub const TABLES: &str = "
     CREATE TABLE submissions (
@@ -81,7 +81,7 @@ pub fn put(sql: &Connection, job: &Job, submission: i64, revision: i64) -> Resul
         revision,
         state,
         code,
-        status.outcome().and_then(|outcome| cause_word(outcome.cause)),
+        status.outcome().map(|outcome| outcome.cause.word()),
         status.native_state,
         status.reason,
         status.name,
@@ -220,8 +220,8 @@ fn outcome(state: &str, row: &Row) -> Result<Outcome> {
         _ => return Err(unreadable(format!("{state:?} is not a state"))),
     };
     let word = row.get_ref(5)?.as_str()?;
-    let known = CAUSES.iter().find(|(_, known)| *known == word);
-    Ok(Outcome { ending, cause: known.ok_or_else(|| unreadable(format!("{word:?} is not a cause")))?.0 })
+    let known = Cause::ALL.into_iter().find(|cause| cause.word() == word);
+    Ok(Outcome { ending, cause: known.ok_or_else(|| unreadable(format!("{word:?} is not a cause")))? })
 }
 
 /// Whether the template is within [`MAX_TEMPLATE`]. It reads no further than that.
@@ -266,7 +266,7 @@ mod tests {
             .into_iter()
             .chain([false, true].map(|core_dumped| Ending::Signalled { signal: 11, core_dumped }));
         let ended =
-            endings.flat_map(|ending| CAUSES.map(|(cause, _)| State::Ended(Outcome { ending, cause })));
+            endings.flat_map(|ending| Cause::ALL.map(|cause| State::Ended(Outcome { ending, cause })));
         for (revision, state) in (1..).zip(UNFINISHED.map(|(state, _)| state).into_iter().chain(ended)) {
             let text = |text: &str| Some(text.into());
             let status = Status {

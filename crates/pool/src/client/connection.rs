@@ -15,9 +15,8 @@ use drmaa_core::sys::sync::{Mutex, PerProcess};
 use drmaa_core::sys::{executable, signal};
 use drmaa_core::wire;
 
-use crate::HELPER_ARGUMENT;
 use crate::pool_dir::PoolDir;
-use crate::protocol::{Reply, Request, VERSION};
+use crate::protocol::{HELPER_ARGUMENT, Reply, Request, VERSION};
 use crate::worker::environment::JOB_VARIABLE;
 
 /// How long the dispatcher may take to start or to answer.
@@ -82,7 +81,7 @@ impl DispatcherClient {
         }
     }
 
-    /// Sees to it that the session is cued whenever jobs change, and when the dispatcher dies.
+    /// Makes sure that the session is notified whenever jobs change, and when the dispatcher dies.
     pub fn watch(&self) -> Result<()> {
         if self.connections.lock().get().watch.as_ref().is_some_and(|watch| Arc::strong_count(watch) > 1) {
             return Ok(());
@@ -143,7 +142,8 @@ impl DispatcherClient {
         }
     }
 
-    /// Starts a dispatcher, and gives its verdict: it is listening, another one has the pool, or an error.
+    /// Starts a dispatcher, and gives its first message. That is no error if it is listening, or if another one
+    /// has the pool.
     fn start(&self) -> io::Result<Result<()>> {
         let argv: [OsString; 4] = [
             self.executable.clone().into(),

@@ -45,7 +45,7 @@ fn keys(jobs: &[JobId]) -> Vec<JobKey> {
     jobs.iter().filter_map(JobKey::of).collect()
 }
 
-/// Reports for the ids that no pool gives out.
+/// Reports the ids that can't be a pool's as missing.
 fn foreign_ids(jobs: &[JobId]) -> impl Iterator<Item = (JobId, Report)> {
     jobs.iter().filter(|id| JobKey::of(id).is_none()).map(|id| (id.clone(), Report::Missing))
 }

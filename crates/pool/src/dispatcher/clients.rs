@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 use drmaa_core::job::{JobKey, State, Status};
 use drmaa_core::wire;
 
-use super::job_table::{Batch, PoolJobTable, PoolTask};
+use super::job::{Batch, PoolTask, WaitReason};
+use super::job_table::PoolJobTable;
 use super::journal::Record;
 use super::socket::BufferedSocket;
-use super::waiting::WaitReason;
 use super::workers::Workers;
 use crate::protocol::{Found, Reply, Request, VERSION};
 
-/// A watcher gets a burst of cues at once, and after that one in each such interval.
+/// A watching client gets a burst of notifications at once, and after that one in each such interval.
 const NOTIFY_INTERVAL: Duration = Duration::from_millis(20);
 const NOTIFY_BURST: u32 = 16;
 /// An ended job is listed for this long, as it is by default in Slurm.
@@ -26,9 +26,9 @@ pub struct ClientConnection {
 }
 
 struct Watch {
-    /// The place in the list of changes at the last cue.
+    /// The position in the list of changes at the last notification.
     notified_at: u64,
-    /// The next cue may go then.
+    /// The earliest time for the next notification.
     not_before: Instant,
 }
 
@@ -71,7 +71,8 @@ impl ClientConnection {
         }
     }
 
-    /// Cues a watcher if jobs have changed, or tells when it may be.
+    /// Notifies a watching client if jobs have changed. If it is too early for that, it gives the time to try
+    /// again.
     pub fn notify(&mut self, position: u64, now: Instant) -> Option<Instant> {
         let watch = self.watch.as_mut().filter(|watch| watch.notified_at != position)?;
         if now < watch.not_before {

@@ -6,99 +6,40 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use drmaa_core::error::{ErrorKind, Result};
-use drmaa_core::job::{Action, Actor, Array, Cause, JobKey, Outcome, State, Usage};
-use serde::{Deserialize, Serialize};
+use drmaa_core::job::{Action, Cause, JobKey, Outcome, State, Usage};
 
+use super::job::{Batch, PoolTask, Progress, WaitReason};
 use super::journal::{Journal, Record};
 use super::queue::ReadyQueue;
-use super::waiting::{WaitReason, Waiting};
 use crate::channel::ToWorker;
 use crate::clock::Clock;
 use crate::pool_dir::PoolDir;
 use crate::protocol::Cursor;
-use crate::work::{Context, Digest, Requirements, SchedulingParams, Submission, WorkerSource};
+use crate::work::{Context, Digest, Submission, WorkerSource};
 
 /// How often a rerunnable job goes back to the queue after losing its worker.
 pub const MAX_RESTARTS: u32 = 3;
 /// A client that is further behind than this asks about all its jobs.
 const MAX_CHANGES: usize = 200_000;
 
-/// What has become of one job so far.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Progress {
-    pub state: State,
-    pub restarts: u32,
-    pub host: Option<String>,
-    pub started: Option<i64>,
-    pub ended: Option<i64>,
-    pub usage: Usage,
-    pub reason: Option<String>,
+/// The jobs that can't join the queue yet, under the events that could let them. See `waiting`.
+#[derive(Default)]
+pub struct Waiting {
+    /// Jobs to look at again now.
+    pub to_check: VecDeque<JobKey>,
+    /// Jobs to look at again at a time, in seconds since the epoch.
+    pub alarms: BTreeSet<(i64, JobKey)>,
+    /// Jobs to look at again when a job, or a whole array, starts or ends.
+    pub dependants: HashMap<JobKey, BTreeSet<JobKey>>,
+    pub limits: HashMap<u64, ParallelLimit>,
 }
 
-impl Progress {
-    pub fn outcome(&self) -> Option<Outcome> {
-        if let State::Ended(outcome) = self.state { Some(outcome) } else { None }
-    }
-
-    /// It is in the queue, held or not.
-    pub fn is_waiting(&self) -> bool {
-        matches!(self.state, State::Queued | State::Held(_))
-    }
-}
-
-#[derive(Clone)]
-pub struct PoolTask {
-    pub progress: Rc<Progress>,
-    pub wait: WaitReason,
-}
-
-/// One submission: a job, or the tasks of an array.
-pub struct Batch {
-    pub token: u64,
-    pub submitted: i64,
-    pub context: Digest,
-    pub array: Option<Array>,
-    pub terms: SchedulingParams,
-    pub needs: Rc<Requirements>,
-    pub program: Rc<[u8]>,
-    pub tasks: Vec<PoolTask>,
-    pub waiting: usize,
-    pub unfinished: usize,
-    pub failed: usize,
-}
-
-impl Batch {
-    fn position(&self, task: Option<u32>) -> Option<usize> {
-        match (&self.array, task) {
-            (None, None) => Some(0),
-            (Some(array), Some(index)) => array.indices.binary_search(&index).ok(),
-            _ => None,
-        }
-    }
-
-    pub fn task(&self, task: Option<u32>) -> Option<&PoolTask> {
-        self.tasks.get(self.position(task)?)
-    }
-
-    pub fn task_mut(&mut self, task: Option<u32>) -> Option<&mut PoolTask> {
-        self.position(task).and_then(|position| self.tasks.get_mut(position))
-    }
-
-    pub fn keys(&self, number: u64) -> impl Iterator<Item = (JobKey, &PoolTask)> {
-        let key = move |position: usize| JobKey {
-            number,
-            task: self.array.as_ref().map(|array| array.indices[position]),
-        };
-        self.tasks.iter().enumerate().map(move |(position, task)| (key(position), task))
-    }
-
-    /// What each of its tasks starts as.
-    pub fn initial_progress(terms: &SchedulingParams) -> Progress {
-        Progress {
-            state: if terms.hold { State::Held(Actor::User) } else { State::Queued },
-            ..Progress::default()
-        }
-    }
+/// For an array that limits how many of its tasks run at once.
+#[derive(Default)]
+pub struct ParallelLimit {
+    /// In the queue or running.
+    pub admitted: BTreeSet<JobKey>,
+    pub outside: BTreeSet<JobKey>,
 }
 
 pub struct PoolJobTable {
@@ -280,7 +221,7 @@ impl PoolJobTable {
         self.set(key, Progress { state: State::Ended(outcome), started, ended, usage, reason, ..before });
     }
 
-    /// Ends a job of whose process there is nothing to tell.
+    /// Ends a job that never ran, or whose exit status is unknown.
     pub fn abort(&mut self, key: JobKey, cause: Cause, reason: &str) {
         self.end(key, Outcome::aborted(cause), Usage::default(), Some(reason.into()));
     }

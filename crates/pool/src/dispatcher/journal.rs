@@ -14,7 +14,7 @@ use drmaa_core::job::JobKey;
 use drmaa_core::wire;
 use serde::{Deserialize, Serialize};
 
-use super::job_table::Progress;
+use super::job::Progress;
 use crate::work::{Context, Digest, Submission};
 
 const HEADER: &str = "drmaa pool journal 1\n";

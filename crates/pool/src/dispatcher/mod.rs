@@ -1,6 +1,8 @@
 //! The dispatcher: one detached process with one thread, which holds a pool's jobs and workers.
 
+mod backoff;
 mod clients;
+mod job;
 mod job_table;
 pub mod journal;
 mod queue;
@@ -35,7 +37,7 @@ use workers::Workers;
 
 /// How long workers and the dispatcher stay once there is no client, for the next command of a script.
 const LINGER: Duration = Duration::from_secs(2);
-/// Workers are ordered at most this often.
+/// Workers are requested at most this often.
 const SCALING_INTERVAL: Duration = Duration::from_millis(50);
 /// The longest sleep while there are workers or queued jobs. Without any it is [`LINGER`].
 const TICK: Duration = Duration::from_millis(500);
@@ -56,13 +58,13 @@ struct Dispatcher {
     next_tick: Instant,
     next_touch: Instant,
     next_scaling: Instant,
-    /// Jobs or workers have changed since workers were last ordered.
+    /// Jobs or workers have changed since workers were last requested.
     must_scale: bool,
     /// It takes no more requests, and exits once its workers have.
     is_stopping: bool,
 }
 
-/// Descriptor 3 gets the verdict for the client that started it.
+/// The dispatcher's `main`. It writes to descriptor 3 whether it could start.
 pub fn main(folder: &Path, provider: &'static dyn Provider) -> io::Result<()> {
     let mut verdict = UnixStream::from(process::detach(1)?.remove(0));
     let opened = Dispatcher::open(PoolDir::at(folder), provider);
@@ -136,7 +138,8 @@ impl Dispatcher {
         self.clients.is_empty() && now > self.had_client + LINGER
     }
 
-    /// Whatever jobs are left wait for a client's word, and can do that in the journal.
+    /// Whether the dispatcher can exit. Any jobs that are left wait for a client to act, and the journal keeps
+    /// them.
     fn is_idle(&self, now: Instant) -> bool {
         self.has_no_clients(now)
             && self.table.queue.is_empty()

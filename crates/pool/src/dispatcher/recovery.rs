@@ -1,4 +1,4 @@
-//! Rebuilding the ledger from its journal, and the journal from the ledger.
+//! Rebuilding the job table from its journal, and the journal from the table.
 
 use std::borrow::Cow;
 use std::collections::HashSet;
@@ -8,7 +8,8 @@ use std::io::{self, BufReader};
 use drmaa_core::job::Cause;
 use drmaa_core::sys::supervise;
 
-use super::job_table::{Batch, PoolJobTable};
+use super::job::Batch;
+use super::job_table::PoolJobTable;
 use super::journal::{self, Record, Tail};
 use crate::clock::boot_id;
 use crate::pool_dir::{KEEP_DAYS, PoolDir};

@@ -1,157 +1,20 @@
-//! Ordering workers for the jobs that wait, and releasing those that nothing needs.
+//! Requesting workers for the jobs that wait, and releasing those that nothing needs.
 
-use std::collections::HashMap;
-use std::ffi::OsString;
-use std::fmt;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use drmaa_core::job::Cause;
 
+use super::backoff::{Backoff, backoff_key};
 use super::job_table::PoolJobTable;
 use super::worker_handle::{WorkerHandle, WorkerPhase};
 use super::workers::Workers;
-use crate::features::FeatureSets;
-use crate::provider::Provider;
-use crate::work::{AllocationRequest, Digest, Requirements, Route, Scaling, WorkerSource};
+use crate::work::{Digest, Requirements, Route, Scaling};
 
-/// After this many failures in a row, not counting outages, jobs that have no other worker to hope for fail.
-const MAX_FAILURES: u32 = 5;
-const MAX_PAUSE: Duration = Duration::from_secs(300);
-/// One round orders workers for no more than this many classes of jobs, the oldest.
+/// One round requests workers for no more than this many classes of jobs, the oldest.
 const MAX_CLASSES: usize = 1000;
 
-/// An order that has failed, and is not repeated before a pause that doubles each time.
-pub struct Backoff {
-    source: String,
-    failures: u32,
-    /// The failures that no outage explains.
-    lasting_failures: u32,
-    retry_at: Instant,
-    why: String,
-}
-
-impl fmt::Display for Backoff {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let plural = if self.failures == 1 { "" } else { "s" };
-        write!(out, "{} failed request{plural} in pool {}: {}", self.failures, self.source, self.why)
-    }
-}
-
-/// A source, the arguments of an order, and the capabilities that were hoped for.
-type BackoffKey = (Digest, Vec<OsString>, FeatureSets);
-
-fn backoff_key(
-    digest: Digest,
-    order: &AllocationRequest,
-    needs: &Requirements,
-    source: &WorkerSource,
-) -> BackoffKey {
-    let is_tailored = matches!(source.supply, Scaling::OnDemand { .. });
-    (
-        digest,
-        order.arguments.clone(),
-        if is_tailored { needs.constraint.clone() } else { FeatureSets::default() },
-    )
-}
-
-#[derive(Default)]
-pub struct Backoffs(HashMap<BackoffKey, Backoff>);
-
-impl Backoffs {
-    fn add(&mut self, provider: &dyn Provider, backoff_key: BackoffKey, source: &WorkerSource, why: String) {
-        let now = Instant::now();
-        let fresh = || Backoff {
-            source: source.name.clone(),
-            failures: 0,
-            lasting_failures: 0,
-            retry_at: now,
-            why: String::new(),
-        };
-        let backoff = self.0.entry(backoff_key).or_insert_with(fresh);
-        // Orders that were placed together fail together.
-        if backoff.retry_at <= now {
-            backoff.retry_at =
-                now + (Duration::from_millis(500) * 2u32.pow(backoff.failures.min(16))).min(MAX_PAUSE);
-            backoff.failures += 1;
-            backoff.lasting_failures += u32::from(!provider.is_transient(&why));
-        }
-        backoff.why = why;
-    }
-
-    pub fn on_ready(&mut self, worker: &WorkerHandle) {
-        let (backoff_key, needs) =
-            (backoff_key(worker.digest, &worker.order, &worker.purpose, &worker.source), &worker.purpose);
-        let Some(offer) = worker.offer(Instant::now()) else { return };
-        if offer.suits(needs) || matches!(worker.source.supply, Scaling::Fixed(_)) {
-            self.0.remove(&backoff_key);
-        } else {
-            let lack = if !needs.constraint.is_met_by(offer.capabilities) {
-                needs.constraint.to_string()
-            } else if needs.resources.fit_in(offer.total) {
-                "the time".into()
-            } else {
-                needs.resources.to_string()
-            };
-            self.add(
-                worker.provider,
-                backoff_key,
-                &worker.source,
-                format!("{} lacks {lack}", worker.title()),
-            );
-        }
-    }
-
-    pub fn on_exit(&mut self, worker: &WorkerHandle) {
-        if worker.node.is_none() && worker.dismissal.is_none() {
-            let why = Some(worker.stderr_summary())
-                .filter(|text| !text.is_empty())
-                .unwrap_or("the worker did not start".into());
-            self.add(
-                worker.provider,
-                backoff_key(worker.digest, &worker.order, &worker.purpose, &worker.source),
-                &worker.source,
-                why,
-            );
-        }
-    }
-
-    /// One that is keeping a worker from these jobs.
-    pub fn concerning(&self, needs: &Requirements) -> Option<&Backoff> {
-        let is_on = |route: &Route, (source, arguments, constraint): &BackoffKey| {
-            let is_same =
-                |order: &AllocationRequest| order.arguments == *arguments && needs.constraint == *constraint;
-            route.source == *source && route.order.as_ref().is_none_or(is_same)
-        };
-        self.0
-            .iter()
-            .find(|(backoff_key, _)| needs.routes.iter().any(|route| is_on(route, backoff_key)))
-            .map(|(_, backoff)| backoff)
-    }
-
-    pub fn all(&self) -> impl Iterator<Item = String> {
-        self.0.values().map(Backoff::to_string)
-    }
-}
-
-impl WorkerHandle {
-    /// Whether this worker, which has not arrived yet, is expected to suit these jobs. One in Slurm's queue
-    /// may be waiting for something that they don't need, so it counts only if they would order the same.
-    pub fn is_expected_to_suit(&self, needs: &Requirements) -> bool {
-        let Some(route) = needs.routes.iter().find(|route| route.source == self.digest) else { return false };
-        matches!(self.source.supply, Scaling::Fixed(_))
-            || (needs.constraint.is_empty() || needs.constraint == self.purpose.constraint)
-                && needs.resources.fit_in(self.order.room)
-                && (self.phase != WorkerPhase::Pending || route.order.as_ref() == Some(&self.order))
-    }
-
-    fn serves(&self, needs: &Requirements, now: Instant) -> bool {
-        self.is_coming() && self.is_expected_to_suit(needs)
-            || self.offer(now).is_some_and(|offer| offer.suits(needs))
-    }
-}
-
-/// What came of ordering from one source.
+/// What came of requesting a worker from one source.
 #[derive(PartialEq)]
 enum ScaleResult {
     Ordered,
@@ -163,11 +26,11 @@ enum ScaleResult {
 }
 
 impl Workers {
-    /// Orders workers for the waiting jobs that those on their way won't have room for.
+    /// Requests workers for the waiting jobs that those on their way won't have room for.
     pub fn scale_up(&mut self, table: &mut PoolJobTable, now: Instant) {
         let mut demand = table.queue.demand();
         demand.truncate(MAX_CLASSES);
-        // Each class gets a first worker before any gets a second.
+        // Each class of jobs gets a first worker before any gets a second.
         for (needs, _) in &demand {
             if !self.handles.iter().any(|worker| worker.serves(needs, now)) {
                 needs.routes.iter().any(|route| self.order(route, needs, table, now) == ScaleResult::Ordered);
@@ -246,9 +109,9 @@ impl Workers {
         let mut answer = ScaleResult::Exhausted;
         for order in orders {
             let backoff_key = backoff_key(route.source, order, needs, source);
-            let backoff = self.backoffs.0.get(&backoff_key);
+            let backoff = self.backoffs.get(&backoff_key);
             if let Some(backoff) = backoff.filter(|backoff| now < backoff.retry_at) {
-                answer = if backoff.lasting_failures < MAX_FAILURES { ScaleResult::Later } else { answer };
+                answer = if !backoff.is_hopeless() { ScaleResult::Later } else { answer };
             } else if is_full {
                 return ScaleResult::Full;
             } else if backoff.is_some()
@@ -285,7 +148,7 @@ impl Workers {
         if own().any(|(_, worker)| matches!(worker.phase, WorkerPhase::Draining | WorkerPhase::Leaving)) {
             return;
         }
-        // A pending one whose jobs have gone has not had its time renewed. One with a twin can be spared too.
+        // A pending worker can go if no waiting job has counted on it lately, or if another has the same request.
         let is_unwanted = |worker: &WorkerHandle| {
             worker.phase == WorkerPhase::Pending
                 && (now > worker.since + Duration::from_secs(2)
@@ -323,6 +186,6 @@ impl Workers {
                 }
             }
         }
-        self.backoffs.0.retain(|_, backoff| now < backoff.retry_at + MAX_PAUSE);
+        self.backoffs.forget_old(now);
     }
 }

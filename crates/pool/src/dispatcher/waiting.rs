@@ -2,48 +2,16 @@
 //!
 //! Each waiting job is filed under the event that could free it, so nothing is ever scanned.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
-
 use drmaa_core::job::dependency::Condition;
 use drmaa_core::job::{Cause, JobKey, State};
 
-use super::job_table::{Batch, PoolJobTable};
+use super::job::{Batch, WaitReason};
+use super::job_table::{PoolJobTable, Waiting};
 use super::queue::Rank;
 
 /// A job that needs many conditions to be met watches only this many at a time, the last ones. Otherwise
 /// each end among them would have all of them judged again.
 const MAX_WATCHED: usize = 16;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum WaitReason {
-    /// It is held or past the queue, or is about to be looked at.
-    Nothing,
-    StartTime,
-    Dependency,
-    ImpossibleDependency,
-    ArrayLimit,
-    /// It is in the queue.
-    Worker,
-}
-
-#[derive(Default)]
-pub struct Waiting {
-    /// Jobs to look at again now.
-    to_check: VecDeque<JobKey>,
-    /// Jobs to look at again at a time, in seconds since the epoch.
-    alarms: BTreeSet<(i64, JobKey)>,
-    /// Jobs to look at again when a job, or a whole array, starts or ends.
-    dependants: HashMap<JobKey, BTreeSet<JobKey>>,
-    limits: HashMap<u64, ParallelLimit>,
-}
-
-/// For an array that limits how many of its tasks run at once.
-#[derive(Default)]
-struct ParallelLimit {
-    /// In the queue or running.
-    admitted: BTreeSet<JobKey>,
-    outside: BTreeSet<JobKey>,
-}
 
 enum DependencyState {
     Met,
@@ -57,13 +25,13 @@ fn rank(key: JobKey, batch: &Batch) -> Rank {
 }
 
 impl PoolJobTable {
-    /// Has the waiting jobs of a batch that was just added looked at.
+    /// Marks the waiting jobs of a new batch to be checked.
     pub fn admit(&mut self, number: u64) {
         let keys = self.batches.get(&number).into_iter().flat_map(|batch| batch.keys(number));
         self.waiting.to_check.extend(keys.filter(|(_, task)| task.progress.is_waiting()).map(|(key, _)| key));
     }
 
-    /// Takes a job out of the queue. If it `frees_its_turn`, another task of its array may have that.
+    /// Takes a job out of the queue. If it `frees_its_place` under its array's limit, another task may take that.
     pub fn withdraw(&mut self, key: JobKey, frees_its_place: bool) {
         let Some(batch) = self.batches.get_mut(&key.number) else { return };
         if batch
@@ -78,7 +46,7 @@ impl PoolJobTable {
         }
     }
 
-    /// Has a job that changed looked at, and those that wait for it.
+    /// Marks a job that has changed, and the jobs that wait for it, to be checked again.
     pub fn recheck(&mut self, key: JobKey) {
         let Some(batch) = self.batches.get(&key.number) else { return };
         let Waiting { to_check, dependants, limits, .. } = &mut self.waiting;
@@ -96,10 +64,10 @@ impl PoolJobTable {
         }
     }
 
-    /// Moves on every job that can move.
+    /// Checks the marked jobs, and queues those that have nothing left to wait for.
     pub fn move_waiting_jobs(&mut self) {
         let now = self.clock.now();
-        // The end of a delay is another date after a step.
+        // After a step of the clock, each delay ends at another date.
         let has_stepped = std::mem::take(&mut self.clock.has_stepped);
         while self.waiting.alarms.first().is_some_and(|(time, _)| has_stepped || *time <= now) {
             self.waiting.to_check.extend(self.waiting.alarms.pop_first().map(|(_, key)| key));
@@ -115,7 +83,7 @@ impl PoolJobTable {
         self.waiting.alarms.first().map(|(time, _)| *time)
     }
 
-    /// Whether time alone will move a job on.
+    /// Whether a waiting job has a start time, a delay or a deadline ahead.
     pub fn awaits_a_time(&self) -> bool {
         self.waiting
             .alarms

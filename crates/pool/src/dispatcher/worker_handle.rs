@@ -14,12 +14,13 @@ use drmaa_core::sys::{executable, host, supervise};
 use super::job_table::PoolJobTable;
 use super::queue::Offer;
 use super::socket::BufferedSocket;
-use crate::HELPER_ARGUMENT;
 use crate::channel::{self, Decoder, FromWorker, Line, Node, Run, ToWorker};
+use crate::protocol::HELPER_ARGUMENT;
 use crate::provider::{LauncherEvent, Provider};
-use crate::work::{AllocationRequest, Digest, Lifetime, Requirements, Resources, WorkerSource};
+use crate::work::{AllocationRequest, Digest, Lifetime, Requirements, Resources, Scaling, WorkerSource};
 
-/// A remote worker gets a job only if it has been heard from this lately. One that died quietly thus gets none.
+/// A remote worker gets a job only if it has sent a message within this time, so that one that died silently gets
+/// none.
 const FRESH: Duration = Duration::from_millis(250);
 /// A worker remembers this many inheritances.
 const MAX_REMEMBERED: usize = 64;
@@ -49,7 +50,7 @@ pub struct WorkerHandle {
     pub digest: Digest,
     pub source: Rc<WorkerSource>,
     pub order: AllocationRequest,
-    /// The jobs that it was ordered for.
+    /// The jobs that it was requested for.
     pub purpose: Rc<Requirements>,
     pub phase: WorkerPhase,
     /// When it entered its phase, or last had a job.
@@ -163,16 +164,31 @@ impl WorkerHandle {
         })
     }
 
+    /// Whether this worker, which has not arrived yet, is expected to suit these jobs. One in Slurm's queue may
+    /// be waiting for something that they don't need, so it counts only if they would request the same.
+    pub fn is_expected_to_suit(&self, needs: &Requirements) -> bool {
+        let Some(route) = needs.routes.iter().find(|route| route.source == self.digest) else { return false };
+        matches!(self.source.supply, Scaling::Fixed(_))
+            || (needs.constraint.is_empty() || needs.constraint == self.purpose.constraint)
+                && needs.resources.fit_in(self.order.room)
+                && (self.phase != WorkerPhase::Pending || route.order.as_ref() == Some(&self.order))
+    }
+
+    pub fn serves(&self, needs: &Requirements, now: Instant) -> bool {
+        self.is_coming() && self.is_expected_to_suit(needs)
+            || self.offer(now).is_some_and(|offer| offer.suits(needs))
+    }
+
     fn is_fresh(&self, now: Instant) -> bool {
         self.source.remote.is_none() || now < self.last_received + FRESH
     }
 
-    /// It has room, which it may be offering again in a moment.
+    /// Whether it has free CPUs and a ping is under way. Once it answers, it can take jobs again.
     pub fn awaits_pong(&self, now: Instant) -> bool {
         self.free.cpus > 0 && self.pinged.is_some_and(|pinged| now < pinged + 4 * FRESH)
     }
 
-    /// Sends a job that the ledger has as started.
+    /// Sends a job to the worker. The table must already have it as started.
     pub fn give(&mut self, job: JobKey, table: &PoolJobTable) {
         let Some((batch, task)) = table.get(job) else { return };
         if let Some(context) =
@@ -306,7 +322,8 @@ impl WorkerHandle {
         }
     }
 
-    /// Looks at the clock. `is_wanted` says that jobs are waiting. Tells whether the worker is to be given up.
+    /// Applies the worker's time limits, and pings it if that is due. `is_wanted` says that jobs are waiting.
+    /// Tells whether the worker is to be given up.
     pub fn check(&mut self, now: Instant, is_wanted: bool) -> bool {
         if self.ends.is_some_and(|ends| ends <= now) {
             self.dismiss(Cause::TimedOut, "reached its time limit");
@@ -332,7 +349,7 @@ impl WorkerHandle {
         }
     }
 
-    /// How it is called in messages.
+    /// Its name in messages.
     pub fn title(&self) -> String {
         match (&self.allocation, &self.node) {
             (Some(id), Some(node)) => format!("pilot {id} on {}", node.host),
@@ -341,7 +358,7 @@ impl WorkerHandle {
         }
     }
 
-    /// Clears up after a worker that has gone or been given up, and settles its jobs.
+    /// Cleans up after a worker that has gone or been given up, and ends or requeues its jobs.
     pub fn on_exit(&mut self, table: &mut PoolJobTable) {
         let is_silent = !self.output.is_closed;
         if let Some(pid) = self.pid.filter(|_| is_silent || self.phase != WorkerPhase::Leaving) {

@@ -6,9 +6,9 @@ use std::time::Instant;
 use drmaa_core::job::JobKey;
 use drmaa_core::sys::supervise;
 
+use super::backoff::Backoffs;
 use super::job_table::PoolJobTable;
 use super::releases::Releases;
-use super::scaling::Backoffs;
 use super::worker_handle::{WorkerHandle, WorkerPhase};
 use crate::channel::ToWorker;
 use crate::protocol::WorkerSummary;
@@ -147,7 +147,7 @@ impl Workers {
         }
     }
 
-    /// The name of a source that could order a worker for these jobs, if it had a place free.
+    /// The name of a source that could request a worker for these jobs, if it had a place free.
     fn full_source(&self, needs: &Requirements) -> Option<&str> {
         needs.routes.iter().filter(|route| route.order.is_some()).find_map(|route| {
             let own = self.handles.iter().filter(|worker| worker.digest == route.source);

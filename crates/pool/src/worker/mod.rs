@@ -178,7 +178,7 @@ impl Worker {
         }
     }
 
-    /// For the report of a job that `ran` for so long.
+    /// How long to hold back the report of a job that `ran` for so long.
     fn time_to_hold(&self, report: &FromWorker, ran: Duration, now: Instant) -> Duration {
         let was_signalled = matches!(report, FromWorker::Ended { outcome, .. } if outcome.cause == Cause::Finished
             && matches!(outcome.ending, Ending::Signalled { signal: libc::SIGTERM | libc::SIGKILL, .. }));

@@ -10,7 +10,7 @@ use std::path::Path;
 use drmaa_core::job::JobKey;
 
 use super::environment::{JOB_VARIABLE, POOL_VARIABLE};
-use crate::HELPER_ARGUMENT;
+use crate::protocol::HELPER_ARGUMENT;
 
 /// This process's children, or `None` on a kernel that doesn't list them.
 pub fn children() -> Option<Vec<u32>> {

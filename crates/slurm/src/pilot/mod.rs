@@ -39,7 +39,7 @@ pub use provider::SlurmProvider;
 
 /// How long what is known of the cluster's nodes and partitions is trusted.
 const LAYOUT_MAX_AGE: Duration = Duration::from_secs(600);
-/// A job is refused only on knowledge no older than this.
+/// A job is refused only if what is known of the cluster is no older than this.
 const LAYOUT_MAX_AGE_TO_REFUSE: Duration = Duration::from_secs(10);
 /// Placements are remembered for this many kinds of job.
 const MAX_REMEMBERED: usize = 64;
@@ -363,7 +363,8 @@ impl Backend for Pilot {
     }
 
     fn usage_tracked(&self, jobs: &[Tracked]) -> Vec<(JobId, Usage)> {
-        // A pool's job has its usage already. Passing over it must not count as Slurm having none to give.
+        // A pool's job has its usage already. It is still given here, because an empty answer would stop the
+        // session from asking about Slurm's jobs.
         let (pooled, others) = split_tracked(jobs);
         let own =
             |(id, report)| if let Report::Known(status) = report { Some((id, status.usage)) } else { None };

@@ -1,4 +1,4 @@
-//! Deciding which pools could run a job, and what pilot each would have to order for it.
+//! Deciding which pools could run a job, and what pilot each would have to request for it.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -27,10 +27,10 @@ pub const OVERHEAD_SECONDS: u64 = 30;
 const ANY_PILOT_CAN_SERVE: &str = "comment constraint contiguous cpus-per-gpu gpus gpus-per-node gpus-per-task gres mail-user \
     mem-per-gpu no-kill nodes oversubscribe partition";
 
-/// Why a job is not for a pool.
+/// Why no pilot can run a job.
 pub type Rejection = String;
 
-/// All of a job that its placement depends on.
+/// The part of a job that decides which pilots can run it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PlacementRequest {
     pub amounts: Resources,

@@ -242,7 +242,7 @@ impl Cluster {
         for (_, request) in self.in_flight.extract_if(.., |(due, _)| *due <= self.now).collect::<Vec<_>>() {
             self.accept(request);
         }
-        // Without accounting, nothing tells a requeued job from a namesake that the same shell submitted.
+        // Without accounting, a requeued job looks the same as another with its number from the same shell.
         let shells = if self.settings.has_accounting { 3 } else { 1 << 29 };
         // Other people's jobs, and the user's own from a few shells and from other programs.
         if self.chance(step / 12.0) {

@@ -4,18 +4,18 @@ use drmaa_core::cluster::{Condition, Machine};
 use drmaa_core::error::Result;
 use drmaa_core::gres::Gres;
 
-use super::{Record, pairs};
+use super::fields::{Fields, pairs};
 
 /// These take the rest of their line, and may hold spaces and `=`.
 const FREE_TEXT: [&str; 7] = ["OS", "Reason", "Comment", "Extra", "AvailableFeatures", "Gres", "GresUsed"];
 
 /// Leaves each machine's queues empty: its own list can't tell a comma in a name from one between names.
 pub fn parse(text: &str) -> Result<Vec<Machine>> {
-    let mut records: Vec<Record> = Vec::new();
+    let mut records: Vec<Fields> = Vec::new();
     let mut follows_blank = true;
     for line in text.lines() {
         if std::mem::replace(&mut follows_blank, line.is_empty()) && line.starts_with("NodeName=") {
-            records.push(Record(pairs(line).collect()));
+            records.push(Fields(pairs(line).collect()));
         } else if let Some((record, line)) = records.last_mut().zip(line.strip_prefix("   ")) {
             match line.split_once('=') {
                 Some((key, value)) if FREE_TEXT.contains(&key) => record.0.push((key, value.trim_end())),
@@ -28,7 +28,7 @@ pub fn parse(text: &str) -> Result<Vec<Machine>> {
     records.iter().map(machine).collect()
 }
 
-fn machine(record: &Record) -> Result<Machine> {
+fn machine(record: &Fields) -> Result<Machine> {
     let state = record.required("State", Some)?.to_ascii_lowercase();
     let cpus = record.required("CPUTot", |text| text.parse().ok())?;
     let amount = |key| record.number(key).map_or(0, u64::from);

@@ -7,18 +7,18 @@ use drmaa_core::error::Result;
 use drmaa_core::hostlist;
 use drmaa_core::job::options::values;
 
-use super::{Record, Settings, pairs};
+use super::fields::{Fields, Settings, pairs};
 
 /// What a partition leaves unset comes from the cluster's settings.
 /// Each machine is told which queues it serves.
 pub fn parse(text: &str, settings: &Settings, machines: &mut [Machine]) -> Result<Vec<Queue>> {
     let positions: HashMap<_, usize> = machines.iter().map(|machine| machine.name.clone()).zip(0..).collect();
-    let cluster = Record(settings.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect());
+    let cluster = Fields(settings.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect());
     let mut queues = Vec::new();
     for line in text.lines().filter_map(|line| line.strip_prefix("PartitionName=")) {
         // A name may hold spaces.
         let (name, rest) = line.split_at(line.rfind(" AllowGroups=").unwrap_or(line.len()));
-        let record = Record([("PartitionName", name)].into_iter().chain(pairs(rest)).collect());
+        let record = Fields([("PartitionName", name)].into_iter().chain(pairs(rest)).collect());
         let hosts = hostlist::expand(record.text("Nodes").unwrap_or_default());
         for host in hosts.ok_or_else(|| record.unreadable("Nodes"))? {
             // Nodes in state FUTURE are not listed.
@@ -31,7 +31,7 @@ pub fn parse(text: &str, settings: &Settings, machines: &mut [Machine]) -> Resul
     Ok(queues)
 }
 
-fn queue(record: &Record, cluster: &Record) -> Result<Queue> {
+fn queue(record: &Fields, cluster: &Fields) -> Result<Queue> {
     let memory = |per_cpu, per_node| {
         [record, cluster].into_iter().find_map(|api| {
             let amount = |key| api.number(key).filter(|megabytes| *megabytes > 0).map(u64::from);
@@ -80,6 +80,6 @@ fn queue(record: &Record, cluster: &Record) -> Result<Queue> {
     })
 }
 
-fn allowed(record: &Record, key: &str) -> Option<Access> {
+fn allowed(record: &Fields, key: &str) -> Option<Access> {
     record.text(key).filter(|list| *list != "ALL").map(|_| Access::Only(record.list(key)))
 }

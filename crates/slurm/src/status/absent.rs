@@ -65,7 +65,8 @@ impl Tracker {
             let (mut there, now) = (there.into_iter(), self.api.now());
             left.retain_mut(|found| {
                 match there.next().map_or(Observation::Unknown, |there| there.observation) {
-                    // The first cluster's word that the job is elsewhere is too old to say that this is it.
+                    // The first cluster said too long ago that the job had moved, so this may be another job with
+                    // its number.
                     Observation::Listed(_)
                         if matches!(found.observation, Observation::Revoked(_))
                             && now - found.asked > life =>
@@ -77,7 +78,7 @@ impl Tracker {
                         false
                     }
                     Observation::Unknown => false,
-                    // The job's first cluster knows best, so its word is kept.
+                    // A sibling's record is used only if the job's first cluster has none.
                     observation @ Observation::Revoked(_)
                         if matches!(found.observation, Observation::Absent) =>
                     {
@@ -165,7 +166,8 @@ impl Tracker {
                     outcomes.reports.push((found.job, report));
                 }
             }
-            // What accounting lacks counts only if it had all the records before it was asked, so it is asked again.
+            // A job that accounting lacks counts as lost only if accounting was up to date before it was asked.
+            // So once it has caught up, it is asked again.
             let is_new = left.iter().any(|found| found.job.last.is_none());
             if is_current || !all_answered || left.is_empty() || !self.accounting_catches_up(clusters, is_new)
             {
@@ -175,7 +177,8 @@ impl Tracker {
         }
     }
 
-    /// A job that has been purged since had ended before then.
+    /// Whether accounting was seen to be up to date a moment ago. That is enough, because a job that has been
+    /// purged since then had ended before.
     fn has_just_caught_up(&self, clusters: &[Option<String>], site: &SiteSettings) -> bool {
         let (now, life) =
             (self.api.now(), site.longest_gap().map_or(CAUGHT_UP_LIFE, |gap| gap.min(CAUGHT_UP_LIFE)));
@@ -216,8 +219,9 @@ impl Tracker {
         Some(status.map_or(Report::Missing, |status| Report::Known(Arc::new(identified(status)))))
     }
 
-    /// A busy controller often has a few records on their way. A job that is followed is asked about again at the
-    /// next poll, but for a new one the caller would get an error.
+    /// Waits a little for accounting if the caller `may_wait`. A busy controller often has a few records that it
+    /// has not yet sent. A job that is followed is asked about again at the next poll, but for a new one the
+    /// caller would get an error.
     pub fn accounting_catches_up(&self, clusters: &[Option<String>], may_wait: bool) -> bool {
         let mut pauses = CATCH_UP_PAUSES.into_iter().filter(|_| may_wait).map(Duration::from_millis);
         self.accounting_has_caught_up(clusters)

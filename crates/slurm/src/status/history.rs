@@ -57,8 +57,8 @@ pub fn is_final(status: &Status) -> bool {
     status.outcome().is_some_and(|outcome| !matches!(outcome.cause, Cause::NodeFailure | Cause::Preempted))
 }
 
-/// The seconds from the end of a run to the submission of another, if that can be the same job's next one. The two
-/// times are stamped together, so a step of the clock doesn't part them.
+/// The seconds from the end of one run to the submission of another, if the second can be the same job's next
+/// run. Slurm takes both times at the same moment, so setting the clock doesn't affect the difference.
 fn pause(state: &str, ended: Option<i64>, submitted: Option<i64>) -> Option<i64> {
     let longest = match state {
         "REQUEUED" | "RESIZING" => i64::MAX,
@@ -165,8 +165,9 @@ impl History {
         Some(&self.submissions[latest.as_ref()?.1?])
     }
 
-    /// Whether a requeued run that a controller lists is the job's. Its pause after the last recorded run may be
-    /// long, as that of a suspended job ends at the suspension. So it is, unless it is all of another job's.
+    /// Whether a requeued run that a controller lists is the job's. The gap after the last recorded run may be
+    /// long, because a suspended job's run is recorded as ending at the suspension. So the run counts as the
+    /// job's, unless another job's rows explain all of it.
     pub fn has_run(&self, job: &Tracked, id: &JobId, run: &ListedRecord) -> bool {
         let Some(ours) = self.of(job, None) else { return false };
         let explains = |other: &RecordedJob| {

@@ -48,16 +48,11 @@ impl Tracker {
     fn locate_once(&self, jobs: &[Tracked], action: Action) -> Result<(Targets, Vec<(JobId, Error)>)> {
         let (mut targets, mut failures) = (Targets::new(), Vec::new());
         for (cluster, mut left) in by_cluster(jobs.iter().cloned()) {
-            let mut clusters = vec![cluster.clone()];
-            if left.iter().any(|job| is_federated(job.id.number)) {
-                clusters.extend(
-                    self.api
-                        .federation(cluster.as_deref())?
-                        .into_iter()
-                        .skip(1)
-                        .map(|name| Some(name.into())),
-                );
-            }
+            let federated = left.iter().find(|job| is_federated(job.id.number));
+            let siblings =
+                federated.map(|job| self.clusters_of(&job.id)).transpose()?.into_iter().flatten().skip(1);
+            let clusters: Vec<_> =
+                [cluster].into_iter().chain(siblings.map(|name| name.map(Into::into))).collect();
             let mut moving = Vec::new();
             for cluster in clusters {
                 let mut query = ControllerQuery::new(self, cluster.as_deref(), Duration::ZERO);

@@ -1,4 +1,5 @@
-//! Finding out how jobs are doing: first from their controller, and for those that it lacks, in [`super::absent`].
+//! Polls and look-ups. A job's status comes first from their controller, and for those that it lacks, in
+//! [`super::absent`].
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

@@ -84,7 +84,7 @@ impl<'a> Recogniser<'a> {
         Observation::Absent
     }
 
-    /// An error is the sighting to give where that can't be told now.
+    /// An error is the observation to give where that can't be told now.
     fn find_array(
         &mut self,
         job: &Tracked,
@@ -135,7 +135,7 @@ impl<'a> Recogniser<'a> {
         }
     }
 
-    /// Whether the record, which is listed as `id`, is the job's. An error is the sighting to give where that
+    /// Whether the record, which is listed as `id`, is the job's. An error is the observation to give where that
     /// can't be told now.
     fn is_same(&mut self, job: &Tracked, id: &JobId, entry: &ListedRecord) -> Result<bool, Observation> {
         let Some(last) = &job.last else { return Ok(true) };
@@ -175,7 +175,8 @@ impl<'a> Recogniser<'a> {
         self.scripts.entry((tag, entry.status.identity.clone())).or_insert_with(read).clone()
     }
 
-    /// Without accounting nothing more can be known, and the job itself is by far the likelier.
+    /// Asks accounting whether a requeued record is a later run of the job. Without accounting it is taken to be,
+    /// since that is far likelier than a reused number.
     fn is_later_run(&mut self, job: &Tracked, id: &JobId, entry: &ListedRecord) -> Result<bool, Observation> {
         let tracker = self.tracker;
         let key = (job.identity().cloned(), id.clone(), entry.status.submitted);

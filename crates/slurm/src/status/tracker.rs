@@ -42,19 +42,19 @@ pub struct TrackerState {
     pub last_poll: (QueryCost, Option<Duration>),
 }
 
-/// What is kept between inquiries to one controller.
+/// What is kept between queries to one controller.
 #[derive(Default)]
 pub struct Controller {
     pub table: Option<(Instant, u64)>,
     pub owners: BTreeMap<u32, OwnerStats>,
     /// The latest answers. They can show that a job exists, but never that it doesn't.
     pub answers: VecDeque<(Instant, Arc<Listing>)>,
-    /// For each owner, how many of their jobs have just been met one by one, and when the last was.
+    /// For each owner, how many of their jobs have just been looked up one by one, and when the last was.
     pub streaks: BTreeMap<u32, (Instant, u64)>,
     pub rotation: Rotation,
 }
 
-/// What an inquiry took.
+/// What a query cost.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct QueryCost {
     pub requests: u64,
@@ -68,10 +68,11 @@ pub struct QueryCost {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum QueryPurpose {
-    /// Accounting may stall, so it must not be asked.
+    /// For a poll. Accounting may stall, so it must not be asked.
     Poll,
     Report,
-    /// Nothing is remembered of arrays. If they are few each is looked up, which also shows other users' tasks under its number.
+    /// Before a control call. Nothing is remembered of arrays. If they are few each is looked up, which also
+    /// shows other users' tasks under its number.
     Control,
 }
 

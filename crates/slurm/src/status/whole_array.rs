@@ -1,5 +1,5 @@
-//! An array that is followed by its number alone: as lively as its liveliest task, and in the end as
-//! bad as its worst.
+//! An array that is followed by its number alone. It has the state of its most active task, and it fails if any
+//! task fails.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -43,7 +43,7 @@ impl WholeArray {
     /// The outcome, once no task is left to run. `recorded` is what accounting has, and `listed` the last
     /// status from the controller. It is `None` if nothing is known of any task's end.
     pub fn conclude(mut self, recorded: &Tasks, listed: Option<&Arc<Status>>) -> Option<Arc<Status>> {
-        // The controller's word on a task stands.
+        // Where the controller has shown a task's end, accounting's record of it is not used.
         let news: Vec<_> =
             recorded.iter().filter(|(id, _)| !self.ended.contains(&id.task)).cloned().collect();
         self.unfinished.extend(news.iter().map(|(id, _)| id.task));

@@ -1,4 +1,4 @@
-//! Sending a submission so that it makes one job, whose identity we know.
+//! Sends a submission so that it makes exactly one job, and finds out that job's identity.
 
 use std::collections::VecDeque;
 use std::sync::Arc;

@@ -1,5 +1,5 @@
-//! Telling a refused submission from one whose fate is unknown. Only Slurm's own verdict counts: the text around it
-//! is the site's or the user's, and may say anything.
+//! Telling a refused submission from one whose fate is unknown. Only Slurm's own error code counts: the text
+//! around it is the site's or the user's, and may say anything.
 
 use drmaa_core::error::{Error, ErrorKind};
 use drmaa_core::job::JobId;

@@ -42,7 +42,7 @@ struct DummyState {
     scheduler: Scheduler,
     unreachable_until: Option<Instant>,
     has_clock_thread: PerProcess<bool>,
-    /// A call played events before the clock thread could.
+    /// A call has processed due events, so the clock thread has to notify the session of them.
     must_notify: bool,
     closed: bool,
 }
@@ -80,7 +80,7 @@ impl Dummy {
         })
     }
 
-    /// The world as of now, unless an outage is on.
+    /// The scheduler's state, brought up to date. It fails during a scripted outage.
     fn current_state(&self) -> Result<Guard<'_, DummyState>> {
         let (mut state, now) = (self.shared.state.lock(), Instant::now());
         if !std::mem::replace(state.has_clock_thread.get(), true) {
@@ -120,7 +120,7 @@ impl Dummy {
 }
 
 impl SharedDummy {
-    /// Cues the session whenever a job's time has come, and at the end of an outage.
+    /// Notifies the session whenever a job starts or ends, and at the end of an outage.
     fn run_clock(&self) {
         let mut state = self.state.lock();
         while !state.closed {

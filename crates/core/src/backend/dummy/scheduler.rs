@@ -78,7 +78,7 @@ impl Scheduler {
         self.events.first().map(|(moment, _)| *moment)
     }
 
-    /// Plays every event up to `now`, and tells whether there was one.
+    /// Processes every event up to `now`, and tells whether there was one.
     pub fn advance(&mut self, now: Instant) -> bool {
         let mut any = false;
         while let Some((moment, id)) = self.events.first().filter(|(moment, _)| *moment <= now).cloned() {

@@ -14,9 +14,10 @@ use drmaa_core::sys::sync::{self, Condvar, Mutex};
 use drmaa_core::sys::{executable, host, signal};
 use drmaa_core::wire;
 
-use super::HELPER_ARGUMENT;
 use super::callbacks::Callbacks;
-use super::protocol::{CALLED_BACK, CHANNELS, Greeting, HelperInfo, Reply, Request, VERSION};
+use super::protocol::{
+    CALLED_BACK, CHANNELS, Greeting, HELPER_ARGUMENT, HelperInfo, Reply, Request, VERSION,
+};
 use crate::transport::commands::{Commands, TIMEOUT};
 
 /// libslurm reads its configuration in milliseconds, or else waits a minute for it.
@@ -80,7 +81,7 @@ impl HelperClient {
         })
     }
 
-    /// Starts the thread that takes the helper's cues, unless it runs. Tells whether it does now.
+    /// Starts the thread that takes the helper's notifications, unless it runs. Tells whether it does now.
     pub fn listen(&self, notify: &Notifier, callbacks: &Arc<Callbacks>) -> bool {
         let mut listener = self.listener.lock();
         if listener.is_none()
@@ -127,8 +128,8 @@ impl HelperClient {
         reply
     }
 
-    /// A child that the host forked while the helper was starting has the helper's end of the lane too, and then
-    /// the lane doesn't close when the helper dies.
+    /// A child that the host forked while the helper was starting has the helper's end of the channel too, and
+    /// then the channel doesn't close when the helper dies.
     fn await_reply(&self, channel: &UnixStream) -> bool {
         let began = Instant::now();
         while !wait_readable(channel, Duration::from_secs(1)) {

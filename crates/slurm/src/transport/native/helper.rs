@@ -62,7 +62,7 @@ impl Helper {
         Ok(Self { slurm, stamps, log: libslurm::capture_log(), callback: OnceCell::new(), info })
     }
 
-    /// Serves until the library hangs up. Threads count against the user's limit on processes, so a lane gets
+    /// Serves until the library hangs up. Threads count against the user's limit on processes, so a channel gets
     /// one only when it is used.
     pub fn serve(self, mut sockets: Vec<UnixStream>) -> ! {
         // Don't keep the host's directory from being unmounted.
@@ -94,7 +94,7 @@ impl Helper {
         })
     }
 
-    /// Tells whether the lane is still open.
+    /// Tells whether the channel is still open.
     fn serve_one(&self, mut channel: &UnixStream, notifications: &UnixStream) -> bool {
         wire::receive(&mut channel)
             .and_then(|request| wire::send(&mut channel, &self.answer(request, notifications)))

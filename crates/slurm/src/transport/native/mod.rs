@@ -40,8 +40,7 @@ use callbacks::Callbacks;
 use client::{Broken, HelperClient};
 use protocol::{Reply, Request};
 
-/// The first argument that makes the `drmaa` executable the helper.
-pub const HELPER_ARGUMENT: &str = "--slurm-helper";
+pub use protocol::HELPER_ARGUMENT;
 
 const FIRST_RETRY: Duration = Duration::from_secs(2);
 const LONGEST_RETRY: Duration = Duration::from_secs(600);

@@ -7,16 +7,20 @@ use serde::{Deserialize, Serialize};
 use crate::errors::Complaint;
 use crate::record::Record;
 
+/// The first argument that makes the `drmaa` executable the helper.
+pub const HELPER_ARGUMENT: &str = "--slurm-helper";
+
 /// Both sides must be the same release of libdrmaa. Raise the number after `/` with any change here.
 pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/3");
 
-/// The helper gets this many sockets for requests, each served by a thread once it is used, and then one for cues.
+/// The helper gets this many sockets for requests, each served by a thread once it is used, and then one for
+/// notifications.
 pub const CHANNELS: usize = 6;
 
-/// The cue for a whole message from the controller. Any other byte is only a hint.
+/// The notification for a whole message from the controller. Any other byte is only a hint.
 pub const CALLED_BACK: u8 = b'!';
 
-/// The helper's first message, on the first lane: what it found, or why it can't serve.
+/// The helper's first message, on the first channel: what it found, or why it can't serve.
 pub type Greeting = Result<HelperInfo, String>;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
