@@ -29,6 +29,7 @@ static void life_of_a_session(void) {
     drmaa2_jsession js = drmaa2_create_jsession(name, NULL), other = drmaa2_open_jsession(name);
     CHECK(is(drmaa2_jsession_get_session_name(js), name) && is(drmaa2_jsession_get_contact(js), getenv("DRMAA_CONTACT")));
     CHECK(size_of(drmaa2_jsession_get_job_categories(js)) == 0);
+    CHECK(drmaa2_jsession_set_temporary(other) == DRMAA2_SUCCESS);
     drmaa2_string_list names = drmaa2_get_jsession_names();
     CHECK(equal(drmaa2_list_get(names, 0), name) && size_of(names) == 1);
     GIVES(NULL, INVALID_ARGUMENT, "exists already", drmaa2_create_jsession(name, NULL));

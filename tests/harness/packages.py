@@ -12,8 +12,11 @@ from . import BUILD, ROOT, run
 TOOLS = {name: value for name, value in os.environ.items() if not name.startswith(("SLURM", "DRMAA_"))}
 CACHE = ROOT / "target/test-cache"
 CLONE = "libdrmaa-under-test"
-# Optimising the crate again would take minutes and prove nothing more. Its dependencies stay as they are.
-QUICK_PROFILE = "profile.release.package.libdrmaa.opt-level=0"
+# Optimising our crates again would take a minute and prove nothing more. Their dependencies stay as they are.
+OWN_CRATES = ["libdrmaa", "drmaa2", *(f"drmaa-{name}" for name in ("cli", "core", "pool", "registry", "slurm"))]
+QUICK_PROFILE = (ROOT / ".cargo/config.toml").read_text() + "".join(
+    f"[profile.release.package.{name}]\nopt-level = 0\n" for name in OWN_CRATES
+)
 
 
 def install(prefix, *options, **keywords):

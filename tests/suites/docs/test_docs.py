@@ -61,3 +61,10 @@ def test_links(page):
 
 def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+
+
+def test_the_files_that_the_architecture_page_names_exist():
+    paths = re.findall(r"`(\w+/[\w./]*)`", (ROOT / "docs/architecture.md").read_text())
+    in_crate = [ROOT / "crates" / path.replace("/", "/src/", 1) for path in paths]
+    assert len(paths) > 50
+    assert [path for path, file in zip(paths, in_crate) if not file.exists() and not (ROOT / path).exists()] == []

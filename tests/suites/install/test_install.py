@@ -109,6 +109,7 @@ def test_the_debian_package_refuses_options_that_it_would_override():
 
 
 def test_cargo_install_from_git_runs_a_job(workdir):
+    (workdir / "quick.toml").write_text(QUICK_PROFILE)
     with git_url() as (url, env):
-        run("cargo", "install", "--locked", "--config", QUICK_PROFILE, "--root", workdir, "--git", url, env=env)
+        run("cargo", "install", "--locked", "--config", "quick.toml", "--root", workdir, "--git", url, env=env)
     assert run("bin/drmaa", "--contact", "local", "run", "--", "echo", "hello") == "hello\n"

@@ -73,11 +73,18 @@ def step(workdir, monkeypatch):
 
     set_offset("+0")
     [library] = Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1")
-    set_offset.variables = {
-        "LD_PRELOAD": str(library),
-        "FAKETIME_TIMESTAMP_FILE": str(offset),
-        **dict.fromkeys(["FAKETIME_NO_CACHE", "FAKETIME_DONT_FAKE_MONOTONIC", "NO_FAKE_STAT"], "1"),
-    }
-    for name, value in set_offset.variables.items():
-        monkeypatch.setenv(name, value)
-    return set_offset
+    # Left to itself, libfaketime names a semaphore after each process. One that is killed leaves that behind, and
+    # the next process with the same id then exits with 1. The faketime command makes one for all, and removes it.
+    holder = ["faketime", "-f", "+0", "sh", "-c", 'echo "$FAKETIME_SHARED"; cat']
+    with subprocess.Popen(holder, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as faketime:
+        shared = faketime.stdout.readline().strip()
+        assert shared
+        set_offset.variables = {
+            "LD_PRELOAD": str(library),
+            "FAKETIME_SHARED": shared,
+            "FAKETIME_TIMESTAMP_FILE": str(offset),
+            **dict.fromkeys(["FAKETIME_NO_CACHE", "FAKETIME_DONT_FAKE_MONOTONIC", "NO_FAKE_STAT"], "1"),
+        }
+        for name, value in set_offset.variables.items():
+            monkeypatch.setenv(name, value)
+        yield set_offset
