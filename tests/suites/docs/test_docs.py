@@ -67,4 +67,6 @@ def test_the_files_that_the_architecture_page_names_exist():
     paths = re.findall(r"`(\w+/[\w./]*)`", (ROOT / "docs/architecture.md").read_text())
     in_crate = [ROOT / "crates" / path.replace("/", "/src/", 1) for path in paths]
     assert len(paths) > 50
-    assert [path for path, file in zip(paths, in_crate) if not file.exists() and not (ROOT / path).exists()] == []
+    assert [
+        path for path, file in zip(paths, in_crate, strict=True) if not file.exists() and not (ROOT / path).exists()
+    ] == []

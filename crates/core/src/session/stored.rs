@@ -1,6 +1,7 @@
 //! What the storage of a DRMAA 2 session needs of the job table. The table stays the only place that has a job's
 //! state: the storage writes its records out, and brings in those of other processes.
 
+use crate::deadline::has_passed;
 use std::time::Instant;
 
 use super::SessionCore;
@@ -24,12 +25,12 @@ impl StoredTable<'_> {
         self.0.monitor.wake_callers();
     }
 
-    /// Sleeps until there are changes to take. It gives false once there will be none.
-    pub fn wait_for_changes(self) -> bool {
+    /// Sleeps until the table has recorded a change, or until the deadline. It gives false once there will be none.
+    pub fn wait_for_changes(self, deadline: Option<Instant>) -> bool {
         let mut state = self.0.monitor.lock();
         loop {
             match self.0.table(&mut state).ok().and_then(|table| table.changes.as_ref()).map(Vec::is_empty) {
-                Some(true) => state = self.0.monitor.sleep(state, None),
+                Some(true) if !has_passed(deadline) => state = self.0.monitor.sleep(state, deadline),
                 is_empty => return is_empty.is_some(),
             }
         }

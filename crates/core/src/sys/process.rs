@@ -9,6 +9,7 @@ use std::io::{self, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -180,8 +181,8 @@ pub fn start_helper<T: DeserializeOwned>(
 
 /// Fails if the process has another thread.
 pub(super) fn check_single_thread() -> io::Result<()> {
-    let threads = std::fs::read_dir("/proc/self/task")?.count();
-    if threads == 1 {
+    // The folder has two links of its own, and one for each thread.
+    if std::fs::metadata("/proc/self/task")?.nlink() <= 3 {
         Ok(())
     } else {
         Err(io::Error::other("only a helper process with one thread may do this"))

@@ -22,6 +22,9 @@ use crate::template::machines::RecentCluster;
 /// How many sessions stay open only because their jobs are still in use.
 const MAX_LINGERING: usize = 16;
 
+/// How often a temporary session stores its jobs' states.
+const TEMPORARY_SAVE_INTERVAL: Duration = Duration::from_millis(500);
+
 /// By folder.
 static OPEN: Mutex<BTreeMap<PathBuf, Weak<OpenJobs>>> = Mutex::new(BTreeMap::new());
 static LINGERING: Mutex<VecDeque<Arc<OpenJobs>>> = Mutex::new(VecDeque::new());
@@ -162,12 +165,18 @@ fn record(session: &Session, storage: &SessionStore) {
         }
         _ => {}
     };
-    while StoredTable(session).wait_for_changes() {
+    // When the changes that have been taken are to be stored.
+    let mut due = None;
+    while StoredTable(session).wait_for_changes(due) {
         storage.state.lock().index.take_changes();
-        // The end of the process could cut a transaction off, and leave its lock.
-        let delay = exit::Delay::begin();
-        if !delay.is_late() {
-            save(log::Level::Error);
+        let interval = if storage.is_temporary() { TEMPORARY_SAVE_INTERVAL } else { Duration::ZERO };
+        if *due.get_or_insert_with(|| Instant::now() + interval) <= Instant::now() {
+            due = None;
+            // The end of the process could cut a transaction off, and leave its lock.
+            let delay = exit::Delay::begin();
+            if !delay.is_late() {
+                save(log::Level::Error);
+            }
         }
     }
     save(log::Level::Info);

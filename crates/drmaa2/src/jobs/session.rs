@@ -79,7 +79,8 @@ impl JobSession {
     }
 
     /// Says that the session will be destroyed when its work is done, so that calls in this process need not wait
-    /// for the disk. What they store outlasts the process, but a crash of the machine may damage the session.
+    /// for the disk. Jobs are still stored at once, but their states a moment later. A crash of the machine may damage
+    /// the session.
     pub fn set_temporary(&self) -> Result<()> {
         self.opened()?.storage().map(|storage| storage.set_temporary())
     }
@@ -374,7 +375,7 @@ fn refresh(open: &OpenJobs, jobs: Vec<Job>, limit: DiskTimeout) -> Result<Vec<Jo
         let must_save = jobs.iter().any(|job| job.status.has_left_queue() && index.unsaved.contains(&job.id));
         Ok((jobs, must_save))
     })?;
-    if !must_save {
+    if !must_save || open.storage()?.is_temporary() {
         return Ok(jobs);
     }
     open.storage()?.save_if_there_is_room(limit)?;

@@ -68,6 +68,10 @@ impl SessionStore {
         self.database.set_temporary();
     }
 
+    pub fn is_temporary(&self) -> bool {
+        self.database.is_temporary()
+    }
+
     pub fn disconnect(&self) {
         self.database.disconnect();
     }
