@@ -61,7 +61,11 @@ impl Launch {
                     host::home().ok_or(ErrorKind::InvalidValue.because("the user has no home directory"))?;
                 text = text.replace(&Piece::Home, &home.into());
             }
-            Ok(if spec.array.is_some() { text } else { text.replace(&Piece::Index, &"0".into()) })
+            Ok(if spec.array.is_some() || !text.has(&Piece::Index) {
+                text
+            } else {
+                text.replace(&Piece::Index, &"0".into())
+            })
         };
         let working_dir = match (options.value("chdir"), &spec.working_dir) {
             (Some(native), _) => from_here(native.into())?,

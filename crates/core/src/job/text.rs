@@ -30,8 +30,13 @@ impl Text {
                     spelling.len()
                 }
                 None => {
-                    parsed.push_literal(&rest[..1]);
-                    1
+                    let may_start_one = |byte: &u8| {
+                        spellings.iter().any(|(spelling, _)| spelling.as_bytes().first() == Some(byte))
+                    };
+                    let length =
+                        rest[1..].iter().position(may_start_one).map_or(rest.len(), |position| position + 1);
+                    parsed.push_literal(&rest[..length]);
+                    length
                 }
             };
             rest = &rest[length..];
@@ -41,7 +46,7 @@ impl Text {
 
     fn push_literal(&mut self, bytes: &[u8]) {
         match self.0.last_mut() {
-            Some(Piece::Literal(last)) => last.extend(bytes),
+            Some(Piece::Literal(last)) => last.extend_from_slice(bytes),
             _ if bytes.is_empty() => {}
             _ => self.0.push(Piece::Literal(bytes.into())),
         }
@@ -97,7 +102,15 @@ impl Text {
 
     /// The text for one task, once the directories have been replaced.
     pub fn for_task(&self, index: u32) -> OsString {
-        OsString::from_vec(self.replace(&Piece::Index, &index.to_string().into()).bytes().collect())
+        let mut bytes = Vec::new();
+        for piece in &self.0 {
+            match piece {
+                Piece::Literal(literal) => bytes.extend_from_slice(literal),
+                Piece::Index => bytes.extend_from_slice(index.to_string().as_bytes()),
+                Piece::Home | Piece::WorkDir => {}
+            }
+        }
+        OsString::from_vec(bytes)
     }
 }
 

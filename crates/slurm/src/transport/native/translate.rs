@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{CString, OsStr, OsString};
+use std::fmt::Write;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use drmaa_core::job::options::{Options, values};
@@ -44,12 +45,13 @@ pub fn describe(batch: &BatchJob, tag: u64, site: &HelperInfo) -> Result<Descrip
         job.texts.push((field, CString::new(text.into_vec()).map_err(|error| error.to_string())?));
     }
 
-    let limits: Vec<_> = host::soft_limits()
-        .into_iter()
-        .filter(|(name, _)| site.propagated_limits.iter().any(|limit| limit == name))
-        .map(|(name, value)| (["SLURM_RLIMIT_", name].concat(), value.to_string()))
-        .collect();
-    variables.extend(limits.iter().map(|(name, value)| (OsStr::new(name), OsStr::new(value))));
+    let limits = limit_variables(site);
+    variables.extend(
+        limits
+            .lines()
+            .filter_map(|line| line.split_once('='))
+            .map(|(name, value)| (OsStr::new(name), OsStr::new(value))),
+    );
     let added = added_variables(&batch.options, &job, site.release)?;
     variables.extend(added.iter().map(|(name, value)| (OsStr::new(name), value.as_os_str())));
     if site.release >= 2311 {
@@ -61,6 +63,18 @@ pub fn describe(batch: &BatchJob, tag: u64, site: &HelperInfo) -> Result<Descrip
     // sbatch drops a variable whose name doesn't fit its buffer.
     job.environment = variables.into_iter().filter(|(name, _)| name.len() < 256).filter_map(entry).collect();
     Ok(job)
+}
+
+/// A line of `name=value` for each resource limit that the site passes on to jobs.
+fn limit_variables(site: &HelperInfo) -> String {
+    let mut lines = String::with_capacity(512);
+    for (name, value) in host::soft_limits()
+        .into_iter()
+        .filter(|(name, _)| site.propagated_limits.iter().any(|limit| limit == name))
+    {
+        let _ = writeln!(lines, "SLURM_RLIMIT_{name}={value}");
+    }
+    lines
 }
 
 fn take_option(
