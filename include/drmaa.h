@@ -197,9 +197,9 @@ extern "C" {
 const char *drmaa_strerror(int drmaa_errno);
 
 /**
- * Submits a job and writes its id. 100 bytes always suffice.
- * Errors: NO_ACTIVE_SESSION, DENIED_BY_DRM, TRY_LATER, DRM_COMMUNICATION_FAILURE, and the three about attributes.
- * If the id doesn't fit, the job is cancelled and the error is INVALID_ARGUMENT.
+ * Submits a job and writes its id. 100 bytes always suffice. Errors: NO_ACTIVE_SESSION, DENIED_BY_DRM,
+ * TRY_LATER, DRM_COMMUNICATION_FAILURE, INVALID_ATTRIBUTE_FORMAT, INVALID_ATTRIBUTE_VALUE and
+ * CONFLICTING_ATTRIBUTE_VALUES. If the id doesn't fit, the job is cancelled and the error is INVALID_ARGUMENT.
  */
 int drmaa_run_job(char *job_id,
                   size_t job_id_len,

@@ -11,6 +11,7 @@ pub mod gres;
 pub mod hostlist;
 pub mod job;
 pub mod logging;
+mod ordered;
 pub mod reservation;
 pub mod session;
 pub mod spread;

@@ -35,9 +35,9 @@ impl SiteSettings {
         self.min_job_age.map(|age| age / 3)
     }
 
-    /// How long a job that was seen unfinished keeps its number. Where `MinJobAge` is very short, the time that the
-    /// numbers take to come round has to do.
-    pub fn observation_life(&self) -> Duration {
+    /// How long a job that was seen unfinished keeps its number. That is `MinJobAge`, but at least 20 s, since no
+    /// controller uses up all its numbers faster.
+    pub fn number_is_safe_for(&self) -> Duration {
         self.min_job_age.map_or(Duration::MAX, |age| age.max(Duration::from_secs(20)))
     }
 }
@@ -75,7 +75,7 @@ pub trait SlurmApi: Send + Sync {
     fn cancel(&self, job: &JobId) -> Result<()>;
 
     /// Every run of every job that ever had one of the ids. See [`crate::transport::sacct::query`].
-    fn accounts(
+    fn accounting_rows(
         &self,
         clusters: Option<&str>,
         ids: &[String],

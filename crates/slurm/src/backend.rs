@@ -144,7 +144,7 @@ impl Backend for Slurm {
     }
 
     fn look_up(&self, jobs: &[JobId], max_age: Duration) -> Result<Vec<(JobId, Report)>> {
-        let reports = self.tracker.look_up(Tracked::bare(jobs), max_age)?;
+        let reports = self.tracker.look_up(Tracked::from_ids(jobs), max_age)?;
         Ok(reports.into_iter().map(|(job, report)| (job.id, report)).collect())
     }
 
@@ -153,7 +153,7 @@ impl Backend for Slurm {
     }
 
     fn control(&self, jobs: &[JobId], action: Action) -> Result<Vec<(JobId, Error)>> {
-        self.control_tracked(&Tracked::bare(jobs), action)
+        self.control_tracked(&Tracked::from_ids(jobs), action)
     }
 
     fn control_tracked(&self, jobs: &[Tracked], action: Action) -> Result<Vec<(JobId, Error)>> {
@@ -166,7 +166,7 @@ impl Backend for Slurm {
     }
 
     fn tasks(&self, arrays: &[JobId]) -> Result<Vec<JobId>> {
-        self.tracker.tasks(Tracked::bare(arrays))
+        self.tracker.tasks(Tracked::from_ids(arrays))
     }
 
     fn cluster(&self) -> Result<Cluster> {
@@ -178,14 +178,14 @@ impl Backend for Slurm {
     }
 
     fn usage(&self, jobs: &[JobId]) -> Vec<(JobId, Usage)> {
-        self.tracker.usage(&Tracked::bare(jobs))
+        self.tracker.usage(&Tracked::from_ids(jobs))
     }
 
     fn usage_tracked(&self, jobs: &[Tracked]) -> Vec<(JobId, Usage)> {
         self.tracker.usage(jobs)
     }
 
-    fn is_slow_to_measure(&self, _: &JobId) -> bool {
+    fn usage_may_block(&self, _: &JobId) -> bool {
         true
     }
 
@@ -194,7 +194,7 @@ impl Backend for Slurm {
     }
 
     fn is_same_job(&self, known: &Status, listed: &Status) -> bool {
-        match identity::judge(known, listed, identity::Location::Standalone) {
+        match identity::match_record(known, listed, identity::Location::Standalone) {
             identity::Match::Same => true,
             identity::Match::Other => false,
             _ => listed.restarts > 0 && identity::have_same_origin(known, listed),

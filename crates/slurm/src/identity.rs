@@ -51,7 +51,7 @@ pub enum Location {
 impl Location {
     /// Each cluster of a federation stamps its copy of a job with a time of its own. A copy that was sent after a
     /// hold or a requeue has no session id either.
-    fn has_copy(self, seen: &Identity) -> bool {
+    fn is_federation_copy(self, seen: &Identity) -> bool {
         self == Self::Sibling || self == Self::Home && seen.session == Some(0)
     }
 }
@@ -63,7 +63,7 @@ pub fn on_a_sibling(revoked: &Status) -> Status {
 
 /// Compares a record on a controller with the last status of our job. The time of submission alone won't do:
 /// requeueing resets it.
-pub fn judge(last: &Status, seen: &Status, place: Location) -> Match {
+pub fn match_record(last: &Status, seen: &Status, place: Location) -> Match {
     let verdict = |is_same| if is_same { Match::Same } else { Match::Other };
     let (Some(ours), Some(theirs)) = (&last.identity, &seen.identity) else {
         return verdict(resembles(last, seen, place != Location::Standalone));
@@ -72,7 +72,7 @@ pub fn judge(last: &Status, seen: &Status, place: Location) -> Match {
     let is_same_session = ours.session.is_some() && ours.session == theirs.session;
     if differ(&ours.uid, &theirs.uid) {
         return Match::Other;
-    } else if place.has_copy(theirs) {
+    } else if place.is_federation_copy(theirs) {
         return match ours.tag {
             _ if last.submitted.is_none_or(|time| seen.submitted == Some(time)) => Match::Same,
             Some(tag) if theirs.session == Some(session_of(tag)) => Match::Same,
@@ -120,7 +120,7 @@ pub fn resembles(last: &Status, seen: &Status, is_federated: bool) -> bool {
 /// What to remember of a job that has been recognised in `seen`.
 pub fn merged(last: Option<&Identity>, seen: &Identity, place: Location) -> Identity {
     match last {
-        Some(last) if place.has_copy(seen) => last.clone(),
+        Some(last) if place.is_federation_copy(seen) => last.clone(),
         _ => seen.clone().with_tag(last.and_then(|last| last.tag)),
     }
 }
@@ -153,7 +153,7 @@ mod tests {
             (status(None, 1, 50, Some(1000), 0), (1, 50, 2000, 1), AskAccounting),
         ] {
             let seen = status(None, uid, session, Some(submitted), restarts);
-            assert_eq!(judge(&last, &seen, Location::Standalone), verdict, "{last:?} {seen:?}");
+            assert_eq!(match_record(&last, &seen, Location::Standalone), verdict, "{last:?} {seen:?}");
         }
     }
 

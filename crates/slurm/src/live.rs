@@ -146,7 +146,7 @@ impl SlurmApi for LiveCluster {
         self.commands.run("scancel", args).map(drop)
     }
 
-    fn accounts(
+    fn accounting_rows(
         &self,
         clusters: Option<&str>,
         ids: &[String],

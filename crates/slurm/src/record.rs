@@ -145,7 +145,7 @@ mod tests {
     }
 
     #[test]
-    fn outcomes() {
+    fn results() {
         for (state, codes, nodes, meaning) in [
             ("COMPLETED", ["0", "0:0", ""], "n1", "exit status 0"),
             ("FAILED", ["35584", "139:0", "139:0"], "n1", "exit status 139"),

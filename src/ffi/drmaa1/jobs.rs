@@ -15,7 +15,7 @@ use super::codes::*;
 use super::lists::{drmaa_attr_values_t, drmaa_job_ids_t, new_list};
 use super::session::active;
 use super::template::{attributes_of, drmaa_job_template_t};
-use super::{answer, give, outcome, place, vector};
+use super::{out_pointer, outcome, run_c_call, vector, write_result};
 use crate::ffi::boundary::{bytes, copy_out};
 
 pub const DRMAA_TIMEOUT_WAIT_FOREVER: c_long = -1;
@@ -167,9 +167,9 @@ pub fn wait(session: &Session, job: &[u8], timeout: c_long) -> Result<(JobId, Ar
     }
 }
 
-/// Submits a job and writes its id. 100 bytes always suffice.
-/// Errors: NO_ACTIVE_SESSION, DENIED_BY_DRM, TRY_LATER, DRM_COMMUNICATION_FAILURE, and the three about attributes.
-/// If the id doesn't fit, the job is cancelled and the error is INVALID_ARGUMENT.
+/// Submits a job and writes its id. 100 bytes always suffice. Errors: NO_ACTIVE_SESSION, DENIED_BY_DRM,
+/// TRY_LATER, DRM_COMMUNICATION_FAILURE, INVALID_ATTRIBUTE_FORMAT, INVALID_ATTRIBUTE_VALUE and
+/// CONFLICTING_ATTRIBUTE_VALUES. If the id doesn't fit, the job is cancelled and the error is INVALID_ARGUMENT.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn drmaa_run_job(
     job_id: *mut c_char,
@@ -178,13 +178,13 @@ pub unsafe extern "C" fn drmaa_run_job(
     error_diagnosis: *mut c_char,
     error_diag_len: usize,
 ) -> c_int {
-    // SAFETY: the header's rules.
+    // SAFETY: the caller keeps the rules for pointers at the top of drmaa.h.
     unsafe {
-        answer(error_diagnosis, error_diag_len, || {
+        run_c_call(error_diagnosis, error_diag_len, || {
             let session = active()?;
-            place(job_id, "job_id")?;
+            out_pointer(job_id, "job_id")?;
             let spec = attributes_of(jt)?.lock().to_spec()?;
-            give(run(&session, &spec, job_id_len)?, job_id, job_id_len)
+            write_result(run(&session, &spec, job_id_len)?, job_id, job_id_len)
         })
     }
 }
@@ -201,10 +201,10 @@ pub unsafe extern "C" fn drmaa_run_bulk_jobs(
     error_diagnosis: *mut c_char,
     error_diag_len: usize,
 ) -> c_int {
-    // SAFETY: the header's rules.
+    // SAFETY: the caller keeps the rules for pointers at the top of drmaa.h.
     unsafe {
-        answer(error_diagnosis, error_diag_len, || {
-            let (session, jobids) = (active()?, place(jobids, "jobids")?);
+        run_c_call(error_diagnosis, error_diag_len, || {
+            let (session, jobids) = (active()?, out_pointer(jobids, "jobids")?);
             jobids.write(std::ptr::null_mut());
             jobids.write(new_list(run_bulk(&session, attributes_of(jt)?, start, end, incr)?));
             Ok(())
@@ -223,9 +223,9 @@ pub unsafe extern "C" fn drmaa_control(
     error_diagnosis: *mut c_char,
     error_diag_len: usize,
 ) -> c_int {
-    // SAFETY: the header's rules.
+    // SAFETY: the caller keeps the rules for pointers at the top of drmaa.h.
     unsafe {
-        answer(error_diagnosis, error_diag_len, || control(&*active()?, bytes(jobid, "jobid")?, action))
+        run_c_call(error_diagnosis, error_diag_len, || control(&*active()?, bytes(jobid, "jobid")?, action))
     }
 }
 
@@ -239,10 +239,10 @@ pub unsafe extern "C" fn drmaa_job_ps(
     error_diagnosis: *mut c_char,
     error_diag_len: usize,
 ) -> c_int {
-    // SAFETY: the header's rules.
+    // SAFETY: the caller keeps the rules for pointers at the top of drmaa.h.
     unsafe {
-        answer(error_diagnosis, error_diag_len, || {
-            let (session, remote_ps) = (active()?, place(remote_ps, "remote_ps")?);
+        run_c_call(error_diagnosis, error_diag_len, || {
+            let (session, remote_ps) = (active()?, out_pointer(remote_ps, "remote_ps")?);
             remote_ps.write(state(&session, bytes(job_id, "job_id")?)?);
             Ok(())
         })
@@ -260,9 +260,9 @@ pub unsafe extern "C" fn drmaa_synchronize(
     error_diagnosis: *mut c_char,
     error_diag_len: usize,
 ) -> c_int {
-    // SAFETY: the header's rules.
+    // SAFETY: the caller keeps the rules for pointers at the top of drmaa.h.
     unsafe {
-        answer(error_diagnosis, error_diag_len, || {
+        run_c_call(error_diagnosis, error_diag_len, || {
             Ok(synchronize(&*active()?, vector(job_ids, "job_ids")?, timeout, dispose != 0)?)
         })
     }
@@ -282,15 +282,15 @@ pub unsafe extern "C" fn drmaa_wait(
     error_diagnosis: *mut c_char,
     error_diag_len: usize,
 ) -> c_int {
-    // SAFETY: the header's rules.
+    // SAFETY: the caller keeps the rules for pointers at the top of drmaa.h.
     unsafe {
-        answer(error_diagnosis, error_diag_len, || {
+        run_c_call(error_diagnosis, error_diag_len, || {
             let (job, status) = wait(&*active()?, bytes(job_id, "job_id")?, timeout)?;
             copy_out(job.to_string().as_bytes(), job_id_out, job_id_out_len);
-            if let Ok(stat) = place(stat, "stat") {
+            if let Ok(stat) = out_pointer(stat, "stat") {
                 stat.write(outcome::stat(&status));
             }
-            if let Ok(rusage) = place(rusage, "rusage") {
+            if let Ok(rusage) = out_pointer(rusage, "rusage") {
                 rusage.write(new_list(outcome::usage(&status)));
             }
             Ok(())

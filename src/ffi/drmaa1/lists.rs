@@ -72,7 +72,7 @@ pub unsafe extern "C" fn drmaa_get_next_attr_name(
     value: *mut c_char,
     value_len: usize,
 ) -> c_int {
-    // SAFETY: the header's rules.
+    // SAFETY: the caller keeps the rules for pointers at the top of drmaa.h.
     unsafe { next(values.cast(), value, value_len) }
 }
 
@@ -82,14 +82,14 @@ pub unsafe extern "C" fn drmaa_get_num_attr_names(
     values: *mut drmaa_attr_names_t,
     size: *mut drmaa_count_t,
 ) -> c_int {
-    // SAFETY: the header's rules.
+    // SAFETY: the caller keeps the rules for pointers at the top of drmaa.h.
     unsafe { count(values.cast(), size) }
 }
 
 /// Frees the list. NULL is allowed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn drmaa_release_attr_names(values: *mut drmaa_attr_names_t) {
-    // SAFETY: the header's rules.
+    // SAFETY: the caller keeps the rules for pointers at the top of drmaa.h.
     unsafe { release(values.cast()) }
 }
 
@@ -100,7 +100,7 @@ pub unsafe extern "C" fn drmaa_get_next_attr_value(
     value: *mut c_char,
     value_len: usize,
 ) -> c_int {
-    // SAFETY: the header's rules.
+    // SAFETY: the caller keeps the rules for pointers at the top of drmaa.h.
     unsafe { next(values.cast(), value, value_len) }
 }
 
@@ -110,14 +110,14 @@ pub unsafe extern "C" fn drmaa_get_num_attr_values(
     values: *mut drmaa_attr_values_t,
     size: *mut drmaa_count_t,
 ) -> c_int {
-    // SAFETY: the header's rules.
+    // SAFETY: the caller keeps the rules for pointers at the top of drmaa.h.
     unsafe { count(values.cast(), size) }
 }
 
 /// Frees the list. NULL is allowed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn drmaa_release_attr_values(values: *mut drmaa_attr_values_t) {
-    // SAFETY: the header's rules.
+    // SAFETY: the caller keeps the rules for pointers at the top of drmaa.h.
     unsafe { release(values.cast()) }
 }
 
@@ -128,7 +128,7 @@ pub unsafe extern "C" fn drmaa_get_next_job_id(
     value: *mut c_char,
     value_len: usize,
 ) -> c_int {
-    // SAFETY: the header's rules.
+    // SAFETY: the caller keeps the rules for pointers at the top of drmaa.h.
     unsafe { next(values.cast(), value, value_len) }
 }
 
@@ -138,13 +138,13 @@ pub unsafe extern "C" fn drmaa_get_num_job_ids(
     values: *mut drmaa_job_ids_t,
     size: *mut drmaa_count_t,
 ) -> c_int {
-    // SAFETY: the header's rules.
+    // SAFETY: the caller keeps the rules for pointers at the top of drmaa.h.
     unsafe { count(values.cast(), size) }
 }
 
 /// Frees the list. NULL is allowed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn drmaa_release_job_ids(values: *mut drmaa_job_ids_t) {
-    // SAFETY: the header's rules.
+    // SAFETY: the caller keeps the rules for pointers at the top of drmaa.h.
     unsafe { release(values.cast()) }
 }

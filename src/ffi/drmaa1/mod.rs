@@ -18,7 +18,11 @@ use codes::Failure;
 
 /// Runs a function's body, and turns its result into a code and a diagnosis. On success the buffer is
 /// left alone, because drmaa-python shares one between its threads.
-unsafe fn answer(diagnosis: *mut c_char, length: usize, body: impl FnOnce() -> Result<(), Failure>) -> c_int {
+unsafe fn run_c_call(
+    diagnosis: *mut c_char,
+    length: usize,
+    body: impl FnOnce() -> Result<(), Failure>,
+) -> c_int {
     let Err(failure) = guarded(body) else { return codes::DRMAA_ERRNO_SUCCESS };
     log::debug!("error {}: {}", failure.code, failure.message);
     // SAFETY: the header's rule for buffers.
@@ -27,13 +31,16 @@ unsafe fn answer(diagnosis: *mut c_char, length: usize, body: impl FnOnce() -> R
 }
 
 /// A place for a result, which may be uninitialised.
-unsafe fn place<'a, T>(pointer: *mut T, what: &str) -> Result<&'a mut std::mem::MaybeUninit<T>, Failure> {
+unsafe fn out_pointer<'a, T>(
+    pointer: *mut T,
+    what: &str,
+) -> Result<&'a mut std::mem::MaybeUninit<T>, Failure> {
     // SAFETY: the header's rule for pointers.
     Ok(unsafe { pointer.cast::<std::mem::MaybeUninit<T>>().as_mut() }.ok_or_else(|| is_null(what))?)
 }
 
 /// Writes a result that is text, cut to fit.
-unsafe fn give(text: impl AsRef<[u8]>, buffer: *mut c_char, length: usize) -> Result<(), Failure> {
+unsafe fn write_result(text: impl AsRef<[u8]>, buffer: *mut c_char, length: usize) -> Result<(), Failure> {
     if buffer.is_null() {
         return Err(is_null("the buffer for the result").into());
     }

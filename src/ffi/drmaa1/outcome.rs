@@ -5,7 +5,7 @@ use std::ffi::{c_char, c_int};
 use drmaa_core::job::{Ending, Status};
 use drmaa_core::sys::signal;
 
-use super::{answer, give, place};
+use super::{out_pointer, run_c_call, write_result};
 
 // Grid Engine's layout, which its Java binding decodes by itself.
 const EXITED: c_int = 1;
@@ -59,10 +59,10 @@ pub fn usage(status: &Status) -> Vec<String> {
 }
 
 unsafe fn decoded(value: c_int, result: *mut c_int, diagnosis: *mut c_char, length: usize) -> c_int {
-    // SAFETY: the header's rules.
+    // SAFETY: the caller keeps the rules for pointers at the top of drmaa.h.
     unsafe {
-        answer(diagnosis, length, || {
-            place(result, "the pointer for the result").map(|result| _ = result.write(value))
+        run_c_call(diagnosis, length, || {
+            out_pointer(result, "the pointer for the result").map(|result| _ = result.write(value))
         })
     }
 }
@@ -75,7 +75,7 @@ pub unsafe extern "C" fn drmaa_wifexited(
     error_diagnosis: *mut c_char,
     error_diag_len: usize,
 ) -> c_int {
-    // SAFETY: the header's rules.
+    // SAFETY: the caller keeps the rules for pointers at the top of drmaa.h.
     unsafe { decoded((stat & EXITED != 0).into(), exited, error_diagnosis, error_diag_len) }
 }
 
@@ -87,7 +87,7 @@ pub unsafe extern "C" fn drmaa_wexitstatus(
     error_diagnosis: *mut c_char,
     error_diag_len: usize,
 ) -> c_int {
-    // SAFETY: the header's rules.
+    // SAFETY: the caller keeps the rules for pointers at the top of drmaa.h.
     unsafe { decoded(stat >> STATUS_SHIFT & 0xff, exit_status, error_diagnosis, error_diag_len) }
 }
 
@@ -99,7 +99,7 @@ pub unsafe extern "C" fn drmaa_wifsignaled(
     error_diagnosis: *mut c_char,
     error_diag_len: usize,
 ) -> c_int {
-    // SAFETY: the header's rules.
+    // SAFETY: the caller keeps the rules for pointers at the top of drmaa.h.
     unsafe { decoded((stat & SIGNALLED != 0).into(), signaled, error_diagnosis, error_diag_len) }
 }
 
@@ -111,7 +111,7 @@ pub unsafe extern "C" fn drmaa_wcoredump(
     error_diagnosis: *mut c_char,
     error_diag_len: usize,
 ) -> c_int {
-    // SAFETY: the header's rules.
+    // SAFETY: the caller keeps the rules for pointers at the top of drmaa.h.
     unsafe { decoded((stat & CORE_DUMPED != 0).into(), core_dumped, error_diagnosis, error_diag_len) }
 }
 
@@ -123,7 +123,7 @@ pub unsafe extern "C" fn drmaa_wifaborted(
     error_diagnosis: *mut c_char,
     error_diag_len: usize,
 ) -> c_int {
-    // SAFETY: the header's rules.
+    // SAFETY: the caller keeps the rules for pointers at the top of drmaa.h.
     unsafe { decoded((stat & ABORTED != 0).into(), aborted, error_diagnosis, error_diag_len) }
 }
 
@@ -136,10 +136,10 @@ pub unsafe extern "C" fn drmaa_wtermsig(
     error_diagnosis: *mut c_char,
     error_diag_len: usize,
 ) -> c_int {
-    // SAFETY: the header's rules.
+    // SAFETY: the caller keeps the rules for pointers at the top of drmaa.h.
     unsafe {
-        answer(error_diagnosis, error_diag_len, || {
-            give(signal_name(stat).unwrap_or_default(), signal, signal_len)
+        run_c_call(error_diagnosis, error_diag_len, || {
+            write_result(signal_name(stat).unwrap_or_default(), signal, signal_len)
         })
     }
 }

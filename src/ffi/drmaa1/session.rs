@@ -9,7 +9,7 @@ use drmaa_core::sys::sync::Mutex;
 use drmaa_registry::{Contact, Session};
 
 use super::codes::{DRMAA_ERRNO_DEFAULT_CONTACT_STRING_ERROR, Failure};
-use super::{answer, give, place};
+use super::{out_pointer, run_c_call, write_result};
 use crate::ffi::boundary::{bytes, is_null};
 
 /// Each call works on a reference of its own, so the session outlives `drmaa_exit` until the last returns.
@@ -68,9 +68,9 @@ pub unsafe extern "C" fn drmaa_init(
     error_diagnosis: *mut c_char,
     error_diag_len: usize,
 ) -> c_int {
-    // SAFETY: the header's rules.
+    // SAFETY: the caller keeps the rules for pointers at the top of drmaa.h.
     unsafe {
-        answer(error_diagnosis, error_diag_len, || {
+        run_c_call(error_diagnosis, error_diag_len, || {
             open(&String::from_utf8_lossy(bytes(contact, "contact").unwrap_or_default()))
         })
     }
@@ -79,8 +79,8 @@ pub unsafe extern "C" fn drmaa_init(
 /// Ends the session. Its jobs carry on, and calls that wait for them give NO_ACTIVE_SESSION.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn drmaa_exit(error_diagnosis: *mut c_char, error_diag_len: usize) -> c_int {
-    // SAFETY: the header's rules.
-    unsafe { answer(error_diagnosis, error_diag_len, || Ok(close()?)) }
+    // SAFETY: the caller keeps the rules for pointers at the top of drmaa.h.
+    unsafe { run_c_call(error_diagnosis, error_diag_len, || Ok(close()?)) }
 }
 
 /// The version of the standard: 1.0.
@@ -91,11 +91,11 @@ pub unsafe extern "C" fn drmaa_version(
     error_diagnosis: *mut c_char,
     error_diag_len: usize,
 ) -> c_int {
-    // SAFETY: the header's rules.
+    // SAFETY: the caller keeps the rules for pointers at the top of drmaa.h.
     unsafe {
-        answer(error_diagnosis, error_diag_len, || {
-            place(major, "major")?.write(1);
-            place(minor, "minor")?.write(0);
+        run_c_call(error_diagnosis, error_diag_len, || {
+            out_pointer(major, "major")?.write(1);
+            out_pointer(minor, "minor")?.write(0);
             Ok(())
         })
     }
@@ -109,8 +109,10 @@ pub unsafe extern "C" fn drmaa_get_contact(
     error_diagnosis: *mut c_char,
     error_diag_len: usize,
 ) -> c_int {
-    // SAFETY: the header's rules.
-    unsafe { answer(error_diagnosis, error_diag_len, || give(contact_text(), contact, contact_len)) }
+    // SAFETY: the caller keeps the rules for pointers at the top of drmaa.h.
+    unsafe {
+        run_c_call(error_diagnosis, error_diag_len, || write_result(contact_text(), contact, contact_len))
+    }
 }
 
 /// The session's scheduler, such as "SLURM 22.05.8". With no session, those that there could be.
@@ -121,8 +123,10 @@ pub unsafe extern "C" fn drmaa_get_DRM_system(
     error_diagnosis: *mut c_char,
     error_diag_len: usize,
 ) -> c_int {
-    // SAFETY: the header's rules.
-    unsafe { answer(error_diagnosis, error_diag_len, || give(system(), drm_system, drm_system_len)) }
+    // SAFETY: the caller keeps the rules for pointers at the top of drmaa.h.
+    unsafe {
+        run_c_call(error_diagnosis, error_diag_len, || write_result(system(), drm_system, drm_system_len))
+    }
 }
 
 /// This library's name and version.
@@ -133,10 +137,10 @@ pub unsafe extern "C" fn drmaa_get_DRMAA_implementation(
     error_diagnosis: *mut c_char,
     error_diag_len: usize,
 ) -> c_int {
-    // SAFETY: the header's rules.
+    // SAFETY: the caller keeps the rules for pointers at the top of drmaa.h.
     unsafe {
-        answer(error_diagnosis, error_diag_len, || {
-            give(concat!("libdrmaa ", env!("CARGO_PKG_VERSION")), drmaa_impl, drmaa_impl_len)
+        run_c_call(error_diagnosis, error_diag_len, || {
+            write_result(concat!("libdrmaa ", env!("CARGO_PKG_VERSION")), drmaa_impl, drmaa_impl_len)
         })
     }
 }
@@ -150,9 +154,9 @@ pub unsafe extern "C" fn drmaa_read_configuration_file(
     error_diagnosis: *mut c_char,
     error_diag_len: usize,
 ) -> c_int {
-    // SAFETY: the header's rules.
+    // SAFETY: the caller keeps the rules for pointers at the top of drmaa.h.
     unsafe {
-        answer(error_diagnosis, error_diag_len, || {
+        run_c_call(error_diagnosis, error_diag_len, || {
             let path = OsStr::from_bytes(bytes(filename, "filename")?).as_ref();
             Ok(active()?.reconfigure(|config| config.read_file(path, must_exist != 0))?)
         })
@@ -167,9 +171,9 @@ pub unsafe extern "C" fn drmaa_read_configuration(
     error_diagnosis: *mut c_char,
     error_diag_len: usize,
 ) -> c_int {
-    // SAFETY: the header's rules.
+    // SAFETY: the caller keeps the rules for pointers at the top of drmaa.h.
     unsafe {
-        answer(error_diagnosis, error_diag_len, || {
+        run_c_call(error_diagnosis, error_diag_len, || {
             if configuration.is_null() {
                 return Err(is_null("configuration").into());
             }

@@ -8,7 +8,7 @@ use super::attributes::{self, Attributes, Shape};
 use super::codes::Failure;
 use super::lists::{drmaa_attr_names_t, drmaa_attr_values_t, new_list};
 use super::session::active;
-use super::{answer, give, place, vector};
+use super::{out_pointer, run_c_call, vector, write_result};
 use crate::ffi::boundary::{bytes, is_null};
 
 pub struct drmaa_job_template_t(Mutex<Attributes>);
@@ -27,10 +27,10 @@ pub unsafe extern "C" fn drmaa_allocate_job_template(
     error_diagnosis: *mut c_char,
     error_diag_len: usize,
 ) -> c_int {
-    // SAFETY: the header's rules.
+    // SAFETY: the caller keeps the rules for pointers at the top of drmaa.h.
     unsafe {
-        answer(error_diagnosis, error_diag_len, || {
-            let jt = place(jt, "jt")?;
+        run_c_call(error_diagnosis, error_diag_len, || {
+            let jt = out_pointer(jt, "jt")?;
             active()?;
             jt.write(Box::into_raw(Box::new(drmaa_job_template_t(Mutex::default()))));
             Ok(())
@@ -45,9 +45,9 @@ pub unsafe extern "C" fn drmaa_delete_job_template(
     error_diagnosis: *mut c_char,
     error_diag_len: usize,
 ) -> c_int {
-    // SAFETY: the header's rules.
+    // SAFETY: the caller keeps the rules for pointers at the top of drmaa.h.
     unsafe {
-        answer(error_diagnosis, error_diag_len, || {
+        run_c_call(error_diagnosis, error_diag_len, || {
             attributes_of(jt)?;
             drop(Box::from_raw(jt));
             Ok(())
@@ -65,9 +65,9 @@ pub unsafe extern "C" fn drmaa_set_attribute(
     error_diagnosis: *mut c_char,
     error_diag_len: usize,
 ) -> c_int {
-    // SAFETY: the header's rules.
+    // SAFETY: the caller keeps the rules for pointers at the top of drmaa.h.
     unsafe {
-        answer(error_diagnosis, error_diag_len, || {
+        run_c_call(error_diagnosis, error_diag_len, || {
             let (name, value) = (bytes(name, "name")?, bytes(value, "value")?);
             Ok(attributes_of(jt)?.lock().set(name, Shape::Scalar, &[value])?)
         })
@@ -84,11 +84,11 @@ pub unsafe extern "C" fn drmaa_get_attribute(
     error_diagnosis: *mut c_char,
     error_diag_len: usize,
 ) -> c_int {
-    // SAFETY: the header's rules.
+    // SAFETY: the caller keeps the rules for pointers at the top of drmaa.h.
     unsafe {
-        answer(error_diagnosis, error_diag_len, || {
+        run_c_call(error_diagnosis, error_diag_len, || {
             let text = attributes_of(jt)?.lock().get(bytes(name, "name")?, Shape::Scalar)?.concat();
-            give(text, value, value_len)
+            write_result(text, value, value_len)
         })
     }
 }
@@ -102,9 +102,9 @@ pub unsafe extern "C" fn drmaa_set_vector_attribute(
     error_diagnosis: *mut c_char,
     error_diag_len: usize,
 ) -> c_int {
-    // SAFETY: the header's rules.
+    // SAFETY: the caller keeps the rules for pointers at the top of drmaa.h.
     unsafe {
-        answer(error_diagnosis, error_diag_len, || {
+        run_c_call(error_diagnosis, error_diag_len, || {
             let (name, values) = (bytes(name, "name")?, vector(value, "value")?);
             Ok(attributes_of(jt)?.lock().set(name, Shape::Vector, &values)?)
         })
@@ -120,11 +120,11 @@ pub unsafe extern "C" fn drmaa_get_vector_attribute(
     error_diagnosis: *mut c_char,
     error_diag_len: usize,
 ) -> c_int {
-    // SAFETY: the header's rules.
+    // SAFETY: the caller keeps the rules for pointers at the top of drmaa.h.
     unsafe {
-        answer(error_diagnosis, error_diag_len, || {
+        run_c_call(error_diagnosis, error_diag_len, || {
             let items = attributes_of(jt)?.lock().get(bytes(name, "name")?, Shape::Vector)?;
-            place(values, "values")?.write(new_list(items));
+            out_pointer(values, "values")?.write(new_list(items));
             Ok(())
         })
     }
@@ -137,10 +137,10 @@ pub unsafe extern "C" fn drmaa_get_attribute_names(
     error_diagnosis: *mut c_char,
     error_diag_len: usize,
 ) -> c_int {
-    // SAFETY: the header's rules.
+    // SAFETY: the caller keeps the rules for pointers at the top of drmaa.h.
     unsafe {
-        answer(error_diagnosis, error_diag_len, || {
-            place(values, "values")?.write(new_list(attributes::names(Shape::Scalar)));
+        run_c_call(error_diagnosis, error_diag_len, || {
+            out_pointer(values, "values")?.write(new_list(attributes::names(Shape::Scalar)));
             Ok(())
         })
     }
@@ -153,10 +153,10 @@ pub unsafe extern "C" fn drmaa_get_vector_attribute_names(
     error_diagnosis: *mut c_char,
     error_diag_len: usize,
 ) -> c_int {
-    // SAFETY: the header's rules.
+    // SAFETY: the caller keeps the rules for pointers at the top of drmaa.h.
     unsafe {
-        answer(error_diagnosis, error_diag_len, || {
-            place(values, "values")?.write(new_list(attributes::names(Shape::Vector)));
+        run_c_call(error_diagnosis, error_diag_len, || {
+            out_pointer(values, "values")?.write(new_list(attributes::names(Shape::Vector)));
             Ok(())
         })
     }

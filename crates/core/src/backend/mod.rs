@@ -49,7 +49,7 @@ impl Tracked {
         Self { id, last: Some(last) }
     }
 
-    pub fn bare(jobs: &[JobId]) -> Vec<Self> {
+    pub fn from_ids(jobs: &[JobId]) -> Vec<Self> {
         jobs.iter().cloned().map(Into::into).collect()
     }
 
@@ -82,7 +82,8 @@ pub struct Polled {
     pub reports: Vec<(Tracked, Report)>,
     /// The jobs that the scheduler's budget left for a later poll.
     pub skipped: Vec<JobId>,
-    /// More jobs, and the work that reports on them. It runs beside later polls, or is dropped for a later one's.
+    /// More jobs, and the work that reports on them. It runs in a thread of its own. If it has not started by the
+    /// next poll, that poll's work replaces it.
     pub deferred: Option<(Vec<JobId>, Deferred)>,
 }
 
@@ -188,7 +189,8 @@ pub enum ClusterName {
 pub trait Backend: Send + Sync {
     fn about(&self) -> About;
 
-    /// Submits a job or an array: all of it, or nothing. The category is already part of `spec.native`.
+    /// Submits a job or an array: all of it, or nothing. A session has already parsed the job's category and
+    /// native specification into `spec.options`.
     fn submit(&self, spec: &JobSpec) -> Result<Submitted>;
 
     /// Reports on any jobs, whoever submitted them, from data at most `max_age` old.
@@ -217,7 +219,7 @@ pub trait Backend: Send + Sync {
     /// The jobs that the scheduler lists: the user's own, or everybody's.
     fn jobs(&self, all_users: bool) -> Result<Vec<(JobId, Arc<Status>)>>;
 
-    /// The listed tasks of those of these numbers that are arrays.
+    /// The listed tasks of these arrays. An id that is no array is passed over.
     fn tasks(&self, arrays: &[JobId]) -> Result<Vec<JobId>> {
         Ok(tasks_among(self.jobs(false)?, arrays))
     }
@@ -242,7 +244,7 @@ pub trait Backend: Send + Sync {
     }
 
     /// Whether [`Self::usage`] may keep a caller waiting for this job.
-    fn is_slow_to_measure(&self, _job: &JobId) -> bool {
+    fn usage_may_block(&self, _job: &JobId) -> bool {
         false
     }
 

@@ -37,15 +37,15 @@ pub struct Config {
     pub categories: BTreeMap<String, Category>,
     /// How old an answer about a job's state may be.
     pub cache_job_state: Duration,
-    /// The longest time between polls.
+    /// The longest time between polls. The name is slurm-drmaa's, and has nothing to do with pools of workers.
     pub pool_delay: Duration,
     pub wait_thread: bool,
     pub missing_jobs: MissingJobs,
     /// How many ended jobs a session remembers after telling the caller of their end.
     pub keep_ended_jobs: usize,
-    /// Whether Slurm's controller is asked to call back when a job ends.
+    /// Whether Slurm's controller is asked to call back when a job ends: the key `job_end_callback`.
     pub job_end_cue: bool,
-    /// How long a submission that got no answer is searched for before the call fails.
+    /// How long a submission that got no answer is searched for: the key `submit_timeout`.
     pub submit_patience: Duration,
     /// The `pilot` backend's pools, by name. That backend reads them.
     pub pilot_pools: BTreeMap<String, Pair>,

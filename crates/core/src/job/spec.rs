@@ -44,7 +44,8 @@ pub struct JobSpec {
     pub category: Option<String>,
     /// `sbatch` options, as shell-style words. They beat the category and the other fields; later beats earlier.
     pub native: Vec<String>,
-    /// Options that are parsed already. They beat `native`, which a session moves here before a backend sees the job.
+    /// Parsed options, which override `native`. A session parses `native` into this field before a backend sees
+    /// the job.
     #[serde(default)]
     pub options: Options,
     /// Alternative sets of `sbatch` options to spread the job or its tasks over.

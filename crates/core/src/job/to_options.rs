@@ -6,7 +6,8 @@ use crate::error::Result;
 use crate::hostlist;
 
 impl Options {
-    /// Everything that a job asks for, except its array and the streams and directory of its fields.
+    /// A job's fields and native specification as options. It leaves out the fields for the array, the streams
+    /// and the working directory.
     pub fn of(spec: &JobSpec) -> Result<Self> {
         let mut options = of_fields(spec);
         options.overlay(spec.native_options()?.into_owned());

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use super::SessionCore;
-use super::schedule::Activity;
+use super::schedule::Urgency;
 use super::table::{JobTable, Origin};
 use crate::backend::ids_of;
 use crate::error::{Error, ErrorKind, Result};
@@ -88,10 +88,10 @@ impl SessionCore {
                     table.on_controlled(id, action, now);
                 }
             }
-            self.monitor.touch(
+            self.monitor.schedule_poll(
                 &mut state,
                 &targets,
-                action.leads_to().map_or(Activity::Completing, Activity::of),
+                action.leads_to().map_or(Urgency::Completing, Urgency::of),
             );
             self.monitor.wake_callers();
         }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::monitor::{Monitor, without_panic};
+use super::monitor::{Monitor, catch_panic};
 use super::monitor_state::MonitorState;
 use crate::backend::Deferred;
 use crate::job::JobId;
@@ -39,12 +39,12 @@ impl Monitor {
             state.deferred.running = Some(Instant::now());
             drop(state);
             let reports =
-                without_panic(work).inspect_err(|error| log::warn!("can't refresh some jobs: {error}"));
+                catch_panic(work).inspect_err(|error| log::warn!("can't refresh some jobs: {error}"));
             state = self.lock();
             if let Ok(reports) = &reports
-                && let (true, activity) = state.apply(reports, began)
+                && let (true, urgency) = state.apply(reports, began)
             {
-                self.touch(&mut state, &[], activity);
+                self.schedule_poll(&mut state, &[], urgency);
             }
             state.deferred.failure = reports.err();
             self.wake_callers();

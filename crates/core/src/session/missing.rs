@@ -28,7 +28,7 @@ pub fn conclude(last: &Status, action: Option<Action>, policy: MissingJobs) -> S
 }
 
 /// Whether the job is lost, and the policy says that this must not pass for an ordinary failure.
-pub fn is_revealed(last: &Status, new: &Status, policy: MissingJobs) -> bool {
+pub fn must_reveal(last: &Status, new: &Status, policy: MissingJobs) -> bool {
     new.outcome().is_some_and(|outcome| outcome.cause == Cause::Lost)
         && (policy == MissingJobs::Reveal || policy == MissingJobs::IgnoreQueued && last.has_left_queue())
 }

@@ -23,7 +23,7 @@ use crate::job::{JobId, JobSpec, Status};
 use crate::spread::Spreader;
 use monitor::Monitor;
 use monitor_state::MonitorState;
-use schedule::Activity;
+use schedule::Urgency;
 use table::{JobTable, Origin};
 
 pub use control::Controlled;
@@ -93,7 +93,7 @@ impl SessionCore {
         let mut state = self.monitor.lock();
         self.table(&mut state)?.config = Arc::new(config);
         state.apply_configs();
-        self.monitor.touch(&mut state, &[], Activity::Held);
+        self.monitor.schedule_poll(&mut state, &[], Urgency::Idle);
         Ok(())
     }
 
@@ -127,7 +127,8 @@ impl SessionCore {
         let Ok(table) = self.table(&mut state) else {
             return Ok(jobs.into_iter().map(|(id, _)| id).collect());
         };
-        // A spread array has several numbers.
+        // Where the table still has a job with the same number, the new ids end in `@2`, `@3` and so on. A spread
+        // array has several numbers.
         let numbers: BTreeSet<_> = jobs
             .iter()
             .filter(|(_, status)| status.identity.is_some())
@@ -137,10 +138,10 @@ impl SessionCore {
             |reuse: &u32| !numbers.iter().any(|id| table.is_taken(&JobId { reuse: *reuse, ..id.clone() }));
         let reuse = [0].into_iter().chain(2..).find(is_free).unwrap_or_default();
         jobs.iter_mut().for_each(|(id, _)| id.reuse = reuse);
-        let (ids, activity): (Vec<_>, _) =
-            (jobs.iter().map(|(id, _)| id.clone()).collect(), Activity::of(jobs[0].1.state));
+        let (ids, urgency): (Vec<_>, _) =
+            (jobs.iter().map(|(id, _)| id.clone()).collect(), Urgency::of(jobs[0].1.state));
         jobs.into_iter().for_each(|(id, status)| table.insert(id, status, Origin::Member, now));
-        self.monitor.touch(&mut state, &ids, activity);
+        self.monitor.schedule_poll(&mut state, &ids, urgency);
         Ok(ids)
     }
 
@@ -167,7 +168,7 @@ impl SessionCore {
                 }
             }
         }
-        self.monitor.touch(&mut state, &unfinished, Activity::Queued);
+        self.monitor.schedule_poll(&mut state, &unfinished, Urgency::Queued);
         Ok(())
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::monitor_state::{DeferredWork, MonitorState};
-use super::schedule::{Activity, Schedule};
+use super::schedule::{Schedule, Urgency};
 use crate::backend::{Backend, Notifier, Query, Tracked};
 use crate::config::Config;
 use crate::error::{ErrorKind, Result};
@@ -37,7 +37,7 @@ impl Query for MonitorQuery<'_> {
     fn unfinished(&self) -> Vec<JobId> {
         let state = self.shared.state.lock();
         let mut jobs = Vec::with_capacity(state.tables.values().map(|table| table.unfinished().len()).sum());
-        jobs.extend(state.tables.values().flat_map(|table| table.unfinished().iter().cloned()));
+        jobs.extend(state.tables.values().flat_map(|table| table.unfinished().keys().cloned()));
         jobs.sort_unstable();
         jobs.dedup();
         jobs
@@ -51,7 +51,7 @@ impl Query for MonitorQuery<'_> {
         let state = self.shared.state.lock();
         let mut jobs = Vec::with_capacity(state.tables.values().map(|table| table.unfinished().len()).sum());
         for table in state.tables.values() {
-            jobs.extend(table.unfinished().iter().filter_map(|id| table.tracked(id)));
+            jobs.extend(table.unfinished().keys().filter_map(|id| table.tracked(id)));
         }
         drop(state);
         jobs.sort_unstable_by(|a, b| a.id.cmp(&b.id));
@@ -117,7 +117,7 @@ impl Monitor {
             std::mem::forget(state.thread.take());
             (state.polling, state.polled, state.deferred) = (None, None, DeferredWork::default());
             state.touched =
-                state.tables.values().flat_map(|table| table.unfinished().iter().cloned()).collect();
+                state.tables.values().flat_map(|table| table.unfinished().keys().cloned()).collect();
             state.schedule.forked(Instant::now());
         }
         self.ensure_thread(&mut state);
@@ -167,7 +167,7 @@ impl Monitor {
     }
 
     /// Sleeps until something may have changed. Without a wait thread, the caller takes its place.
-    pub fn advance<'a>(
+    pub fn wait_or_poll<'a>(
         self: &'a Arc<Self>,
         state: Guard<'a, MonitorState>,
         deadline: Option<Instant>,
@@ -192,10 +192,10 @@ impl Monitor {
     }
 
     /// Schedules a poll for jobs that were just added or controlled.
-    pub fn touch(self: &Arc<Self>, state: &mut MonitorState, jobs: &[JobId], activity: Activity) {
+    pub fn schedule_poll(self: &Arc<Self>, state: &mut MonitorState, jobs: &[JobId], urgency: Urgency) {
         state.touched.extend_from_slice(jobs);
         self.ensure_thread(state);
-        self.reschedule(state, |schedule| schedule.on_activity(activity, Instant::now()));
+        self.reschedule(state, |schedule| schedule.on_activity(urgency, Instant::now()));
     }
 
     pub fn wake_callers(&self) {
@@ -233,35 +233,35 @@ impl Monitor {
         let began = Instant::now();
         drop(state);
 
-        let polled = without_panic(|| self.backend.poll_tracked(&query))
+        let polled = catch_panic(|| self.backend.poll_tracked(&query))
             .inspect_err(|error| log::warn!("can't refresh the jobs' states: {error}"));
         let pace = self.backend.pace();
 
         let mut state = self.shared.state.lock();
-        let (changed, activity, deferred) = match polled {
+        let (changed, urgency, deferred) = match polled {
             Ok(polled) => {
-                let (changed, mut activity) = state.apply(&polled.reports, began);
+                let (changed, mut urgency) = state.apply(&polled.reports, began);
                 for id in polled.skipped.iter().chain(polled.deferred.iter().flat_map(|(jobs, _)| jobs)) {
                     let entries = state.tables.values().filter_map(|table| table.get(id));
-                    activity = entries.map(|entry| Activity::of(entry.status.state)).fold(activity, Ord::max);
+                    urgency = entries.map(|entry| Urgency::of(entry.status.state)).fold(urgency, Ord::max);
                 }
                 (state.polled, state.failure) = (Some((began, Instant::now())), None);
                 state.skipped = polled.skipped.into_iter().collect();
-                (changed, activity, polled.deferred)
+                (changed, urgency, polled.deferred)
             }
             Err(error) => {
                 state.touched.extend(touched);
                 state.failure = Some((Instant::now(), error));
-                (false, Activity::Running, None)
+                (false, Urgency::Running, None)
             }
         };
         if let Some((jobs, work)) = deferred {
             state = self.defer(state, jobs, work, began);
         }
-        let activity = state.has_unfinished().then_some(activity);
+        let urgency = state.has_unfinished().then_some(urgency);
         (state.polling, state.polls_ended) = (None, state.polls_ended + 1);
         state.schedule.set_pace(pace);
-        state.schedule.poll_ended(began, Instant::now(), changed, activity);
+        state.schedule.poll_ended(began, Instant::now(), changed, urgency);
         self.shared.changed.notify_all();
         self.shared.rescheduled.notify_all();
         state
@@ -269,7 +269,7 @@ impl Monitor {
 }
 
 /// Runs a backend's work where no caller is there to catch a panic.
-pub fn without_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+pub fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work))
         .unwrap_or_else(|_| Err(ErrorKind::Internal.because("the backend panicked")))
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Instant;
 
-use super::schedule::{Activity, Schedule};
+use super::schedule::{Schedule, Urgency};
 use super::table::JobTable;
 use crate::backend::{Deferred, Report, Tracked};
 use crate::config::Config;
@@ -99,17 +99,17 @@ impl MonitorState {
 
     /// Takes in reports from a poll that began at `began`. Tells whether any state changed, and how soon the most
     /// active job could end.
-    pub fn apply(&mut self, reports: &[(Tracked, Report)], began: Instant) -> (bool, Activity) {
-        let (mut changed, mut activity) = (false, Activity::Held);
+    pub fn apply(&mut self, reports: &[(Tracked, Report)], began: Instant) -> (bool, Urgency) {
+        let (mut changed, mut urgency) = (false, Urgency::Idle);
         for (job, report) in reports {
             for table in self.tables.values_mut() {
                 changed |= table.apply(job, report, began);
             }
             if let Report::Known(status) = report {
-                activity = activity.max(Activity::of(status.state));
+                urgency = urgency.max(Urgency::of(status.state));
             }
         }
-        (changed, activity)
+        (changed, urgency)
     }
 
     pub fn has_unfinished(&self) -> bool {

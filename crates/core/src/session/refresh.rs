@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::SessionCore;
-use super::monitor::{Monitor, without_panic};
+use super::monitor::{Monitor, catch_panic};
 use super::monitor_state::MonitorState;
-use super::schedule::Activity;
+use super::schedule::Urgency;
 use super::table::{Entry, Origin};
 use crate::backend::{Report, Tracked};
 use crate::deadline::has_passed;
@@ -51,7 +51,7 @@ impl SessionCore {
         if batch.is_empty() {
             return Ok(());
         }
-        let (key, deadline) = (self.key, deadline.filter(|_| self.backend().is_slow_to_measure(job)));
+        let (key, deadline) = (self.key, deadline.filter(|_| self.backend().usage_may_block(job)));
         self.run_by_deadline(deadline, move |monitor| monitor.measure(key, &batch)).unwrap_or(Ok(()))
     }
 
@@ -67,7 +67,7 @@ impl SessionCore {
         let (call, monitor) = (Arc::new((work, Mutex::new(None))), self.monitor.clone());
         let theirs = call.clone();
         let in_background = move || {
-            let result = without_panic(|| (theirs.0)(&monitor));
+            let result = catch_panic(|| (theirs.0)(&monitor));
             *theirs.1.lock() = Some(result);
             // The caller holds this lock from its look at the result until it sleeps.
             drop(monitor.lock());
@@ -152,9 +152,9 @@ impl SessionCore {
         let is_fresh = |id: &JobId, entry: &Entry| {
             // Counted from its start, a slow poll would be out of date on arrival.
             let polled =
-                (state.polled.filter(|(began, _)| *began >= entry.touched && !state.skipped.contains(id)))
+                (state.polled.filter(|(began, _)| *began >= entry.set_at && !state.skipped.contains(id)))
                     .map(|(began, ended)| if max_age.is_zero() { began } else { ended });
-            let known_at = polled.or((!entry.stale).then_some(entry.touched));
+            let known_at = polled.or((!entry.stale).then_some(entry.set_at));
             entry.status.has_ended()
                 || known_at.is_some_and(|moment| asked.saturating_duration_since(moment) <= max_age)
         };
@@ -175,20 +175,20 @@ impl Monitor {
         let is_whole = reports.len() >= new.len();
         let (mut state, now) = (self.lock(), Instant::now());
         let table = state.table(key)?;
-        let (mut adopted, mut unknown, mut activity) = (Vec::new(), Vec::new(), Activity::Held);
+        let (mut adopted, mut unknown, mut urgency) = (Vec::new(), Vec::new(), Urgency::Idle);
         for (id, report) in reports {
             match report {
                 _ if table.get(&id).is_some() => {}
                 Report::Missing => unknown.push(id),
                 Report::Known(status) => {
-                    activity = activity.max(Activity::of(status.state));
+                    urgency = urgency.max(Urgency::of(status.state));
                     adopted.extend((!status.has_ended()).then(|| id.clone()));
                     table.insert(id, status, Origin::Adopted, now);
                 }
             }
         }
         if !adopted.is_empty() {
-            self.touch(&mut state, &adopted, activity);
+            self.schedule_poll(&mut state, &adopted, urgency);
         }
         let in_doubt =
             || ErrorKind::Communication.because("the scheduler can't tell yet what became of the job");

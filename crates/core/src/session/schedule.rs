@@ -12,18 +12,19 @@ const fn millis(count: u64) -> Duration {
 
 /// How near a job is to its end. Polls go by the job that is nearest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Activity {
+pub enum Urgency {
+    /// It is held, suspended or over, so nothing happens by itself.
     #[default]
-    Held,
+    Idle,
     Queued,
     Running,
     Completing,
 }
 
-impl Activity {
+impl Urgency {
     pub fn of(state: State) -> Self {
         match state {
-            State::Held(_) | State::Suspended(_) | State::Ended(_) => Self::Held,
+            State::Held(_) | State::Suspended(_) | State::Ended(_) => Self::Idle,
             State::Queued => Self::Queued,
             State::Running => Self::Running,
             State::Completing => Self::Completing,
@@ -45,7 +46,7 @@ pub struct Schedule {
     spent: f64,
     last_end: Instant,
     quiet_since: Instant,
-    activity: Activity,
+    urgency: Urgency,
     waiters: usize,
     /// When the last waiter left, unless something has been submitted or controlled since.
     waiter_left: Option<Instant>,
@@ -62,7 +63,7 @@ impl Schedule {
             spent: 0.0,
             last_end: now,
             quiet_since: now,
-            activity: Activity::Held,
+            urgency: Urgency::Idle,
             waiters: 0,
             waiter_left: None,
         }
@@ -93,20 +94,20 @@ impl Schedule {
     /// noticing an end stays small compared with the job's length.
     fn gap(&self, now: Instant) -> Duration {
         let quiet = now.saturating_duration_since(self.quiet_since);
-        let gap = match (self.is_watched(now), self.activity) {
+        let gap = match (self.is_watched(now), self.urgency) {
             (false, _) => quiet.max(millis(1000)),
-            (true, Activity::Held) => quiet.max(millis(500)),
-            (true, Activity::Queued) => (quiet / 3).max(millis(400)),
-            (true, Activity::Running) => (quiet / 8).max(millis(400)),
-            (true, Activity::Completing) => quiet.clamp(millis(20), (quiet / 8).max(millis(400))),
+            (true, Urgency::Idle) => quiet.max(millis(500)),
+            (true, Urgency::Queued) => (quiet / 3).max(millis(400)),
+            (true, Urgency::Running) => (quiet / 8).max(millis(400)),
+            (true, Urgency::Completing) => quiet.clamp(millis(20), (quiet / 8).max(millis(400))),
         };
         gap.min(self.pool_delay).min(self.pace.longest_gap.unwrap_or(Duration::MAX))
     }
 
     /// A job was submitted, adopted or controlled.
-    pub fn on_activity(&mut self, activity: Activity, now: Instant) {
+    pub fn on_activity(&mut self, urgency: Urgency, now: Instant) {
         (self.quiet_since, self.waiter_left) = (now, None);
-        self.activity = self.activity.max(activity);
+        self.urgency = self.urgency.max(urgency);
         self.no_later_than(now + if self.pace.requests == 0 { millis(5) } else { self.gap(now) });
     }
 
@@ -137,11 +138,11 @@ impl Schedule {
 
     /// A poll begins, or there is nothing to poll for.
     pub fn clear(&mut self) {
-        (self.next, self.activity) = (None, Activity::Held);
+        (self.next, self.urgency) = (None, Urgency::Idle);
     }
 
     /// `activity` is `None` when no unfinished job is left.
-    pub fn poll_ended(&mut self, began: Instant, now: Instant, changed: bool, activity: Option<Activity>) {
+    pub fn poll_ended(&mut self, began: Instant, now: Instant, changed: bool, urgency: Option<Urgency>) {
         let for_requests = self.pace.rate_limit.map_or(Duration::ZERO, |limit| {
             let (cost, burst) = (f64::from(self.pace.requests), f64::from(limit.burst));
             let earned =
@@ -157,8 +158,8 @@ impl Schedule {
         if changed {
             self.quiet_since = now;
         }
-        if let Some(activity) = activity {
-            self.activity = self.activity.max(activity);
+        if let Some(urgency) = urgency {
+            self.urgency = self.urgency.max(urgency);
             self.no_later_than(now + self.gap(now));
         }
     }
@@ -170,17 +171,17 @@ mod tests {
     use crate::backend::RateLimit;
 
     /// The seconds at which a waiter's polls fall, if each finds no change. `each` runs after every poll.
-    fn polls(pace: Pace, activity: Activity, seconds: u64, each: fn(&mut Schedule, Instant)) -> Vec<f64> {
+    fn polls(pace: Pace, urgency: Urgency, seconds: u64, each: fn(&mut Schedule, Instant)) -> Vec<f64> {
         let start = Instant::now();
         let mut schedule = Schedule::new(Duration::from_secs(10), start);
         schedule.set_pace(pace);
-        schedule.on_activity(activity, start);
+        schedule.on_activity(urgency, start);
         schedule.wait_begins(start);
         let mut times = Vec::new();
         while let Some(now) = schedule.due().filter(|due| *due - start < Duration::from_secs(seconds)) {
             times.push((now - start).as_secs_f64());
             schedule.clear();
-            schedule.poll_ended(now, now, false, Some(activity));
+            schedule.poll_ended(now, now, false, Some(urgency));
             each(&mut schedule, now);
         }
         times
@@ -199,40 +200,40 @@ mod tests {
 
     #[test]
     fn quiet_jobs_back_off_to_the_pool_delay() {
-        assert!(polls(NATIVE, Activity::Held, 20, |_, _| {}).len() <= 8);
-        assert!(polls(NATIVE, Activity::Queued, 20, |_, _| {}).len() <= 16);
-        for activity in [Activity::Held, Activity::Running, Activity::Completing] {
-            assert_eq!(longest_gap(&polls(NATIVE, activity, 600, |_, _| {})), 10.0);
+        assert!(polls(NATIVE, Urgency::Idle, 20, |_, _| {}).len() <= 8);
+        assert!(polls(NATIVE, Urgency::Queued, 20, |_, _| {}).len() <= 16);
+        for urgency in [Urgency::Idle, Urgency::Running, Urgency::Completing] {
+            assert_eq!(longest_gap(&polls(NATIVE, urgency, 600, |_, _| {})), 10.0);
         }
     }
 
     #[test]
     fn the_scheduler_can_demand_shorter_gaps() {
         let pace = Pace { longest_gap: Some(millis(700)), ..NATIVE };
-        assert_eq!(longest_gap(&polls(pace, Activity::Held, 60, |_, _| {})), 0.7);
+        assert_eq!(longest_gap(&polls(pace, Urgency::Idle, 60, |_, _| {})), 0.7);
     }
 
     #[test]
     fn costly_polls_are_rarer() {
         let pace = Pace { shortest_gap: millis(4000), ..NATIVE };
-        assert!(polls(pace, Activity::Running, 100, Schedule::on_notified).len() <= 26);
+        assert!(polls(pace, Urgency::Running, 100, Schedule::on_notified).len() <= 26);
     }
 
     #[test]
     fn cues_cannot_exceed_the_budget() {
         for requests in [1, 2] {
             let count =
-                polls(Pace { requests, ..NATIVE }, Activity::Running, 100, Schedule::on_notified).len();
+                polls(Pace { requests, ..NATIVE }, Urgency::Running, 100, Schedule::on_notified).len();
             assert!((200..=221).contains(&(count * requests as usize)), "{count}");
         }
     }
 
     #[test]
     fn waiting_in_slices_backs_off_too() {
-        let sliced = polls(NATIVE, Activity::Held, 60, |schedule, now| {
+        let sliced = polls(NATIVE, Urgency::Idle, 60, |schedule, now| {
             schedule.wait_ends(now);
             schedule.wait_begins(now);
         });
-        assert_eq!(sliced, polls(NATIVE, Activity::Held, 60, |_, _| {}));
+        assert_eq!(sliced, polls(NATIVE, Urgency::Idle, 60, |_, _| {}));
     }
 }

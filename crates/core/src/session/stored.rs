@@ -1,12 +1,12 @@
 //! What the storage of a DRMAA 2 session needs of the job table. The table stays the only place that has a job's
 //! state: the storage writes its records out, and brings in those of other processes.
 
-use crate::deadline::has_passed;
 use std::time::Instant;
 
 use super::SessionCore;
-use super::schedule::Activity;
+use super::schedule::Urgency;
 use super::table::JobRecord;
+use crate::deadline::has_passed;
 use crate::error::Result;
 use crate::job::JobId;
 
@@ -54,7 +54,7 @@ impl StoredTable<'_> {
         };
         let merged = jobs.into_iter().map(merge).collect();
         if !new.is_empty() {
-            self.0.monitor.touch(&mut state, &new, Activity::Queued);
+            self.0.monitor.schedule_poll(&mut state, &new, Urgency::Queued);
         }
         self.0.monitor.wake_callers();
         Ok(merged)

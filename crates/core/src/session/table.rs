@@ -1,6 +1,6 @@
 //! One session's jobs. Every change of a job's state goes through [`JobTable::update`].
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -8,6 +8,7 @@ use super::missing;
 use crate::backend::{Report, Tracked};
 use crate::config::Config;
 use crate::job::{Action, Actor, JobId, State, Status, Usage};
+use crate::ordered::{OrderedMap, OrderedSet};
 
 /// How the session came to know a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,7 +26,7 @@ pub struct Entry {
     pub status: Arc<Status>,
     pub origin: Origin,
     /// When its status was last set by anything but a poll. A poll that began earlier is out of date for it.
-    pub touched: Instant,
+    pub set_at: Instant,
     /// Its status is known to be out of date.
     pub stale: bool,
     pub reaped: bool,
@@ -67,10 +68,10 @@ pub struct JobTable {
     pub config: Arc<Config>,
     /// Its members are stored, so none is dropped, and a lost one shows by its state instead of by an error.
     pub is_stored: bool,
-    entries: BTreeMap<JobId, Entry>,
-    unfinished: BTreeSet<JobId>,
+    entries: OrderedMap<JobId, Entry>,
+    unfinished: OrderedSet<JobId>,
     /// Members that have ended and are not reaped.
-    reapable: BTreeSet<JobId>,
+    reapable: OrderedSet<JobId>,
     unfinished_members: usize,
     /// Jobs whose end has been reported to the caller, oldest first. Only these are ever dropped.
     reported: VecDeque<JobId>,
@@ -88,9 +89,9 @@ impl JobTable {
         Self {
             config,
             is_stored: false,
-            entries: BTreeMap::default(),
-            unfinished: BTreeSet::default(),
-            reapable: BTreeSet::default(),
+            entries: OrderedMap::default(),
+            unfinished: OrderedSet::default(),
+            reapable: OrderedSet::default(),
             unfinished_members: 0,
             reported: VecDeque::new(),
             peak: 0,
@@ -103,7 +104,7 @@ impl JobTable {
         self.entries.get(id)
     }
 
-    pub fn unfinished(&self) -> &BTreeSet<JobId> {
+    pub fn unfinished(&self) -> &OrderedSet<JobId> {
         &self.unfinished
     }
 
@@ -113,7 +114,7 @@ impl JobTable {
 
     /// Whether the caller may still mean an earlier job or array by this number.
     pub fn is_taken(&self, id: &JobId) -> bool {
-        let from_number = self.entries.range(JobId { task: None, reuse: 0, ..id.clone() }..);
+        let from_number = self.entries.iter_from(&JobId { task: None, reuse: 0, ..id.clone() });
         from_number
             .take_while(|(other, _)| (&other.cluster, other.number) == (&id.cluster, id.number))
             .any(|(other, entry)| other.reuse == id.reuse && !entry.reported)
@@ -121,14 +122,14 @@ impl JobTable {
 
     /// The members that are not reaped.
     pub fn members(&self) -> Vec<JobId> {
-        let unfinished = self.unfinished.iter().filter(|id| self.entries[*id].origin == Origin::Member);
-        let mut members: Vec<_> = unfinished.chain(self.reapable.iter()).cloned().collect();
+        let unfinished = self.unfinished.keys().filter(|id| self.entries[id].origin == Origin::Member);
+        let mut members: Vec<_> = unfinished.chain(self.reapable.keys()).cloned().collect();
         members.sort();
         members
     }
 
     pub fn next_reapable(&self) -> Option<&JobId> {
-        self.reapable.first()
+        self.reapable.first_key()
     }
 
     pub fn has_unfinished_members(&self) -> bool {
@@ -138,16 +139,16 @@ impl JobTable {
     pub fn insert(&mut self, id: JobId, status: Arc<Status>, origin: Origin, now: Instant) {
         self.remove(&id);
         if !status.has_ended() {
-            self.unfinished.insert(id.clone());
+            self.unfinished.insert(id.clone(), ());
             self.unfinished_members += usize::from(origin == Origin::Member);
         } else if origin == Origin::Member {
-            self.reapable.insert(id.clone());
+            self.reapable.insert(id.clone(), ());
         }
         let entry = Entry {
             first_start: status.started,
             status,
             origin,
-            touched: now,
+            set_at: now,
             stale: false,
             reaped: false,
             is_undetermined: false,
@@ -167,7 +168,7 @@ impl JobTable {
     pub fn remove(&mut self, id: &JobId) {
         let Some(entry) = self.entries.remove(id) else { return };
         self.reapable.remove(id);
-        if self.unfinished.remove(id) {
+        if self.unfinished.remove(id).is_some() {
             self.unfinished_members -= usize::from(entry.origin == Origin::Member);
         }
     }
@@ -182,7 +183,7 @@ impl JobTable {
                 status = missing::cancelled(&status)
             }
             _ => {
-                entry.is_undetermined = missing::is_revealed(&entry.status, &status, self.config.missing_jobs)
+                entry.is_undetermined = missing::must_reveal(&entry.status, &status, self.config.missing_jobs)
             }
         }
         // A scheduler need not record who suspended a job.
@@ -195,10 +196,10 @@ impl JobTable {
             changes.push((id.clone(), status.clone()));
         }
         (entry.first_start, entry.status) = (entry.first_start.or(status.started), status);
-        if entry.status.has_ended() && self.unfinished.remove(id) {
+        if entry.status.has_ended() && self.unfinished.remove(id).is_some() {
             if entry.origin == Origin::Member {
                 self.unfinished_members -= 1;
-                self.reapable.insert(id.clone());
+                self.reapable.insert(id.clone(), ());
             } else {
                 self.mark_reported(id);
             }
@@ -224,12 +225,13 @@ impl JobTable {
         }
         let Some(entry) = self.entries.get_mut(id) else { return false };
         let JobRecord { status, first_start, is_undetermined, is_terminating } = stored;
-        let is_further =
+        let stored_is_newer =
             is_new || status.has_ended() || status.has_left_queue() && !entry.status.has_left_queue();
-        let is_whole = is_further && (is_terminating || !entry.is_terminating || status.has_ended());
+        let has_nothing_to_store =
+            stored_is_newer && (is_terminating || !entry.is_terminating || status.has_ended());
         entry.first_start = first_start.or(entry.first_start);
         entry.is_terminating |= is_terminating;
-        if is_further {
+        if stored_is_newer {
             entry.measured |= status.usage != Usage::default();
             self.update(id, status, StatusSource::Storage { is_undetermined });
             self.mark_stale(id, now);
@@ -237,7 +239,7 @@ impl JobTable {
             let status = missing::cancelled(&entry.status);
             self.update(id, status, StatusSource::Storage { is_undetermined: false });
         }
-        is_whole
+        has_nothing_to_store
     }
 
     /// Tells whether the job is unfinished, so that this is worth storing.
@@ -252,7 +254,7 @@ impl JobTable {
         let is_meant = |entry: &&mut Entry| !entry.status.has_ended() && job.is_job_of(&entry.status);
         let Some(entry) = self.entries.get_mut(id).filter(is_meant) else { return false };
         // An end is final however early the poll began, and so is a disappearance.
-        if entry.touched > began && matches!(report, Report::Known(status) if !status.has_ended()) {
+        if entry.set_at > began && matches!(report, Report::Known(status) if !status.has_ended()) {
             return false;
         }
         entry.stale = false;
@@ -261,7 +263,7 @@ impl JobTable {
             Report::Missing => {
                 let status = missing::conclude(&entry.status, entry.last_action, self.config.missing_jobs);
                 entry.must_fail_wait =
-                    !self.is_stored && missing::is_revealed(&entry.status, &status, self.config.missing_jobs);
+                    !self.is_stored && missing::must_reveal(&entry.status, &status, self.config.missing_jobs);
                 entry.measured = true;
                 Arc::new(status)
             }
@@ -277,7 +279,7 @@ impl JobTable {
     /// Notes that the scheduler accepted an action.
     pub fn on_controlled(&mut self, id: &JobId, action: Action, now: Instant) {
         let Some(entry) = self.entries.get_mut(id) else { return };
-        (entry.touched, entry.last_action) = (now, Some(action));
+        (entry.set_at, entry.last_action) = (now, Some(action));
         match action.leads_to() {
             // An administrator's hold outlasts a user's, and a release can already have led to a start.
             Some(state)
@@ -294,7 +296,7 @@ impl JobTable {
     /// Notes that a job's status can't be trusted until the next poll.
     pub fn mark_stale(&mut self, id: &JobId, now: Instant) {
         if let Some(entry) = self.entries.get_mut(id) {
-            (entry.touched, entry.stale) = (now, true);
+            (entry.set_at, entry.stale) = (now, true);
         }
     }
 
@@ -311,9 +313,13 @@ impl JobTable {
     }
 
     /// Ended members that ran, and whose usage hasn't been asked for, beginning with those after `id`.
-    pub fn unmeasured(&self, id: &JobId) -> impl Iterator<Item = &JobId> {
-        (self.reapable.range(id..).chain(self.reapable.range(..id)))
-            .filter(|id| !self.entries[*id].measured && self.entries[*id].status.started.is_some())
+    pub fn unmeasured<'a>(&'a self, id: &'a JobId) -> impl Iterator<Item = &'a JobId> {
+        (self
+            .reapable
+            .iter_from(id)
+            .map(|(id, ())| id)
+            .chain(self.reapable.keys().take_while(move |other| *other < id)))
+        .filter(|id| !self.entries[id].measured && self.entries[id].status.started.is_some())
     }
 
     /// Whether a wait for this job must fail now. It does so once.

@@ -31,7 +31,7 @@ fn timed_out(failure: Option<&Error>) -> Error {
     ErrorKind::Timeout.because(format!("the wait timed out{why}"))
 }
 
-fn reveal(table: &mut JobTable, id: &JobId) -> Result<()> {
+fn fail_if_lost(table: &mut JobTable, id: &JobId) -> Result<()> {
     if table.take_wait_error(id) {
         return Err(
             ErrorKind::Internal.because(format!("job {id} is missing: the scheduler has no record of it"))
@@ -41,7 +41,7 @@ fn reveal(table: &mut JobTable, id: &JobId) -> Result<()> {
 }
 
 impl SessionCore {
-    /// Waits for any job to end, and reaps it: a second wait for it fails.
+    /// Waits for the job to end, whoever submitted it, and reaps it: a second wait for it fails.
     pub fn wait(&self, job: &JobId, timeout: Option<Duration>) -> Result<Arc<Status>> {
         let (jobs, deadline) = (std::slice::from_ref(job), deadline::after(timeout));
         if !self.adopt_with_retries(jobs, deadline)?.is_empty() {
@@ -76,7 +76,7 @@ impl SessionCore {
         let mut left = jobs;
         self.block(deadline, Some(jobs), |table| {
             while let Some((id, rest)) = left.split_first().filter(|(id, _)| stage.reached_by(table, id)) {
-                reveal(table, id)?;
+                fail_if_lost(table, id)?;
                 left = rest;
             }
             Ok(left.is_empty().then_some(()))
@@ -89,7 +89,7 @@ impl SessionCore {
         self.adopt_with_retries(jobs, deadline)?;
         self.block(deadline, Some(jobs), |table| {
             let found = jobs.iter().position(|id| stage.reached_by(table, id));
-            found.map(|position| reveal(table, &jobs[position]).map(|()| position)).transpose()
+            found.map(|position| fail_if_lost(table, &jobs[position]).map(|()| position)).transpose()
         })
     }
 
@@ -100,7 +100,7 @@ impl SessionCore {
 
     fn reap(&self, job: &JobId, deadline: Option<Instant>) -> Result<Option<Arc<Status>>> {
         self.measure_by(job, deadline)?;
-        self.with_table(|table| reveal(table, job).map(|()| table.reap(job)))?
+        self.with_table(|table| fail_if_lost(table, job).map(|()| table.reap(job)))?
     }
 
     /// Adopts jobs, and keeps trying through an outage.
@@ -139,7 +139,7 @@ impl SessionCore {
         }
         if is_nonblocking {
             let all: Vec<_> = if jobs.is_none() {
-                self.table(&mut state)?.unfinished().iter().cloned().collect()
+                self.table(&mut state)?.unfinished().keys().cloned().collect()
             } else {
                 Vec::new()
             };
@@ -153,7 +153,7 @@ impl SessionCore {
                 None if has_passed(deadline) => break Err(timed_out(state.last_error())),
                 None => {
                     state.note_awaited(jobs.unwrap_or_default());
-                    state = self.monitor.advance(state, deadline);
+                    state = self.monitor.wait_or_poll(state, deadline);
                 }
             }
         };

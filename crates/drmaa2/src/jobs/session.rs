@@ -115,7 +115,7 @@ impl JobSession {
         let statuses = open
             .session
             .last_known(&ids)
-            .map_err(|error| cancel_unstored(&open, Tracked::bare(&ids), error))?;
+            .map_err(|error| cancel_unstored(&open, Tracked::from_ids(&ids), error))?;
         let jobs: Vec<_> = ids
             .into_iter()
             .zip(statuses)

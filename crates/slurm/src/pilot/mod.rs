@@ -313,7 +313,7 @@ impl Backend for Pilot {
     }
 
     fn control(&self, jobs: &[JobId], action: Action) -> Result<Vec<(JobId, Error)>> {
-        self.control_tracked(&Tracked::bare(jobs), action)
+        self.control_tracked(&Tracked::from_ids(jobs), action)
     }
 
     fn control_tracked(&self, jobs: &[Tracked], action: Action) -> Result<Vec<(JobId, Error)>> {
@@ -350,7 +350,7 @@ impl Backend for Pilot {
         self.slurm.machines()
     }
 
-    fn is_slow_to_measure(&self, job: &JobId) -> bool {
+    fn usage_may_block(&self, job: &JobId) -> bool {
         !is_pooled(job)
     }
 
@@ -359,7 +359,7 @@ impl Backend for Pilot {
     }
 
     fn usage(&self, jobs: &[JobId]) -> Vec<(JobId, Usage)> {
-        self.usage_tracked(&Tracked::bare(jobs))
+        self.usage_tracked(&Tracked::from_ids(jobs))
     }
 
     fn usage_tracked(&self, jobs: &[Tracked]) -> Vec<(JobId, Usage)> {

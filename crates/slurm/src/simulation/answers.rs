@@ -175,7 +175,13 @@ impl SlurmApi for Model {
         })
     }
 
-    fn accounts(&self, clusters: Option<&str>, ids: &[String], _: bool, _: Duration) -> Result<Vec<Account>> {
+    fn accounting_rows(
+        &self,
+        clusters: Option<&str>,
+        ids: &[String],
+        _: bool,
+        _: Duration,
+    ) -> Result<Vec<Account>> {
         self.ask(SLURMDBD, |cluster| {
             let mut accounts = Vec::new();
             for id in

@@ -22,7 +22,7 @@ use crate::status::rotation::Priorities;
 use crate::status::tracker::Tracker;
 use crate::submit::orphans::OrphanWatch;
 use crate::submit::submitter::Submitter;
-use crate::transport::interface::{Attempt, Sender, Sent};
+use crate::transport::interface::{Sender, Sent, SubmitResult};
 use answers::Model;
 use cluster::{Cluster, Job, ME, Request};
 
@@ -96,13 +96,13 @@ impl Client {
         }
         drop(cluster);
         let attempt = match self.model.ask(0, |cluster| (fate > 1).then(|| cluster.accept(request))) {
-            Ok(Some(Some(number))) if fate > 3 => Attempt::Accepted(JobId::new(number)),
-            Ok(Some(None)) => Attempt::Refused(ErrorKind::TryLater.because("the table is full")),
-            Err(error) => Attempt::Refused(error),
+            Ok(Some(Some(number))) if fate > 3 => SubmitResult::Accepted(JobId::new(number)),
+            Ok(Some(None)) => SubmitResult::Refused(ErrorKind::TryLater.because("the table is full")),
+            Err(error) => SubmitResult::Refused(error),
             _ => {
                 self.model.lock().count("unanswered submissions");
                 self.model.sleep(Duration::from_secs(10));
-                Attempt::Unanswered(ErrorKind::Communication.because("timed out"))
+                SubmitResult::Unanswered(ErrorKind::Communication.because("timed out"))
             }
         };
         Sent { attempt, sender: self.sender, session }
@@ -129,7 +129,8 @@ impl Client {
             tags.push(tag);
             self.send(tag, tasks)
         };
-        let placed = self.submitter.submit_once(None, send, |reconciler| searches.push(reconciler));
+        let placed =
+            self.submitter.submit_without_duplicates(None, send, |reconciler| searches.push(reconciler));
         self.abandoned.extend(&tags[..searches.len()]);
         self.watches
             .extend(searches.into_iter().map(|reconciler| OrphanWatch::new(reconciler, self.model.now())));
@@ -368,11 +369,11 @@ fn no_job_gets_a_false_outcome() {
         |name, default| std::env::var(name).map_or(default, |text: String| text.parse::<u64>().expect(name));
     let (wanted, first) = (setting("DRMAA_SIMULATED_JOBS", 4000), setting("DRMAA_SIMULATION_SEED", 0));
     let (mut counts, mut seed) = (BTreeMap::<_, u64>::new(), first);
-    let outcomes = |counts: &BTreeMap<_, u64>| {
+    let results = |counts: &BTreeMap<_, u64>| {
         ["true outcomes", "lost with no trace"].iter().filter_map(|kind| counts.get(kind)).sum::<u64>()
     };
     let mut failed = Vec::new();
-    while outcomes(&counts) < wanted && failed.len() < 4 {
+    while results(&counts) < wanted && failed.len() < 4 {
         let mut client = Client::new(seed);
         let result = catch_unwind(AssertUnwindSafe(|| client.run()));
         failed.extend(result.is_err().then_some(seed));
@@ -388,7 +389,7 @@ fn no_job_gets_a_false_outcome() {
         failed.is_empty(),
         "to see one again, set DRMAA_SIMULATED_JOBS=1 and DRMAA_SIMULATION_SEED to one of {failed:?}"
     );
-    eprintln!("{} outcomes from the seeds {first}..{seed}: {counts:#?}", outcomes(&counts));
+    eprintln!("{} outcomes from the seeds {first}..{seed}: {counts:#?}", results(&counts));
 }
 
 #[test]

@@ -24,7 +24,7 @@ const CAUGHT_UP_LIFE: Duration = Duration::from_secs(2);
 const CATCH_UP_PAUSES: [u64; 7] = [50, 100, 200, 400, 700, 1000, 1500];
 
 #[derive(Default)]
-pub struct Outcomes {
+pub struct Reports {
     pub reports: Vec<(Tracked, Report)>,
     pub failure: Option<Error>,
     /// The error for a job that the caller isn't allowed to see.
@@ -38,22 +38,22 @@ pub fn hidden(job: &Tracked) -> Error {
 }
 
 impl Tracker {
-    pub fn explain(&self, cluster: Option<&str>, absent: Vec<Finding>, outcomes: &mut Outcomes) {
+    pub fn resolve_absent(&self, cluster: Option<&str>, absent: Vec<Finding>, results: &mut Reports) {
         let (federated, others): (Vec<_>, Vec<_>) =
             absent.into_iter().partition(|found| is_federated(found.job.id.number));
         if !others.is_empty() {
             let clusters = [cluster.map(String::from)];
-            outcomes.failure =
-                self.conclude(&clusters, others, true, outcomes).err().or(outcomes.failure.take());
+            results.failure =
+                self.conclude(&clusters, others, true, results).err().or(results.failure.take());
         }
         if !federated.is_empty() {
-            outcomes.failure = self.explain_federated(federated, outcomes).err().or(outcomes.failure.take());
+            results.failure = self.resolve_federated(federated, results).err().or(results.failure.take());
         }
     }
 
-    fn explain_federated(&self, mut left: Vec<Finding>, outcomes: &mut Outcomes) -> Result<()> {
+    fn resolve_federated(&self, mut left: Vec<Finding>, results: &mut Reports) -> Result<()> {
         let clusters = self.clusters_of(&left[0].job.id)?;
-        let (mut failure, life) = (None, self.api.site(SETTINGS_MAX_AGE)?.observation_life());
+        let (mut failure, life) = (None, self.api.site(SETTINGS_MAX_AGE)?.number_is_safe_for());
         for sibling in clusters.iter().skip(1) {
             let jobs = left.iter().map(|found| found.best_known().clone()).collect();
             let Ok(there) = ControllerQuery::new(self, sibling.as_deref(), Duration::ZERO)
@@ -64,7 +64,7 @@ impl Tracker {
             };
             let (mut there, now) = (there.into_iter(), self.api.now());
             left.retain_mut(|found| {
-                match there.next().map_or(Observation::Unknown, |there| there.observation) {
+                match there.next().map_or(Observation::Undecided, |there| there.observation) {
                     // The first cluster said too long ago that the job had moved, so this may be another job with
                     // its number.
                     Observation::Listed(_)
@@ -74,10 +74,10 @@ impl Tracker {
                         true
                     }
                     Observation::Listed(status) => {
-                        outcomes.reports.push((found.job.clone(), Report::Known(status)));
+                        results.reports.push((found.job.clone(), Report::Known(status)));
                         false
                     }
-                    Observation::Unknown => false,
+                    Observation::Undecided => false,
                     // A sibling's record is used only if the job's first cluster has none.
                     observation @ Observation::Revoked(_)
                         if matches!(found.observation, Observation::Absent) =>
@@ -90,7 +90,7 @@ impl Tracker {
             });
         }
         if !left.is_empty() {
-            self.conclude(&clusters, left, failure.is_none(), outcomes)?;
+            self.conclude(&clusters, left, failure.is_none(), results)?;
         }
         failure.map_or(Ok(()), Err)
     }
@@ -109,7 +109,7 @@ impl Tracker {
         clusters: &[Option<String>],
         found: Vec<Finding>,
         all_answered: bool,
-        outcomes: &mut Outcomes,
+        results: &mut Reports,
     ) -> Result<()> {
         let site = self.api.site(SETTINGS_MAX_AGE)?;
         let mut left = Vec::new();
@@ -119,7 +119,7 @@ impl Tracker {
                 && NUMBERS.contains(&number)
                 && self.api.script(clusters[0].as_deref(), number)? == Script::OfAnotherUser
             {
-                outcomes.hidden = Some(hidden(&found.job));
+                results.hidden = Some(hidden(&found.job));
             } else {
                 left.push(found);
             }
@@ -161,9 +161,9 @@ impl Tracker {
                     && (clusters.len() > 1
                         || (*next_number).clone()?.is_none_or(|next| (1..next).contains(&number)))
                 {
-                    outcomes.hidden = Some(hidden(job));
+                    results.hidden = Some(hidden(job));
                 } else {
-                    outcomes.reports.push((found.job, report));
+                    results.reports.push((found.job, report));
                 }
             }
             // A job that accounting lacks counts as lost only if accounting was up to date before it was asked.

@@ -34,7 +34,7 @@ pub type Targets = BTreeMap<Option<Arc<str>>, Vec<Target>>;
 impl Tracker {
     /// The jobs that are there to be acted on, and why each of the others isn't.
     pub fn locate(&self, jobs: &[Tracked], action: Action) -> Result<(Targets, Vec<(JobId, Error)>)> {
-        let life = self.api.site(SETTINGS_MAX_AGE)?.observation_life();
+        let life = self.api.site(SETTINGS_MAX_AGE)?.number_is_safe_for();
         for _ in 0..2 {
             let (began, located) = (self.api.now(), self.locate_once(jobs, action)?);
             if self.api.now() - began < life {
@@ -71,7 +71,7 @@ impl Tracker {
                                 }
                             }
                         }
-                        Observation::Unknown => {
+                        Observation::Undecided => {
                             failures.push(refusal(ErrorKind::Communication, "Slurm doesn't tell whose it is"))
                         }
                         Observation::Revoked(job) => {
@@ -99,7 +99,7 @@ impl Tracker {
         Ok((targets, failures))
     }
 
-    /// The listed tasks of those of the numbers that are arrays.
+    /// The listed tasks of these arrays. An id that is no array is passed over.
     pub fn tasks(&self, arrays: Vec<Tracked>) -> Result<Vec<JobId>> {
         let mut tasks = Vec::new();
         for (cluster, arrays) in by_cluster(arrays) {

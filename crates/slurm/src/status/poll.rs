@@ -1,5 +1,4 @@
-//! Polls and look-ups. A job's status comes first from their controller, and for those that it lacks, in
-//! [`super::absent`].
+//! Polls and look-ups. They ask the controller, and `absent` deals with the jobs that it doesn't list.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,7 +7,7 @@ use drmaa_core::backend::{Pace, Polled, Report, Tracked, ids_of};
 use drmaa_core::error::Result;
 use drmaa_core::job::{Action, JobId};
 
-use super::absent::Outcomes;
+use super::absent::Reports;
 use super::cost;
 use super::locate::Target;
 use super::query::{ControllerQuery, Finding};
@@ -44,28 +43,28 @@ impl Tracker {
             Ok(found) => found,
         };
         let (doubtful, found): (Vec<_>, _) =
-            found.into_iter().partition(|found| matches!(found.observation, Observation::Doubtful));
+            found.into_iter().partition(|found| matches!(found.observation, Observation::NeedsAccounting));
         remote.extend(
             (!doubtful.is_empty()).then(|| (None, doubtful.into_iter().map(|found| found.job).collect())),
         );
-        let mut outcomes = Outcomes::default();
-        let absent = self.report_listed(found, &site, &mut outcomes, &mut polled.skipped);
-        polled.reports = self.finish(outcomes)?;
+        let mut results = Reports::default();
+        let absent = self.report_listed(found, &site, &mut results, &mut polled.skipped);
+        polled.reports = self.finish(results)?;
         let deferred = absent.iter().map(|found| &found.job).chain(remote.values().flatten());
         let (deferred, tracker): (Vec<_>, _) = (deferred.map(|job| job.id.clone()).collect(), self.clone());
         let work = move || {
-            let mut outcomes = Outcomes::default();
-            tracker.explain(None, absent, &mut outcomes);
+            let mut results = Reports::default();
+            tracker.resolve_absent(None, absent, &mut results);
             for (cluster, jobs) in remote {
                 tracker.query_cluster(
                     cluster.as_deref(),
                     jobs,
                     Duration::ZERO,
                     Some(&priorities),
-                    &mut outcomes,
+                    &mut results,
                 );
             }
-            tracker.finish(outcomes)
+            tracker.finish(results)
         };
         polled.deferred = (!deferred.is_empty()).then(|| (deferred, Box::new(work) as _));
         Ok(polled)
@@ -73,11 +72,11 @@ impl Tracker {
 
     /// Reports on all the jobs that anything is known of, however long that takes.
     pub fn look_up(&self, jobs: Vec<Tracked>, max_age: Duration) -> Result<Vec<(Tracked, Report)>> {
-        let mut outcomes = Outcomes::default();
+        let mut results = Reports::default();
         for (cluster, jobs) in by_cluster(jobs) {
-            self.query_cluster(cluster.as_deref(), jobs, max_age, None, &mut outcomes);
+            self.query_cluster(cluster.as_deref(), jobs, max_age, None, &mut results);
         }
-        outcomes.hidden.take().map_or_else(|| self.finish(outcomes), Err)
+        results.hidden.take().map_or_else(|| self.finish(results), Err)
     }
 
     fn query_cluster(
@@ -86,17 +85,17 @@ impl Tracker {
         jobs: Vec<Tracked>,
         max_age: Duration,
         priorities: Option<&Priorities>,
-        outcomes: &mut Outcomes,
+        results: &mut Reports,
     ) {
         let site = self.api.site(SETTINGS_MAX_AGE);
         match site
             .and_then(|site| Ok((ControllerQuery::new(self, cluster, max_age).run(jobs, priorities)?, site)))
         {
             Ok((found, site)) => {
-                let absent = self.report_listed(found, &site, outcomes, &mut Vec::new());
-                self.explain(cluster, absent, outcomes);
+                let absent = self.report_listed(found, &site, results, &mut Vec::new());
+                self.resolve_absent(cluster, absent, results);
             }
-            Err(error) => outcomes.failure = Some(error),
+            Err(error) => results.failure = Some(error),
         }
     }
 
@@ -105,26 +104,26 @@ impl Tracker {
         &self,
         found: Vec<Finding>,
         site: &SiteSettings,
-        outcomes: &mut Outcomes,
+        results: &mut Reports,
         skipped: &mut Vec<JobId>,
     ) -> Vec<Finding> {
         let (mut absent, now) = (Vec::new(), self.api.now());
         // Slurm drops a waiting task that is cancelled. Had it run, it would be listed for `MinJobAge`.
         let was_dropped = |job: &Tracked| {
-            self.state.lock().terminated.get(&job.id).is_some_and(|(unfinished, task)| {
-                site.min_job_age.is_none_or(|age| now - *unfinished < age)
+            self.state.lock().terminated.get(&job.id).is_some_and(|(seen_unfinished_at, task)| {
+                site.min_job_age.is_none_or(|age| now - *seen_unfinished_at < age)
                     && job.last.as_ref().is_some_and(|last| task.is_job_of(last))
             })
         };
         for found in found {
             match &found.observation {
                 Observation::Listed(status) => {
-                    outcomes.reports.push((found.job, Report::Known(status.clone())))
+                    results.reports.push((found.job, Report::Known(status.clone())))
                 }
                 Observation::Absent if was_dropped(&found.job) => {
-                    outcomes.reports.push((found.job, Report::Missing))
+                    results.reports.push((found.job, Report::Missing))
                 }
-                Observation::Unknown => skipped.push(found.job.id),
+                Observation::Undecided => skipped.push(found.job.id),
                 _ => absent.push(found),
             }
         }
@@ -132,8 +131,8 @@ impl Tracker {
     }
 
     /// Forgets the jobs that have ended. A failure counts only if there is nothing else to tell.
-    fn finish(&self, outcomes: Outcomes) -> Result<Vec<(Tracked, Report)>> {
-        for (job, report) in &outcomes.reports {
+    fn finish(&self, results: Reports) -> Result<Vec<(Tracked, Report)>> {
+        for (job, report) in &results.reports {
             let identity = match report {
                 Report::Known(status) if !status.has_ended() => continue,
                 Report::Known(status) => status.identity.as_deref(),
@@ -146,22 +145,25 @@ impl Tracker {
             state.terminated.remove(&job.id);
             identity.map(|identity| state.whole_arrays.remove(&(job.id.clone(), identity.clone())));
         }
-        match outcomes.failure.or(outcomes.hidden) {
-            Some(error) if outcomes.reports.is_empty() => return Err(error),
+        match results.failure.or(results.hidden) {
+            Some(error) if results.reports.is_empty() => return Err(error),
             Some(error) => log::warn!("some jobs could not be looked up: {error}"),
             None => {}
         }
-        Ok(outcomes.reports)
+        Ok(results.reports)
     }
 
-    /// `unfinished` is a moment before the jobs were located.
-    pub fn note_terminated(&self, targets: impl Iterator<Item = Target>, unfinished: Instant) {
+    /// `seen_unfinished_at` is a moment before the jobs were located.
+    pub fn note_terminated(&self, targets: impl Iterator<Item = Target>, seen_unfinished_at: Instant) {
         let is_waiting_task =
             |target: &Target| target.job.id.task.is_some() && Action::Hold.applies_to(target.state);
         let terminated = &mut self.state.lock().terminated;
-        terminated.retain(|_, (then, _)| unfinished.saturating_duration_since(*then) < TERMINATION_LIFE);
+        terminated
+            .retain(|_, (then, _)| seen_unfinished_at.saturating_duration_since(*then) < TERMINATION_LIFE);
         terminated.extend(
-            targets.filter(is_waiting_task).map(|Target { job, .. }| (job.id.clone(), (unfinished, job))),
+            targets
+                .filter(is_waiting_task)
+                .map(|Target { job, .. }| (job.id.clone(), (seen_unfinished_at, job))),
         );
     }
 
@@ -170,7 +172,7 @@ impl Tracker {
         let longest_gap = longest_gap.map(|gap| gap / (1 + spent.polls_left as u32));
         let least = if self.api.uses_squeue(None) { 2 } else { 1 };
         Pace {
-            requests: match longest_gap.filter(|_| spent.is_overdrawn) {
+            requests: match longest_gap.filter(|_| spent.exceeds_budget) {
                 // As many as the budget earns in that time.
                 Some(gap) => (u64::from(cost::RATE_LIMIT.per_second) * gap.as_secs()).max(least),
                 None => spent.requests.max(least),

@@ -68,7 +68,7 @@ impl<'a> ControllerQuery<'a> {
         }
     }
 
-    /// With `priorities`, the jobs that the budget doesn't cover come back as [`Observation::Unknown`].
+    /// With `priorities`, the jobs that the budget doesn't cover come back as [`Observation::Undecided`].
     pub fn run(&mut self, jobs: Vec<Tracked>, priorities: Option<&Priorities>) -> Result<Vec<Finding>> {
         let asked = self.tracker.api.now();
         let mut owned: BTreeMap<u32, BTreeSet<u64>> = BTreeMap::new();
@@ -113,7 +113,7 @@ impl<'a> ControllerQuery<'a> {
             else {
                 found.push(Finding {
                     job,
-                    observation: Observation::Unknown,
+                    observation: Observation::Undecided,
                     tasks: Vec::new(),
                     listing: nothing.clone(),
                     asked,
@@ -163,10 +163,10 @@ impl<'a> ControllerQuery<'a> {
             lists_everybody: self.lists_everybody(uid),
             longest_gap: api.site(SETTINGS_MAX_AGE)?.longest_gap(),
         };
-        Ok(question.prefers_listing(|| self.table()))
+        Ok(question.prefers_listing(|| self.job_count()))
     }
 
-    fn table(&mut self) -> u64 {
+    fn job_count(&mut self) -> u64 {
         let (api, known) = (&self.tracker.api, self.remember(|controller| controller.table));
         if let Some((_, size)) = known.filter(|(read, _)| api.now() - *read < TABLE_LIFE) {
             return size;
@@ -248,8 +248,8 @@ impl<'a> ControllerQuery<'a> {
                 );
             }
         }
-        self.spent.is_overdrawn = !site.has_accounting && is_too_slow(wanted.len());
-        let Some(priorities) = priorities.filter(|_| !self.spent.is_overdrawn) else {
+        self.spent.exceeds_budget = !site.has_accounting && is_too_slow(wanted.len());
+        let Some(priorities) = priorities.filter(|_| !self.spent.exceeds_budget) else {
             return Ok(wanted.into_iter().map(|(request, _)| request).collect());
         };
         let (requests, polls_left) =
@@ -296,7 +296,8 @@ impl<'a> ControllerQuery<'a> {
             (*last, *count) = (now, *count + 1);
             *count
         });
-        // The others that are left may be other users', until a second has turned out to be this one's.
+        // The remaining jobs are expected to have this owner too once two jobs have had it, or if it is the
+        // caller.
         let expected = streak + if streak > 1 || uid == me { left - 1 } else { 0 };
         if (is_kept || left > 1) && self.prefers_listing(uid, expected)? {
             self.list(uid)?;

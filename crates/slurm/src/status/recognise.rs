@@ -17,7 +17,7 @@ use crate::transport::sacct;
 use crate::transport::squeue::Scope;
 
 /// How many requeued runs are remembered as confirmed.
-const MOST_CONFIRMED: usize = 10_000;
+const MAX_CONFIRMED: usize = 10_000;
 
 /// What one controller says of a job.
 #[derive(Clone, Debug)]
@@ -29,9 +29,9 @@ pub enum Observation {
     Revoked(Tracked),
     Absent,
     /// Accounting has to tell whether the record is its own, and the caller can't wait for that.
-    Doubtful,
+    NeedsAccounting,
     /// It wasn't asked about, or the answer was in doubt.
-    Unknown,
+    Undecided,
 }
 
 pub struct Recogniser<'a> {
@@ -84,7 +84,7 @@ impl<'a> Recogniser<'a> {
         Observation::Absent
     }
 
-    /// An error is the observation to give where that can't be told now.
+    /// An `Err` means that this can't be decided now, and holds the observation to give.
     fn find_array(
         &mut self,
         job: &Tracked,
@@ -122,7 +122,7 @@ impl<'a> Recogniser<'a> {
             QueryPurpose::Control => WholeArray::default().update(&tasks),
             _ => self.tracker.state.lock().whole_arrays.entry(key).or_default().update(&tasks),
         };
-        let status = status.ok_or(Observation::Unknown)?;
+        let status = status.ok_or(Observation::Undecided)?;
         let status = Arc::new(Status { identity: Some(Arc::new(identity)), ..Status::clone(&status) });
         Ok(if status.is_success() { Observation::ArrayEnded(status) } else { Observation::Listed(status) })
     }
@@ -135,15 +135,15 @@ impl<'a> Recogniser<'a> {
         }
     }
 
-    /// Whether the record, which is listed as `id`, is the job's. An error is the observation to give where that
-    /// can't be told now.
+    /// Whether the record, which is listed as `id`, is the job's. An `Err` means that this can't be decided now,
+    /// and holds the observation to give.
     fn is_same(&mut self, job: &Tracked, id: &JobId, entry: &ListedRecord) -> Result<bool, Observation> {
         let Some(last) = &job.last else { return Ok(true) };
-        match identity::judge(last, &entry.status, self.place(job)) {
+        match identity::match_record(last, &entry.status, self.place(job)) {
             Match::Same => Ok(true),
             Match::Other => Ok(false),
             Match::AskScript(tag) => match self.script(entry, tag) {
-                None | Some(Script::NoSuchJob) => Err(Observation::Unknown),
+                None | Some(Script::NoSuchJob) => Err(Observation::Undecided),
                 Some(Script::Text(text)) => Ok(text.contains(&identity::tag_text(tag))),
                 // A wrapper has submitted ours as another user, so we can't read its script either.
                 Some(Script::OfAnotherUser)
@@ -180,11 +180,11 @@ impl<'a> Recogniser<'a> {
     fn is_later_run(&mut self, job: &Tracked, id: &JobId, entry: &ListedRecord) -> Result<bool, Observation> {
         let tracker = self.tracker;
         let key = (job.identity().cloned(), id.clone(), entry.status.submitted);
-        let site = tracker.api.site(SETTINGS_MAX_AGE).map_err(|_| Observation::Unknown)?;
+        let site = tracker.api.site(SETTINGS_MAX_AGE).map_err(|_| Observation::Undecided)?;
         if !site.has_accounting || tracker.state.lock().confirmed_runs.contains(&key) {
             return Ok(true);
         } else if self.purpose == QueryPurpose::Poll {
-            return Err(Observation::Doubtful);
+            return Err(Observation::NeedsAccounting);
         }
         let ask = || {
             let clusters = tracker.clusters_of(&job.id).ok()?;
@@ -197,10 +197,10 @@ impl<'a> Recogniser<'a> {
         let is_same = match self.histories.entry(id.number).or_insert_with(ask) {
             // Until it has caught up, another job's runs may be on their way.
             Some((history, true)) => history.has_run(job, id, entry),
-            _ => return Err(Observation::Unknown),
+            _ => return Err(Observation::Undecided),
         };
         let confirmed = &mut tracker.state.lock().confirmed_runs;
-        if confirmed.len() == MOST_CONFIRMED {
+        if confirmed.len() == MAX_CONFIRMED {
             confirmed.pop_first();
         }
         confirmed.extend(is_same.then_some(key));

@@ -63,7 +63,7 @@ pub struct QueryCost {
     /// How many more such polls it takes to get round all the jobs.
     pub polls_left: u64,
     /// It went past the budget, as otherwise jobs would have ended and been forgotten unseen.
-    pub is_overdrawn: bool,
+    pub exceeds_budget: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -113,7 +113,7 @@ impl Tracker {
         timeout: Duration,
     ) -> Result<History> {
         let names = clusters.iter().cloned().collect::<Option<Vec<_>>>().map(|names| names.join(","));
-        self.api.accounts(names.as_deref(), ids, with_steps, timeout).map(History::new)
+        self.api.accounting_rows(names.as_deref(), ids, with_steps, timeout).map(History::new)
     }
 
     pub fn is_whole_array(&self, job: &Tracked) -> bool {

@@ -28,7 +28,8 @@ pub fn submit(
     let (clusters, mut transport) = (batch.options.text("clusters"), &*live.transport);
     // A second attempt goes through sbatch, in case the transport was at fault.
     let send = |tag| std::mem::replace(&mut transport, &live.commands).submit(&batch, tag);
-    let placed = submitter.submit_once(clusters, send, |reconciler| orphans.watch_for(reconciler));
+    let placed =
+        submitter.submit_without_duplicates(clusters, send, |reconciler| orphans.watch_for(reconciler));
     let (id, identity) = placed.map_err(|error| deny_if_too_large(live, error, clusters, tasks.len()))?;
     let status = Status {
         state: if batch.options.has("hold") { State::Held(Actor::User) } else { State::Queued },

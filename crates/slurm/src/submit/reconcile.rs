@@ -13,9 +13,10 @@ use crate::transport::squeue::Scope;
 
 /// A controller that answers again may still be working through what piled up.
 const SETTLING: Duration = Duration::from_secs(2);
-/// How much older than the request a job may look and still be checked, in seconds: on the controller, where
-/// each check is a request, and in accounting.
-const MARGINS: (i64, i64) = (300, 86_400);
+/// How much older than the request a listed job may look and still be checked, in seconds. Each check is a request.
+const CONTROLLER_MARGIN: i64 = 300;
+/// The same in accounting, where one query covers all jobs.
+const ACCOUNTING_MARGIN: i64 = 86_400;
 /// Up to this many listed jobs are all checked, whatever the clocks say.
 const FEW: usize = 100;
 
@@ -68,7 +69,7 @@ impl Reconciler {
         records: &[Record],
     ) -> Result<Option<(JobId, Identity)>> {
         let since = if self.session.is_none() && records.len() > FEW {
-            self.earliest_time(api)? - MARGINS.0
+            self.earliest_time(api)? - CONTROLLER_MARGIN
         } else {
             0
         };
@@ -124,7 +125,7 @@ impl Reconciler {
             |cluster| api.statistics(cluster).is_ok_and(|statistics| statistics.backlog == Some(0));
         let is_current = clusters
             .map_or_else(|| has_caught_up(None), |names| names.split(',').map(Some).all(has_caught_up));
-        let period = self.earliest_time(api)? - MARGINS.1..i64::from(i32::MAX);
+        let period = self.earliest_time(api)? - ACCOUNTING_MARGIN..i64::from(i32::MAX);
         match api.submitted_with(clusters, &identity::tag_text(self.tag), period)? {
             None if !is_current => {
                 Err(ErrorKind::Communication.because("accounting is behind the controller"))

@@ -10,13 +10,13 @@ use drmaa_core::sys::sync::Mutex;
 
 use super::reconcile::Reconciler;
 use crate::api::SlurmApi;
-use crate::transport::interface::{Attempt, Sender, Sent};
+use crate::transport::interface::{Sender, Sent, SubmitResult};
 use crate::transport::squeue::Scope;
 
 /// A controller can't lose its state, start again and give the number to another job within this time.
 const NUMBER_IS_SAFE_FOR: Duration = Duration::from_secs(2);
 
-const MOST_RECENT: usize = 10_000;
+const MAX_RECENT: usize = 10_000;
 
 pub struct Submitter {
     api: Arc<dyn SlurmApi>,
@@ -31,7 +31,7 @@ impl Submitter {
     }
 
     /// `send` makes one request with a tag. `give_up` gets each request that may still make a job.
-    pub fn submit_once(
+    pub fn submit_without_duplicates(
         &self,
         clusters: Option<&str>,
         mut send: impl FnMut(u64) -> Sent,
@@ -45,11 +45,11 @@ impl Submitter {
             let is_plain = sender == Sender::Slurm;
             let expected = Identity::new(Some(api.user().0), Some(session), None).with_tag(Some(tag));
             let error = match attempt {
-                Attempt::Accepted(id) if is_plain => return Ok((id, expected)),
-                Attempt::Accepted(id) => return Ok((id.clone(), self.identify(&id, expected))),
-                Attempt::Refused(error) => return Err(error),
-                Attempt::Unanswered(error) => error,
-                Attempt::Unclear(error) => {
+                SubmitResult::Accepted(id) if is_plain => return Ok((id, expected)),
+                SubmitResult::Accepted(id) => return Ok((id.clone(), self.identify(&id, expected))),
+                SubmitResult::Refused(error) => return Err(error),
+                SubmitResult::Unanswered(error) => error,
+                SubmitResult::Unclear(error) => {
                     may_repeat = false;
                     error
                 }
@@ -87,7 +87,7 @@ impl Submitter {
             return Identity::new(None, expected.session, None).with_tag(expected.tag);
         };
         let mut recent = self.recent.lock();
-        recent.truncate(MOST_RECENT);
+        recent.truncate(MAX_RECENT);
         recent.push_front((id.number, seen.clone()));
         seen.with_tag(expected.tag)
     }

@@ -8,7 +8,7 @@ use drmaa_core::job::Action;
 
 use super::batch::BatchJob;
 use super::commands::{Commands, TIMEOUT, cluster_argument};
-use super::interface::{Attempt, Sender, Sent, Transport};
+use super::interface::{Sender, Sent, SubmitResult, Transport};
 use super::refusal;
 use super::squeue::{self, Scope};
 use crate::errors::{self, Complaint, complaints};
@@ -28,8 +28,8 @@ impl Transport for Commands {
         let args =
             ["--parsable".into(), "--ignore-pbs".into()].into_iter().chain(batch.arguments(&tag)).collect();
         let input = (batch.script(&tag), batch.environment.clone());
-        match self.runner.feed("sbatch", args, input, TIMEOUT, &refusal::is_retrying) {
-            Err(error) => Sent { attempt: Attempt::Refused(error), sender: Sender::Slurm, session: 0 },
+        match self.runner.run_with_stdin("sbatch", args, input, TIMEOUT, &refusal::is_retrying) {
+            Err(error) => Sent { attempt: SubmitResult::Refused(error), sender: Sender::Slurm, session: 0 },
             Ok(output) => Sent {
                 attempt: refusal::of_sbatch(&output, began.elapsed() > Duration::from_secs(1)),
                 sender: match self.runner.submits_directly() {

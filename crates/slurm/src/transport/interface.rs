@@ -35,7 +35,7 @@ pub trait Transport: Send + Sync {
 
 /// What came of one request.
 #[derive(Debug, PartialEq)]
-pub enum Attempt {
+pub enum SubmitResult {
     Accepted(JobId),
     /// There is no job.
     Refused(Error),
@@ -57,7 +57,7 @@ pub enum Sender {
 }
 
 pub struct Sent {
-    pub attempt: Attempt,
+    pub attempt: SubmitResult,
     pub sender: Sender,
     pub session: u32,
 }

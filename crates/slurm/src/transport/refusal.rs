@@ -6,7 +6,7 @@ use drmaa_core::job::JobId;
 use drmaa_core::sys::process::Output;
 
 use super::commands::{Commands, cluster_argument};
-use super::interface::Attempt;
+use super::interface::SubmitResult;
 use crate::errors::{self, VERDICT};
 
 const OVER_A_LIMIT: &str = "Job violates accounting/QOS policy";
@@ -46,22 +46,22 @@ pub fn is_retrying(stderr: &str) -> bool {
 }
 
 /// `verdict` is the text of Slurm's error code, and `stderr` all that came with it.
-pub fn judge(verdict: &str, stderr: &str, message: String) -> Attempt {
+pub fn judge(verdict: &str, stderr: &str, message: String) -> SubmitResult {
     let is_at_limit = || lines(stderr).any(|line| SUBMIT_LIMITS.iter().any(|(reason, ..)| line == *reason));
     let kind = match errors::kind_of(verdict) {
         _ if verdict.starts_with("Rejecting authentication") => ErrorKind::Denied,
         _ if verdict == "No error" || errors::leaves_doubt(verdict) => {
-            return Attempt::Unanswered(ErrorKind::Communication.because(message));
+            return SubmitResult::Unanswered(ErrorKind::Communication.because(message));
         }
         Some(kind @ (ErrorKind::Communication | ErrorKind::TryLater)) => kind,
         _ if verdict.starts_with(OVER_A_LIMIT) && is_at_limit() => ErrorKind::TryLater,
         _ => ErrorKind::Denied,
     };
-    Attempt::Refused(kind.because(message))
+    SubmitResult::Refused(kind.because(message))
 }
 
 /// `was_slow` tells whether it ran for over a second, which is how long it sleeps before another try.
-pub fn of_sbatch(output: &Output, was_slow: bool) -> Attempt {
+pub fn of_sbatch(output: &Output, was_slow: bool) -> SubmitResult {
     let (stderr, words) = (&output.stderr, errors::tidy(&output.stderr));
     let no_answer = || ErrorKind::Communication.because(format!("sbatch ended without an answer: {words}"));
     let is_own = |line: &str| {
@@ -72,28 +72,30 @@ pub fn of_sbatch(output: &Output, was_slow: bool) -> Attempt {
         if !words.is_empty() {
             log::info!("job {id}: {words}");
         }
-        Attempt::Accepted(id)
+        SubmitResult::Accepted(id)
     } else if let Some(verdict) = lines(stderr).filter_map(|line| line.strip_prefix(VERDICT)).last() {
         judge(verdict, stderr, words)
     } else if is_retrying(stderr) {
-        (if was_slow { Attempt::Unanswered } else { Attempt::Refused })(ErrorKind::TryLater.because(words))
+        (if was_slow { SubmitResult::Unanswered } else { SubmitResult::Refused })(
+            ErrorKind::TryLater.because(words),
+        )
     } else if output.timed_out
         || output.status.map_or(words.is_empty(), |status| status > 128 && status < 255)
     {
-        Attempt::Unanswered(no_answer())
+        SubmitResult::Unanswered(no_answer())
     } else if output.status == Some(0) || words.is_empty() {
-        Attempt::Unclear(no_answer())
+        SubmitResult::Unclear(no_answer())
     } else if !stderr.lines().any(is_own) {
         // ssh, in a wrapper, gives this status for a failure of its own.
-        Attempt::Unclear(if output.status == Some(255) {
+        SubmitResult::Unclear(if output.status == Some(255) {
             no_answer()
         } else {
             ErrorKind::Denied.because(words)
         })
     } else if lines(stderr).any(|line| OUTAGES.iter().any(|start| line.starts_with(start))) {
-        Attempt::Refused(ErrorKind::Communication.because(words))
+        SubmitResult::Refused(ErrorKind::Communication.because(words))
     } else {
-        Attempt::Refused(ErrorKind::InvalidValue.because(words))
+        SubmitResult::Refused(ErrorKind::InvalidValue.because(words))
     }
 }
 
@@ -142,10 +144,10 @@ mod tests {
 
     fn read(status: Option<i32>, stderr: &str) -> String {
         match of_sbatch(&Output { status, stderr: stderr.into(), ..Output::default() }, false) {
-            Attempt::Accepted(id) => id.to_string(),
-            Attempt::Refused(error) => format!("{:?}", error.kind),
-            Attempt::Unanswered(_) => "unanswered".into(),
-            Attempt::Unclear(error) => format!("unclear {:?}", error.kind),
+            SubmitResult::Accepted(id) => id.to_string(),
+            SubmitResult::Refused(error) => format!("{:?}", error.kind),
+            SubmitResult::Unanswered(_) => "unanswered".into(),
+            SubmitResult::Unclear(error) => format!("unclear {:?}", error.kind),
         }
     }
 

@@ -23,14 +23,14 @@ pub trait Runner: Debug + Send + Sync {
     /// Runs a program to its end, whatever its exit status.
     fn run(&self, program: &str, args: Vec<OsString>, timeout: Duration) -> Result<Output>;
 
-    /// Runs a program with this stdin and environment. It is killed as soon as `give_up` accepts its stderr so far.
-    fn feed(
+    /// Runs a program with this stdin and environment. It is killed as soon as `kill_if_stderr` accepts its stderr so far.
+    fn run_with_stdin(
         &self,
         program: &str,
         args: Vec<OsString>,
         input: (String, Environment),
         timeout: Duration,
-        give_up: &dyn Fn(&str) -> bool,
+        kill_if_stderr: &dyn Fn(&str) -> bool,
     ) -> Result<Output>;
 
     /// Whether Slurm sees the caller's own uid, and the session id in [`Output`], when `sbatch` is run.
@@ -61,16 +61,16 @@ impl Runner for LocalRunner {
         command.run().map_err(|error| errors::not_started(program, &error))
     }
 
-    fn feed(
+    fn run_with_stdin(
         &self,
         program: &str,
         args: Vec<OsString>,
         (stdin, environment): (String, Environment),
         timeout: Duration,
-        give_up: &dyn Fn(&str) -> bool,
+        kill_if_stderr: &dyn Fn(&str) -> bool,
     ) -> Result<Output> {
         let command = Command::new(&self.path(program)?, environment, timeout).args(args);
-        command.feed(stdin.as_bytes(), give_up).map_err(|error| errors::not_started(program, &error))
+        command.feed(stdin.as_bytes(), kill_if_stderr).map_err(|error| errors::not_started(program, &error))
     }
 
     fn submits_directly(&self) -> bool {

@@ -9,6 +9,7 @@ use super::behaviour::Behaviour;
 use crate::backend::Report;
 use crate::error::{ErrorKind, Result};
 use crate::job::{Action, Cause, Ending, JobId, Outcome, State, Status};
+use crate::ordered::{OrderedMap, OrderedSet};
 use crate::sys::host;
 
 /// How many ended jobs are remembered once they have been reported, as a real scheduler purges too.
@@ -34,10 +35,10 @@ struct Throttle {
 
 #[derive(Default)]
 pub struct Scheduler {
-    jobs: BTreeMap<JobId, DummyJob>,
-    events: BTreeSet<(Instant, JobId)>,
+    jobs: OrderedMap<JobId, DummyJob>,
+    events: OrderedSet<(Instant, JobId)>,
     throttles: BTreeMap<u64, Throttle>,
-    changed: BTreeSet<JobId>,
+    changed: OrderedSet<JobId>,
     ended: VecDeque<JobId>,
 }
 
@@ -75,13 +76,13 @@ impl Scheduler {
     }
 
     pub fn next_event(&self) -> Option<Instant> {
-        self.events.first().map(|(moment, _)| *moment)
+        self.events.first_key().map(|(moment, _)| *moment)
     }
 
     /// Processes every event up to `now`, and tells whether there was one.
     pub fn advance(&mut self, now: Instant) -> bool {
         let mut any = false;
-        while let Some((moment, id)) = self.events.first().filter(|(moment, _)| *moment <= now).cloned() {
+        while let Some((moment, id)) = self.events.first_key().filter(|(moment, _)| *moment <= now).cloned() {
             any = true;
             self.set_due(&id, None);
             let DummyJob { status, outcome, left, .. } = &self.jobs[&id];
@@ -141,8 +142,8 @@ impl Scheduler {
     /// Reports on the jobs that changed since the last call, and on `also`.
     pub fn take_changes(&mut self, also: &[JobId]) -> Vec<(JobId, Report)> {
         let mut changed = std::mem::take(&mut self.changed);
-        changed.extend(also.iter().cloned());
-        let reports = changed.iter().map(|id| (id.clone(), self.report(id))).collect();
+        also.iter().for_each(|id| changed.insert(id.clone(), ()));
+        let reports = changed.keys().map(|id| (id.clone(), self.report(id))).collect();
         // An array can end before its submitter has entered it in the session, which then asks for it
         // as touched. So purge only what such a poll has covered, or what is older than that.
         let newest = also.iter().map(|id| id.number).max();
@@ -165,14 +166,14 @@ impl Scheduler {
             self.events.remove(&(before, id.clone()));
         }
         if let Some(due) = due {
-            self.events.insert((due, id.clone()));
+            self.events.insert((due, id.clone()), ());
         }
     }
 
     fn edit(&mut self, id: &JobId, change: impl FnOnce(&mut Status)) {
         if let Some(job) = self.jobs.get_mut(id) {
             change(Arc::make_mut(&mut job.status));
-            self.changed.insert(id.clone());
+            self.changed.insert(id.clone(), ());
         }
     }
 
@@ -183,7 +184,7 @@ impl Scheduler {
             self.ended.push_back(id.clone());
         } else {
             self.jobs.remove(id);
-            self.changed.insert(id.clone());
+            self.changed.insert(id.clone(), ());
         }
         let Some(throttle) = self.throttles.get_mut(&id.number) else { return };
         throttle.free += u32::from(ran);

@@ -1,7 +1,8 @@
 //! The native transport: a helper process that keeps libslurm loaded, which saves starting a command
 //! for each call. libslurm exits on errors and rewrites signal handlers, so the host never loads it.
 //!
-//! It serves the local cluster only, and hands each call that it can't make exactly as they would to the commands.
+//! It serves the local cluster only. Where it can't give exactly the result that the commands would, it falls
+//! back to them.
 
 mod callbacks;
 mod client;
@@ -30,7 +31,7 @@ use drmaa_core::sys::sync::Mutex;
 
 use super::batch::BatchJob;
 use super::commands::Commands;
-use super::interface::{Attempt, Sender, Sent, Transport};
+use super::interface::{Sender, Sent, SubmitResult, Transport};
 use super::refusal;
 use super::squeue::Scope;
 use crate::errors::{self, Complaint};
@@ -148,7 +149,7 @@ impl Native {
     }
 
     /// This and the next two give `None` where the commands have to do the work.
-    fn try_submit(&self, batch: &BatchJob, tag: u64) -> Option<Attempt> {
+    fn try_submit(&self, batch: &BatchJob, tag: u64) -> Option<SubmitResult> {
         let helper = self.helper()?;
         if self.commands.path("sbatch").ok()? != helper.sbatch {
             self.retire(&helper, "another sbatch has come first on PATH".into());
@@ -158,7 +159,7 @@ impl Native {
             .info
             .needs_sbatch
             .clone()
-            .map_or_else(|| translate::describe(batch, tag, &helper.info), Err);
+            .map_or_else(|| translate::to_job_description(batch, tag, &helper.info), Err);
         let mut job = job.inspect_err(|why| log::debug!("submitting through sbatch: {why}")).ok()?;
         // Each task of an array would be a callback.
         let notify =
@@ -169,7 +170,7 @@ impl Native {
             log::debug!("asking for a callback");
         }
         let attempt = match self.call(&helper, &Request::Submit(Box::new(job))) {
-            Ok(Reply::Submitted(number)) => Some(Attempt::Accepted(JobId::new(number))),
+            Ok(Reply::Submitted(number)) => Some(SubmitResult::Accepted(JobId::new(number))),
             // The controller knows the caller by other ids. That is no verdict on the job, and sbatch can leave them open.
             Ok(Reply::Failed { verdict, log })
                 if log.is_empty() && matches!(&*verdict, "Invalid user id" | "Invalid group id") =>
@@ -183,11 +184,11 @@ impl Native {
                 Some(refusal::judge(&verdict, &log, message))
             }
             Err(false) => None,
-            _ => Some(Attempt::Unanswered(
+            _ => Some(SubmitResult::Unanswered(
                 ErrorKind::Communication.because("the helper ended during the submission"),
             )),
         };
-        if matches!(attempt, None | Some(Attempt::Refused(_))) {
+        if matches!(attempt, None | Some(SubmitResult::Refused(_))) {
             self.callbacks.withdraw(tag);
         }
         attempt

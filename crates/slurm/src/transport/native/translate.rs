@@ -22,7 +22,7 @@ const MAX_MEGABYTES: u64 = 1 << 40;
 const MAIL_EVENTS: [&str; 4] = ["BEGIN", "END", "FAIL", "REQUEUE"];
 
 /// The job for libslurm, or why `sbatch` has to take it.
-pub fn describe(batch: &BatchJob, tag: u64, site: &HelperInfo) -> Result<Description, String> {
+pub fn to_job_description(batch: &BatchJob, tag: u64, site: &HelperInfo) -> Result<Description, String> {
     let mut job = Description { session: identity::session_of(tag), ..Description::default() };
     let tag = &identity::tag_text(tag);
     let mut variables: BTreeMap<&OsStr, &OsStr> =
