@@ -10,13 +10,45 @@ macro_rules! deprecated_modules {
 }
 
 pub mod top {
-    pub use drmaa_core::{error, logging, spread, sys, wire};
-
     deprecated_modules! {
         mod cli { pub use drmaa_cli::{ABORTED, FAILED, TIMED_OUT, TROUBLE, arguments, info, main, ranges, table, tile}; }
+        mod error { pub use drmaa_core::error::*; }
         mod glue { pub use drmaa_cli::glue::*; }
+        mod logging { pub use drmaa_core::logging::*; }
+        mod spread { pub use drmaa_core::spread::*; }
         mod store { pub use drmaa2::{MachineRequirements as Needs, *}; }
+        mod sys {
+            pub mod executable {
+                pub use drmaa_core::sys::executable::{
+                    drmaa, is_program, is_this_program, library_path, on_path,
+                };
+            }
+            pub mod file_lock { pub use drmaa_core::sys::file_lock::{Holder, lock, try_lock, unlock}; }
+            pub mod groups { pub use drmaa_core::sys::groups::{all, name, primary}; }
+            pub mod host {
+                pub use drmaa_core::sys::host::{
+                    RESOURCES, account, gid, home, hostname, niceness, now, soft_limits, uid, umask,
+                    user_name, variable,
+                };
+            }
+            pub mod process {
+                pub use drmaa_core::sys::process::{
+                    Child, Command, Environment, Output, detach, own_stderr, pointers, socket_pair,
+                    wait_readable,
+                };
+            }
+            pub mod signal { pub use drmaa_core::sys::signal::{name, number, spawn_thread, without_sigpipe}; }
+            pub mod state_dir { pub use drmaa_core::sys::state_dir::{private, root}; }
+            pub mod supervise {
+                pub use drmaa_core::sys::supervise::{
+                    Reaped, Signals, Start, Step, hide_standard_streams, kill, kill_group, peer_uid, reap,
+                    resource, spawn_helper, take_charge, wait_for,
+                };
+            }
+            pub mod sync { pub use drmaa_core::sys::sync::{Condvar, Guard, Mutex, NoFork, generation}; }
+        }
         mod tile { pub use drmaa_cli::tiling::*; }
+        mod wire { pub use drmaa_core::wire::*; }
     }
 }
 

@@ -27,8 +27,8 @@ pub use drmaa_registry::Session;
 /// The trait that a scheduler implements, and the contact strings that name the built-in ones.
 pub mod backend {
     pub use drmaa_core::backend::{
-        About, Backend, Capabilities, ClusterName, Deferred, Notifier, Pace, Polled, Query, RateLimit,
-        Report, Submitted, Tracked, Warning,
+        About, Backend, ClusterName, Deferred, Notifier, Pace, Polled, Query, RateLimit, Report, Submitted,
+        Tracked, Warning,
     };
     pub use drmaa_registry::{Choice, Contact};
 

@@ -71,6 +71,12 @@ static void abandon(void) {
     _exit(0);
 }
 
+/* Submits an array, and then makes no call until its input ends. */
+static void submit_and_idle(void) {
+    CHECK(drmaa2_jsession_run_bulk_jobs(kept(), quick(), 1, 5, 1, DRMAA2_UNSET_NUM));
+    CHECK(getchar() == EOF);
+}
+
 /* Terminates a running job and a waiting task, and leaves before either is seen to end. */
 static void cancel_and_leave(void) {
     drmaa2_jsession js = kept();
@@ -507,4 +513,4 @@ MAIN(CASE(leave_in_a_transaction), CASE(work_at_exit), CASE(monitor_in_a_stall),
      CASE(submit_everything), CASE(check_everything), CASE(check_reservation), CASE(submit_large_templates),
      CASE(fork_in_a_stall), CASE(leave_a_child_in_a_stall), CASE(fork_in_a_reservation_stall),
      CASE(fork_beside_busy_sessions), CASE(wait_in_a_stall), CASE(wait_for_a_closed_session_in_a_stall),
-     CASE(take_turns), CASE(count_on_request), CASE(list))
+     CASE(submit_and_idle), CASE(take_turns), CASE(count_on_request), CASE(list))

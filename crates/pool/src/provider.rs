@@ -44,6 +44,6 @@ pub trait Provider {
     /// Runs in a worker, and tells what its allocation has.
     fn describe_node(&self, remote: &Remote) -> io::Result<Node>;
 
-    /// Runs in a worker, and ends its allocation where [`Self::release_command`] would.
+    /// Runs in a worker, and ends its allocation, unless that belongs to somebody else.
     fn release_from_inside(&self, remote: &Remote, allocation: &str) -> io::Result<()>;
 }

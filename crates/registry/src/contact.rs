@@ -45,6 +45,7 @@ impl Contact {
     }
 
     /// What is known of its backend without starting it.
+    #[doc(hidden)]
     pub fn kind(&self) -> &'static BackendKind {
         self.kind
     }

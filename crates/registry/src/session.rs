@@ -73,6 +73,7 @@ impl Session {
     }
 
     /// The optional features that the backend has.
+    #[doc(hidden)]
     pub fn capabilities(&self) -> Capabilities {
         self.choice.contact.kind().capabilities
     }

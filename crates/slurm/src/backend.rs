@@ -128,10 +128,10 @@ impl Backend for Slurm {
             facts.push(("accounting".into(), accounting.into()));
             if site.has_private_jobs {
                 facts.push(("PrivateData".into(), "jobs".into()));
-                warnings.push(Warning::new(
-        "PrivateData hides other users' jobs, so asking about one is an error",
-        "A portal that submits as its users must follow their jobs from an account that is a Slurm operator.",
-    ));
+                let text = "PrivateData hides other users' jobs, so asking about one is an error";
+                let advice = "A portal that submits as its users must follow their jobs from an account that is \
+                              a Slurm operator.";
+                warnings.push(Warning::new(text, advice));
             }
         } else {
             facts.extend(commands.configured_cluster().map(|name| ("configured cluster".into(), name)));

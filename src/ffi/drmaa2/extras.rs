@@ -54,12 +54,12 @@ unsafe fn attribute(name: *const c_char) -> Result<Attribute> {
         .ok_or_else(|| ErrorKind::InvalidArgument.because(format!("there is no attribute {}", quoted(name))))
 }
 
-/// An instance doesn't tell its type, so the attribute has to.
 fn attributes() -> impl Iterator<Item = Attribute> {
     let vendors = if cfg!(feature = "gridengine") { Attribute::GRID_ENGINE } else { &[] };
     Attribute::ALL.iter().chain(vendors).copied()
 }
 
+/// An instance doesn't tell its type, so the attribute has to.
 fn field(instance: *const c_void, attribute: Attribute) -> Result<*mut drmaa2_private> {
     let offset = match attribute.owner {
         Owner::JobTemplate => offset_of!(drmaa2_jtemplate_s, implementationSpecific),

@@ -73,6 +73,19 @@ def test_a_local_job_outlives_its_submitter(store, monkeypatch):
     until(lambda: [job[:2] for job in jobs(store).values()] == [[FAILED, "3"], [FAILED, "4"]])
 
 
+def test_outcomes_are_stored_while_the_program_makes_no_call(store, program, state, contact):
+    def stored():
+        # This read takes no lock, so it can meet a write in progress.
+        connection = sqlite3.connect(f"file:{database(state)}?immutable=1", uri=True)
+        with contextlib.closing(connection), contextlib.suppress(sqlite3.DatabaseError):
+            return [row[0] for row in connection.execute("SELECT state FROM jobs")]
+
+    store("create")
+    with subprocess.Popen([program("store"), "submit_and_idle"], stdin=subprocess.PIPE) as idle:
+        until(lambda: stored() == ["exited"] * 5, seconds=90)
+    assert idle.returncode == 0
+
+
 def test_outcomes_after_slurm_has_purged_the_jobs(store, new_slurm, monkeypatch):
     """One comes from the store, and the other from accounting."""
     cluster = new_slurm("MinJobAge=2", accounting=True)
@@ -157,8 +170,10 @@ def test_a_monitored_job_s_wait_times_out_while_the_controller_stalls(store, new
         os.kill(cluster.pid("slurmctld"), signal.SIGCONT)
 
 
-def test_format_version_1(store, state, category, slurm):
-    shutil.copytree(FIXTURE, state)
+@pytest.mark.parametrize("job_sessions", ["drmaa2-version-1", "drmaa2-version-1-1c4613f"])
+def test_format_version_1(store, state, category, slurm, job_sessions):
+    shutil.copytree(FIXTURE / "reservation-sessions", state / "reservation-sessions")
+    shutil.copytree(DATA / "stored" / job_sessions / "job-sessions", state / "job-sessions")
     store("check_everything", "check_reservation")
     assert list(jobs(store).values()) == [
         [FAILED, "7", "", "every field"],

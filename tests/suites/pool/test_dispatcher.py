@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import until
+from harness import ROOT, run, until
 from harness.backends import stop_pools
 from harness.drmaa1 import FAILED, HELD, RELEASE, USER_HOLD, Code, refusal
 from harness.users import in_child
@@ -175,6 +175,28 @@ def test_machines_share_a_state_directory_with_a_long_path(connect, pool, monkey
         assert error.code == Code.INVALID_JOB and "local@login2" in error.text
     finally:
         stop_pools(state)
+
+
+def test_a_dispatcher_in_a_container_serves_a_client_outside(pool):
+    """The kernel gives such a peer's process id as 0."""
+    container = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
+    job = ["run", "--", "sh", "-c", f"touch started; {pool.gate()}"]
+    with subprocess.Popen([*container, pool.command, "--contact", "local:slots=2", *job]) as inside:
+        try:
+            until(Path("started").exists)
+            done = pool.drmaa("local:slots=2", "run", "--", "echo", "outside")
+        finally:
+            Path("open").touch()
+    assert (done.returncode, done.stdout, inside.returncode) == (0, "outside\n", 0), done.stderr
+
+
+def test_a_preloaded_library_may_start_a_thread(pool, workdir, monkeypatch):
+    """Profilers and monitoring agents do. Such a thread may be given the signal that a job has ended."""
+    library = workdir / "thread.so"
+    run("gcc", "-shared", "-fPIC", "-pthread", ROOT / "c-tests/preloaded_thread.c", "-o", library)
+    monkeypatch.setenv("LD_PRELOAD", str(library))
+    done = pool.drmaa(ONE, "run", "--array", "1-20", "--", "echo", "ran")
+    assert (done.returncode, done.stdout.count("ran\n")) == (0, 20), done.stderr
 
 
 def test_a_dispatcher_whose_folder_is_removed_leaves_with_its_jobs(connect, pool):

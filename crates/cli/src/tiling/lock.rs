@@ -25,12 +25,12 @@ pub struct Claim {
 }
 
 impl Claim {
-    /// Takes the first of the tiles that is free, waiting for `patience` at most.
+    /// Takes the first of the tiles that is free, waiting for `timeout` at most.
     pub fn take(
         folder: &Path,
         id: &str,
         tiles: impl Iterator<Item = Range<u64>> + Clone,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Self> {
         if id.is_empty() || id.contains('/') {
             return Err(
@@ -46,7 +46,7 @@ impl Claim {
             if let Some(claim) = Self::try_take(&path, tiles.clone()).map_err(failed)? {
                 return Ok(claim);
             }
-            let Some(left) = patience.checked_sub(began.elapsed()) else {
+            let Some(left) = timeout.checked_sub(began.elapsed()) else {
                 return Err(ErrorKind::TryLater.because(format!("no tile is free, of {}", tiles.count())));
             };
             std::thread::sleep(pause.min(left));
@@ -114,8 +114,8 @@ mod tests {
 
     use super::*;
 
-    fn take(folder: &Path, size: u64, patience: Duration) -> Result<Claim> {
-        Claim::take(folder, "7", (0..8 / size).map(|index| index * size..(index + 1) * size), patience)
+    fn take(folder: &Path, size: u64, timeout: Duration) -> Result<Claim> {
+        Claim::take(folder, "7", (0..8 / size).map(|index| index * size..(index + 1) * size), timeout)
     }
 
     #[test]

@@ -134,13 +134,14 @@ pub trait Query {
 /// How often a backend may be polled, and how often it must be.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Pace {
-    /// Requests to a shared controller in one poll. With 0, there is no limit on polls.
+    /// Requests to a shared controller in one poll. With 0, a poll costs nothing, and follows a submission or a
+    /// notification at once.
     pub requests: u32,
     /// A longer gap between polls could miss an outcome.
     pub longest_gap: Option<Duration>,
     /// A shorter gap would take too much of the controller's time.
     pub shortest_gap: Duration,
-    /// How many of those requests the controller allows.
+    /// How many of those requests the controller allows. Without it, they are not counted.
     pub rate_limit: Option<RateLimit>,
 }
 

@@ -1,4 +1,5 @@
-//! A job as the count of free room sees it: where it may run, and its resources with the defaults filled in.
+//! A job reduced to what decides where it fits: the machines that it may use, and its resources with the defaults
+//! filled in.
 
 use std::collections::BTreeSet;
 

@@ -53,9 +53,9 @@ impl ResourceRequest {
             cpus_per_task: count("cpus-per-task")?.or(self.cpus_per_task),
             min_cpus_per_node: count("mincpus")?.or(self.min_cpus_per_node),
             cpus_per_gpu: count("cpus-per-gpu")?.or(self.cpus_per_gpu),
-            memory: (megabytes("mem")?.map(Memory::PerMachine))
+            memory: (megabytes("mem-per-gpu")?.map(Memory::PerGpu))
                 .or(megabytes("mem-per-cpu")?.map(Memory::PerCpu))
-                .or(megabytes("mem-per-gpu")?.map(Memory::PerGpu))
+                .or(megabytes("mem")?.map(Memory::PerMachine))
                 .or(self.memory),
             gpus_per_job: gres("gpus", "gpu:")?.unwrap_or(self.gpus_per_job),
             gpus_per_node: gres("gpus-per-node", "gpu:")?.unwrap_or(self.gpus_per_node),

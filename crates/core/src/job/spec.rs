@@ -166,27 +166,32 @@ impl JobSpec {
 
     /// The CPUs, memory, GPUs and time that the job asks for, by its fields and by the options that beat them.
     pub fn resources(&self) -> Result<ResourceRequest> {
-        let gpus =
-            self.gpus.map(|count| GresRequest { name: "gpu".into(), model: None, count: count.into() });
+        let options = self.native_options()?;
+        let (cpus_per_task, gpus) = self.cpus_and_gpus(&options);
+        let gpus = gpus.map(|count| GresRequest { name: "gpu".into(), model: None, count: count.into() });
         let fields = ResourceRequest {
             tasks: self.slots,
-            cpus_per_task: self.cpus_per_task,
+            cpus_per_task,
             memory: self.memory_mb().map(Memory::PerMachine),
             gpus_per_node: gpus.into_iter().collect(),
             time_limit: self.time_limit.filter(|seconds| *seconds > 0),
             ..ResourceRequest::default()
         };
-        fields.with(&*self.native_options()?)
+        let request = fields.with(&options)?;
+        if request.tasks == Some(0) {
+            return Err(ErrorKind::InvalidValue.because("a job needs at least one task"));
+        }
+        Ok(request)
     }
 
     /// What the job waits for, by its field and by the options that beat it.
     pub fn dependencies(&self) -> Result<Dependency> {
         let (options, field) = (self.native_options()?, self.dependency.clone().unwrap_or_default());
-        let is_no = |text: &str| {
-            ["yes", "no"].iter().position(|word| word.eq_ignore_ascii_case(text)).map(|at| at == 1)
+        let stays_queued = |kill: &str| {
+            ["yes", "no"].iter().position(|word| word.eq_ignore_ascii_case(kill)).map(|at| at == 1)
         };
         Ok(Dependency {
-            is_patient: options.read("kill-on-invalid-dep", is_no)?.unwrap_or(field.is_patient),
+            is_patient: options.read("kill-on-invalid-dep", stays_queued)?.unwrap_or(field.is_patient),
             ..options.read("dependency", Dependency::parse)?.unwrap_or(field)
         })
     }
@@ -197,6 +202,16 @@ impl JobSpec {
             let command = self.command.for_task(0);
             Path::new(&command).file_name().filter(|name| name.len() <= 64).unwrap_or("drmaa".as_ref()).into()
         })
+    }
+
+    /// Those two fields, each unless the options ask for the same thing in another way.
+    pub(super) fn cpus_and_gpus(&self, options: &Options) -> (Option<u32>, Option<u32>) {
+        let has_gpus = || {
+            let gres = options.text("gres").and_then(GresRequest::parse).unwrap_or_default();
+            options.iter().any(|(name, _)| name.starts_with("gpus"))
+                || gres.iter().any(|gres| gres.name == "gpu")
+        };
+        (self.cpus_per_task.filter(|_| !options.has("cpus-per-gpu")), self.gpus.filter(|_| !has_gpus()))
     }
 
     pub(super) fn memory_mb(&self) -> Option<u64> {
@@ -218,8 +233,9 @@ impl JobSpec {
         {
             return invalid(format!("{} is not a variable's name", quoted(&name.to_string_lossy())));
         }
-        if [self.slots, self.cpus_per_task].contains(&Some(0)) {
-            return invalid("a job needs at least one task, and one CPU for each".into());
+        self.options.check()?;
+        if self.cpus_per_task == Some(0) {
+            return invalid("a task needs at least one CPU".into());
         }
         if self.start_after.zip(self.deadline).is_some_and(|(start, deadline)| deadline <= start) {
             return Err(ErrorKind::Conflict.because("the deadline is not after the start time"));

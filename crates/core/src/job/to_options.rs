@@ -9,8 +9,9 @@ impl Options {
     /// A job's fields and native specification as options. It leaves out the fields for the array, the streams
     /// and the working directory.
     pub fn of(spec: &JobSpec) -> Result<Self> {
-        let mut options = of_fields(spec);
-        options.overlay(spec.native_options()?.into_owned());
+        let native = spec.native_options()?;
+        let mut options = of_fields(spec, spec.cpus_and_gpus(&native));
+        options.overlay(native.into_owned());
         if spec.mail.blocked {
             options.remove("mail-type");
             options.remove("mail-user");
@@ -19,7 +20,7 @@ impl Options {
     }
 }
 
-fn of_fields(spec: &JobSpec) -> Options {
+fn of_fields(spec: &JobSpec, (cpus_per_task, gpus): (Option<u32>, Option<u32>)) -> Options {
     let mut options = Options::default();
     options.set("job-name", Some(spec.name_or_default()));
     let mail = &spec.mail;
@@ -38,8 +39,8 @@ fn of_fields(spec: &JobSpec) -> Options {
         ("account", spec.account.clone()),
         ("reservation", spec.reservation.clone()),
         ("ntasks", spec.slots.map(|slots| slots.to_string())),
-        ("cpus-per-task", spec.cpus_per_task.map(|cpus| cpus.to_string())),
-        ("gpus-per-node", spec.gpus.map(|gpus| gpus.to_string())),
+        ("cpus-per-task", cpus_per_task.map(|cpus| cpus.to_string())),
+        ("gpus-per-node", gpus.map(|gpus| gpus.to_string())),
         ("dependency", spec.dependency.as_ref().map(ToString::to_string)),
         (
             "kill-on-invalid-dep",
@@ -68,6 +69,29 @@ mod tests {
     use super::*;
     use crate::job::ResourceRequest;
     use crate::job::dependency::Dependency;
+
+    #[test]
+    fn options_replace_a_field_however_they_ask_for_the_same_thing() {
+        for native in ["--gres=gpu:2 --cpus-per-gpu=4", "--gpus=2 -c8", "--gpus-per-task=2 --cpus-per-gpu=4"]
+        {
+            let text = JobSpec { native: vec![native.into()], ..JobSpec::default() };
+            let both = JobSpec { gpus: Some(1), cpus_per_task: Some(3), ..text.clone() };
+            assert_eq!((both.resources(), Options::of(&both)), (text.resources(), Options::of(&text)));
+        }
+    }
+
+    #[test]
+    fn an_option_that_is_refused_as_text_is_refused_when_it_is_set_directly() {
+        for name in ["array", "wrap", "test-only", "wra", "", "array=1-3"] {
+            let mut spec = JobSpec::new("true", [""; 0]);
+            spec.options.set(name, None);
+            assert_eq!(
+                spec.check().map_err(|error| error.kind),
+                Err(crate::error::ErrorKind::InvalidValue),
+                "{name}"
+            );
+        }
+    }
 
     #[test]
     fn the_options_say_the_same_as_the_typed_request() {

@@ -28,7 +28,7 @@ use table::{JobTable, Origin};
 
 pub use control::Controlled;
 pub use missing::was_given_up;
-pub use stored::StoredTable;
+pub use stored::TableAccess;
 pub use table::JobRecord;
 pub use wait::Stage;
 
@@ -97,7 +97,7 @@ impl SessionCore {
         Ok(())
     }
 
-    /// The job as the backend would get it: checked, and with its category's options.
+    /// Checks the job, and adds its category's options to it, as a submission does first.
     pub fn resolve(&self, spec: &JobSpec) -> Result<JobSpec> {
         let mut spec = spec.clone();
         match self.config()?.category(spec.category.as_deref())? {

@@ -129,9 +129,9 @@ impl MonitorState {
 pub struct DeferredWork {
     /// When the work that is under way began.
     pub running: Option<Instant>,
-    /// The latest poll's work, if it has to wait for that, and when the poll began.
+    /// The latest poll's work, which waits for the running work to end, and when that poll began.
     pub next: Option<(Deferred, Instant)>,
-    /// The jobs that either is about.
+    /// The jobs of the running work and of the next.
     pub jobs: BTreeSet<JobId>,
     /// How the last one failed, if it did.
     pub failure: Option<Error>,

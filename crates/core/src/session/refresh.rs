@@ -172,7 +172,7 @@ impl SessionCore {
 impl Monitor {
     fn adopt(self: &Arc<Self>, key: u64, new: &[JobId], max_age: Duration) -> Result<Vec<JobId>> {
         let reports = self.backend.look_up(new, max_age)?;
-        let is_whole = reports.len() >= new.len();
+        let is_complete = reports.len() >= new.len();
         let (mut state, now) = (self.lock(), Instant::now());
         let table = state.table(key)?;
         let (mut adopted, mut unknown, mut urgency) = (Vec::new(), Vec::new(), Urgency::Idle);
@@ -192,7 +192,7 @@ impl Monitor {
         }
         let in_doubt =
             || ErrorKind::Communication.because("the scheduler can't tell yet what became of the job");
-        is_whole.then_some(unknown).ok_or_else(in_doubt)
+        is_complete.then_some(unknown).ok_or_else(in_doubt)
     }
 
     fn measure(self: &Arc<Self>, key: u64, batch: &[Tracked]) -> Result<()> {
@@ -205,6 +205,7 @@ impl Monitor {
                 table.set_usage(job, usage.get(&job.id).copied());
             }
         }
+        self.wake_callers();
         Ok(())
     }
 }

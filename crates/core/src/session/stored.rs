@@ -11,29 +11,37 @@ use crate::error::Result;
 use crate::job::JobId;
 
 #[derive(Clone, Copy)]
-pub struct StoredTable<'a>(pub &'a SessionCore);
+pub struct TableAccess<'a>(pub &'a SessionCore);
 
-impl StoredTable<'_> {
+impl TableAccess<'_> {
     /// From now on the table keeps every member, and records the changes for [`SessionCore::next_changes`].
-    pub fn start(self) -> Result<()> {
+    pub fn start_recording(self) -> Result<()> {
         self.0.with_table(|table| (table.is_stored, table.changes) = (true, Some(Vec::new())))
     }
 
     /// Records no more changes.
-    pub fn stop(self) {
+    pub fn stop_recording(self) {
         let _ = self.0.with_table(|table| table.changes = None);
         self.0.monitor.wake_callers();
     }
 
-    /// Sleeps until the table has recorded a change, or until the deadline. It gives false once there will be none.
+    /// Sleeps until a job has changed since the last call, or until the deadline. It gives false once changes are no
+    /// longer recorded.
     pub fn wait_for_changes(self, deadline: Option<Instant>) -> bool {
         let mut state = self.0.monitor.lock();
-        loop {
-            match self.0.table(&mut state).ok().and_then(|table| table.changes.as_ref()).map(Vec::is_empty) {
-                Some(true) if !has_passed(deadline) => state = self.0.monitor.sleep(state, deadline),
-                is_empty => return is_empty.is_some(),
+        while let Some(table) = self.0.table(&mut state).ok().filter(|table| table.changes.is_some()) {
+            if std::mem::take(&mut table.needs_saving) || has_passed(deadline) {
+                return true;
             }
+            state = self.0.monitor.sleep(state, deadline);
         }
+        false
+    }
+
+    /// Ends the current or the next [`Self::wait_for_changes`].
+    pub fn request_save(self) {
+        let _ = self.0.with_table(|table| table.needs_saving = true);
+        self.0.monitor.wake_callers();
     }
 
     /// The records of those of the jobs that are members.
@@ -46,15 +54,18 @@ impl StoredTable<'_> {
 
     /// Takes in stored jobs. Tells for each whether the table has nothing more to store of it.
     pub fn merge(self, jobs: Vec<(JobId, JobRecord)>) -> Result<Vec<bool>> {
-        let (mut state, now, mut new) = (self.0.monitor.lock(), Instant::now(), Vec::new());
+        let (mut state, now, mut stale) = (self.0.monitor.lock(), Instant::now(), Vec::new());
         let table = self.0.table(&mut state)?;
         let merge = |(id, record): (JobId, JobRecord)| {
-            new.extend((!record.status.has_ended() && table.member(&id).is_none()).then(|| id.clone()));
-            table.merge(&id, record, now)
+            let has_nothing_to_store = table.merge(&id, record, now);
+            stale.extend(
+                table.get(&id).is_some_and(|entry| entry.stale && !entry.status.has_ended()).then_some(id),
+            );
+            has_nothing_to_store
         };
         let merged = jobs.into_iter().map(merge).collect();
-        if !new.is_empty() {
-            self.0.monitor.schedule_poll(&mut state, &new, Urgency::Queued);
+        if !stale.is_empty() {
+            self.0.monitor.schedule_poll(&mut state, &stale, Urgency::Queued);
         }
         self.0.monitor.wake_callers();
         Ok(merged)

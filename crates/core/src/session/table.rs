@@ -36,7 +36,7 @@ pub struct Entry {
     must_fail_wait: bool,
     /// The start of its first run.
     first_start: Option<i64>,
-    /// A process that shares the stored session has asked for its end.
+    /// This process, or another that shares the stored session, has asked for its end.
     is_terminating: bool,
     /// The backend has been asked what it used.
     pub measured: bool,
@@ -68,6 +68,8 @@ pub struct JobTable {
     pub config: Arc<Config>,
     /// Its members are stored, so none is dropped, and a lost one shows by its state instead of by an error.
     pub is_stored: bool,
+    /// A job has changed since the thread that stores them last woke. Taking the changes doesn't clear it.
+    pub needs_saving: bool,
     entries: OrderedMap<JobId, Entry>,
     unfinished: OrderedSet<JobId>,
     /// Members that have ended and are not reaped.
@@ -89,6 +91,7 @@ impl JobTable {
         Self {
             config,
             is_stored: false,
+            needs_saving: false,
             entries: OrderedMap::default(),
             unfinished: OrderedSet::default(),
             reapable: OrderedSet::default(),
@@ -112,7 +115,7 @@ impl JobTable {
         Some(Tracked::new(id.clone(), self.entries.get(id)?.status.clone()))
     }
 
-    /// Whether the caller may still mean an earlier job or array by this number.
+    /// Whether the table has a job or an array with this number whose end the caller has not been given yet.
     pub fn is_taken(&self, id: &JobId) -> bool {
         let from_number = self.entries.iter_from(&JobId { task: None, reuse: 0, ..id.clone() });
         from_number
@@ -194,6 +197,7 @@ impl JobTable {
         if let Some(changes) = self.changes.as_mut().filter(|_| changed && source == StatusSource::Scheduler)
         {
             changes.push((id.clone(), status.clone()));
+            self.needs_saving = true;
         }
         (entry.first_start, entry.status) = (entry.first_start.or(status.started), status);
         if entry.status.has_ended() && self.unfinished.remove(id).is_some() {
@@ -308,6 +312,7 @@ impl JobTable {
             Arc::make_mut(&mut entry.status).usage = usage;
             if let Some(changes) = self.changes.as_mut().filter(|_| self.is_stored) {
                 changes.push((job.id.clone(), entry.status.clone()));
+                self.needs_saving = true;
             }
         }
     }

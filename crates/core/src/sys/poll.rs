@@ -10,7 +10,7 @@ use rustix::event::{self, PollFd, PollFlags};
 pub(super) fn poll(descriptors: &[(Option<BorrowedFd>, PollFlags)], timeout: Duration) -> Vec<PollFlags> {
     let mut watched: Vec<_> =
         descriptors.iter().filter_map(|(fd, flags)| Some(PollFd::from_borrowed_fd((*fd)?, *flags))).collect();
-    // The kernel counts in milliseconds, in an `int`.
+    // A timeout of over 12 days may not fit the system call, and counts as none.
     let _ =
         event::poll(&mut watched, timeout.try_into().ok().filter(|_| timeout.as_secs() < 1 << 20).as_ref());
     let mut ready = watched.iter().map(PollFd::revents);

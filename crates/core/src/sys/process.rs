@@ -9,7 +9,6 @@ use std::io::{self, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -179,16 +178,6 @@ pub fn start_helper<T: DeserializeOwned>(
     Ok((greeting?, ours))
 }
 
-/// Fails if the process has another thread.
-pub(super) fn check_single_thread() -> io::Result<()> {
-    // The folder has two links of its own, and one for each thread.
-    if std::fs::metadata("/proc/self/task")?.nlink() <= 3 {
-        Ok(())
-    } else {
-        Err(io::Error::other("only a helper process with one thread may do this"))
-    }
-}
-
 /// A handle on the host's stderr that takes no lock.
 pub fn own_stderr() -> io::Result<File> {
     copy_above(io::stderr().as_fd(), 3).map(File::from)
@@ -196,9 +185,11 @@ pub fn own_stderr() -> io::Result<File> {
 
 /// For the start of a helper process: takes the `count` descriptors that it was given after 0, 1 and 2, closes
 /// whatever else leaked from the host, and stops being the host's child, so that the host's `wait` never blocks on
-/// it. The original process exits. It fails in a process that has other threads, or that lacks those descriptors.
-pub fn detach(count: usize) -> io::Result<Vec<OwnedFd>> {
-    check_single_thread()?;
+/// it. The original process exits. It fails in a process that lacks those descriptors.
+///
+/// # Safety
+/// The process has just started, and has started no thread.
+pub unsafe fn detach(count: usize) -> io::Result<Vec<OwnedFd>> {
     let mut open: Vec<i32> = std::fs::read_dir("/proc/self/fd")?
         .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
         .collect();
@@ -334,12 +325,6 @@ fn wait_for_any(ends: &[Option<UnixStream>], deadline: Instant) {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_process_with_threads_does_not_detach() {
-        let refusal = std::thread::spawn(|| detach(0).unwrap_err()).join().unwrap();
-        assert!(refusal.to_string().contains("one thread"));
-    }
 
     fn shell(script: &str, seconds: f64) -> Command {
         let environment = vec![("PATH".into(), "/usr/bin:/bin".into())];

@@ -34,10 +34,13 @@ pub struct Signals(File);
 impl Signals {
     pub fn catch(signals: &[i32]) -> io::Result<Self> {
         let set = signal::set_of(signals);
-        // SAFETY: the set is valid, and a descriptor that signalfd returns is ours to own.
+        // SAFETY: the set is valid, the handler makes only system calls, and a descriptor that signalfd returns
+        // is ours to own.
         unsafe {
             libc::sigprocmask(libc::SIG_SETMASK, &set, std::ptr::null_mut());
-            libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+            for &signal in signals {
+                libc::signal(signal, pass_to_main_thread as extern "C" fn(i32) as libc::sighandler_t);
+            }
             match libc::signalfd(-1, &set, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) {
                 -1 => Err(io::Error::last_os_error()),
                 fd => Ok(Self(File::from_raw_fd(fd))),
@@ -56,6 +59,20 @@ impl Signals {
         let length = self.0.read(&mut records).unwrap_or(0);
         let number = |record: &[u8]| record.first_chunk().copied().map(i32::from_ne_bytes);
         records[..length].chunks(SIZE).filter_map(number).collect()
+    }
+}
+
+/// The main thread blocks the signals that it reads, so the kernel gives them to any other thread that doesn't,
+/// such as one that a preloaded library has started.
+extern "C" fn pass_to_main_thread(signal: i32) {
+    // SAFETY: these are system calls that can't fail here, so `errno` stays as it was.
+    unsafe {
+        let pid = libc::getpid();
+        // Only a child that has yet to start its program gets here on its main thread.
+        if libc::syscall(libc::SYS_gettid) == pid.into() {
+            libc::signal(signal, libc::SIG_DFL);
+        }
+        libc::syscall(libc::SYS_tgkill, pid, pid, signal);
     }
 }
 
@@ -130,7 +147,13 @@ pub fn reap() -> Option<Reaped> {
 
 /// The user at the other end of a socket.
 pub fn peer_uid(socket: &UnixStream) -> Option<u32> {
-    Some(rustix::net::sockopt::socket_peercred(socket).ok()?.uid.as_raw())
+    // Not through rustix, whose type can't hold the pid of 0 that a peer in another PID namespace has.
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let mut length = size_of::<libc::ucred>() as libc::socklen_t;
+    let (fd, place) = (socket.as_raw_fd(), (&raw mut peer).cast());
+    // SAFETY: `place` has room for `length` bytes.
+    let failure = unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, place, &mut length) };
+    (failure == 0).then_some(peer.uid)
 }
 
 /// Starts a child with no signal blocked. If `is_tied`, it gets SIGTERM when this process ends, however that ends.
@@ -184,9 +207,10 @@ struct ChildContext<'a> {
 
 impl Start<'_> {
     /// Gives the process's id. `posix_spawn` can set neither limits nor a umask, and `fork` takes twice as long.
-    /// It fails in a process that has other threads.
-    pub fn spawn(&self) -> Result<u32, (Step, io::Error)> {
-        process::check_single_thread().map_err(|error| (Step::Fork, error))?;
+    ///
+    /// # Safety
+    /// The process has started no thread and set no signal handler but that of [`Signals`], as the child shares its memory at first.
+    pub unsafe fn spawn(&self) -> Result<u32, (Step, io::Error)> {
         let mut context = ChildContext {
             start: self,
             argv: process::pointers(self.argv),
@@ -201,7 +225,7 @@ impl Start<'_> {
         let mut stack = std::mem::MaybeUninit::<[u128; 4096]>::uninit();
         let sharing = if self.failure_signal.is_some() { 0 } else { libc::CLONE_VM | libc::CLONE_VFORK };
         // SAFETY: a child that shares our memory runs on `stack` while this, our only thread, is stopped.
-        // No signal that it may get has a handler of ours.
+        // The handler of `Signals` writes to no memory.
         let pid = unsafe {
             libc::clone(
                 child,
@@ -223,7 +247,7 @@ impl Start<'_> {
 }
 
 extern "C" fn child(context: *mut libc::c_void) -> i32 {
-    // SAFETY: `spawn` passes an `Errand` that nothing else is using.
+    // SAFETY: `spawn` passes a `ChildContext` that nothing else is using.
     let context = unsafe { &mut *context.cast::<ChildContext>() };
     let step = context.become_program();
     context.failure = Some((step, io::Error::last_os_error().raw_os_error().unwrap_or(0)));

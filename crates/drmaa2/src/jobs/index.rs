@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use drmaa_core::error::{Error, ErrorKind, Result, quoted};
 use drmaa_core::job::JobId;
-use drmaa_core::session::StoredTable;
+use drmaa_core::session::TableAccess;
 use drmaa_registry::Session;
 
 use super::events;
@@ -50,7 +50,7 @@ impl JobIndex {
 
     /// Those of the jobs that are in the session, as the table has them now.
     pub fn select<'a>(&self, ids: impl IntoIterator<Item = &'a JobId>) -> Result<Vec<Job>> {
-        let records = StoredTable(&self.session).records(ids.into_iter().filter(|id| self.has(id)))?;
+        let records = TableAccess(&self.session).records(ids.into_iter().filter(|id| self.has(id)))?;
         Ok(records.into_iter().map(|(id, record)| Job::of(id.clone(), record)).collect())
     }
 
@@ -100,7 +100,8 @@ impl JobIndex {
 
     /// Enters jobs that this process has just submitted, and has stored as they are given.
     pub(super) fn enter(&mut self, stored: &[Job], submission: i64) {
-        // This drops their changes so far, which the table's state then stands for.
+        // Their changes so far are dropped here, as they are not in the index yet. The loop below reads their
+        // current state instead.
         self.take_changes();
         for job in stored {
             let first = if job.state() == JobState::QueuedHeld { job.state() } else { JobState::Queued };
@@ -109,6 +110,7 @@ impl JobIndex {
             let current = self.get(&job.id).unwrap_or_else(|_| job.clone());
             if (current.status.state, current.status.restarts) != (job.status.state, job.status.restarts) {
                 self.unsaved.insert(job.id.clone());
+                TableAccess(&self.session).request_save();
             }
             self.announce(&current);
         }
@@ -130,7 +132,7 @@ impl JobIndex {
 
     pub(super) fn set_terminating(&mut self, ids: &[JobId], is_terminating: bool) -> Result<()> {
         let ids: Vec<_> = ids.iter().filter(|id| self.has(id)).cloned().collect();
-        self.unsaved.extend(StoredTable(&self.session).set_terminating(&ids, is_terminating)?);
+        self.unsaved.extend(TableAccess(&self.session).set_terminating(&ids, is_terminating)?);
         Ok(())
     }
 
@@ -144,7 +146,7 @@ impl JobIndex {
         self.remove(&stored.iter().filter(is_replaced).map(|(job, _)| job.id.clone()).collect::<Vec<_>>());
         let records = stored.iter().map(|(job, _)| (job.id.clone(), job.record())).collect();
         // It fails only once the session is closed, when nothing needs following.
-        let merged = StoredTable(&self.session).merge(records).unwrap_or_default();
+        let merged = TableAccess(&self.session).merge(records).unwrap_or_default();
         for ((job, submission), is_saved) in stored.into_iter().zip(merged) {
             if !self.has(&job.id) {
                 self.insert(job.id.clone(), submission, job.state());
@@ -178,7 +180,8 @@ impl JobIndex {
         let _ = self.session.forget(ids);
     }
 
-    /// Publishes the states on the way to the job's own. A status from before its start is out of date.
+    /// Publishes the states on the way to the job's own. Once a start has been published, a status without one is
+    /// ignored.
     fn announce(&mut self, job: &Job) {
         let Some(Indexed { announced, .. }) = self.jobs.get_mut(&job.id) else { return };
         if job.status.has_left_queue() || matches!(announced, JobState::Queued | JobState::QueuedHeld) {
@@ -206,7 +209,7 @@ mod tests {
     /// An index, and a held job that is in the table but not entered yet.
     fn with_held_job() -> (JobIndex, Job) {
         let session = Session::open_with(Some("dummy:exit=3"), Config::default()).unwrap();
-        StoredTable(&session).start().unwrap();
+        TableAccess(&session).start_recording().unwrap();
         let index = JobIndex::new("index", Arc::new(session));
         let job = submit_held(&index);
         (index, job)

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use drmaa_core::error::{ErrorKind, Result};
-use drmaa_core::session::StoredTable;
+use drmaa_core::session::TableAccess;
 use drmaa_core::sys::exit;
 use drmaa_core::sys::sync::{Mutex, PerProcess};
 use drmaa_registry::Session;
@@ -108,7 +108,7 @@ impl OpenJobs {
     fn load(name: &str, file: PathBuf) -> Result<Self> {
         let (database, metadata) = Database::open(&file)?;
         let session = Arc::new(scheduler::reconnect(name, &metadata)?);
-        StoredTable(&session).start()?;
+        TableAccess(&session).start_recording()?;
         let index = JobIndex::new(name, session.clone());
         let jobs = Self {
             name: name.into(),
@@ -167,7 +167,7 @@ fn record(session: &Session, storage: &SessionStore) {
     };
     // When the changes that have been taken are to be stored.
     let mut due = None;
-    while StoredTable(session).wait_for_changes(due) {
+    while TableAccess(session).wait_for_changes(due) {
         storage.state.lock().index.take_changes();
         let interval = if storage.is_temporary() { TEMPORARY_SAVE_INTERVAL } else { Duration::ZERO };
         if *due.get_or_insert_with(|| Instant::now() + interval) <= Instant::now() {
@@ -189,7 +189,7 @@ impl Drop for OpenJobs {
     fn drop(&mut self) {
         // It fails only if the session has been destroyed, or if a forked child can't start a thread.
         let _ = self.storage().map(|storage| storage.state.lock().index.take_changes());
-        StoredTable(&self.session).stop();
+        TableAccess(&self.session).stop_recording();
         let recorder = self.recorder.lock().get().take();
         match recorder {
             Some(task) => drop(task.join(Instant::now() + GRACE)),

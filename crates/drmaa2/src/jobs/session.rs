@@ -1,5 +1,6 @@
 //! A named, stored set of jobs.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -7,7 +8,7 @@ use drmaa_core::backend::{Tracked, ids_of};
 use drmaa_core::deadline;
 use drmaa_core::error::{Error, ErrorKind, Result};
 use drmaa_core::job::{Action, Array, JobId, JobSpec, State, Usage};
-use drmaa_core::session::Stage;
+use drmaa_core::session::{Stage, TableAccess};
 use drmaa_core::sys::sync::Mutex;
 
 use super::events::Subscription;
@@ -23,8 +24,8 @@ use crate::template::{JobTemplate, invalid};
 
 /// How often a wait looks whether the session was closed, or changed by another process.
 const SLICE: Duration = Duration::from_secs(1);
-/// How long [`JobSession::last_known`] waits for the disk when it already has the job. It precedes calls with a
-/// timeout.
+/// How long [`JobSession::last_known`] waits for the disk when it already has the job. It is short, because
+/// callers use that method just before a wait with a timeout.
 const SHORT_WAIT: Duration = Duration::from_millis(100);
 
 /// One opening of a job session. Any number of threads and processes can use a session at once.
@@ -112,15 +113,16 @@ impl JobSession {
         let open = self.synced()?;
         let spec = JobSpec { array, ..spec_for(&open, template)? };
         let ids = open.session.submit(&spec)?;
-        let statuses = open
-            .session
-            .last_known(&ids)
+        let records = TableAccess(&open.session)
+            .records(&ids)
             .map_err(|error| cancel_unstored(&open, Tracked::from_ids(&ids), error))?;
-        let jobs: Vec<_> = ids
-            .into_iter()
-            .zip(statuses)
-            .map(|(id, status)| Job::new(id, status.unwrap_or_default()))
-            .collect();
+        let mut records: BTreeMap<_, _> = records.into_iter().collect();
+        let job = |id: &JobId| {
+            records
+                .remove(id)
+                .map_or_else(|| Job::new(id.clone(), Arc::default()), |record| Job::of(id.clone(), record))
+        };
+        let jobs: Vec<_> = ids.iter().map(job).collect();
         let array_id = spec.array.map(|_| array_id(&jobs[0].id));
         let stored = open.storage().and_then(|storage| storage.add(template, array_id.as_deref(), &jobs));
         match stored {
@@ -371,7 +373,7 @@ fn refresh(open: &OpenJobs, jobs: Vec<Job>, limit: DiskTimeout) -> Result<Vec<Jo
     let (jobs, must_save) = open.with_state(|StoreState { index, .. }| {
         let jobs: Vec<_> = jobs.into_iter().map(|job| index.get(&job.id).unwrap_or(job)).collect();
         index.take_changes();
-        // The start matters because `missing_jobs` goes by it.
+        // A start is stored at once too, because the outcome of a missing job depends on whether it had started.
         let must_save = jobs.iter().any(|job| job.status.has_left_queue() && index.unsaved.contains(&job.id));
         Ok((jobs, must_save))
     })?;

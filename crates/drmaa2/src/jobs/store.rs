@@ -269,7 +269,7 @@ impl SessionStore {
         if revision != seen {
             submit_log.rebase(revision);
         }
-        // The inbox has moved past the lines before a bad one, so the index needs those too.
+        // The submit log has moved past the lines before a bad one, so the index needs those too.
         let mut added = Vec::new();
         let fetched = std::iter::from_fn(|| submit_log.fetch().transpose())
             .try_for_each(|job| job.map(|job| added.push(job)));

@@ -108,7 +108,8 @@ impl Database {
         })
     }
 
-    /// From now on this process's writes outlast its own end, but perhaps not a crash of the machine.
+    /// From now on writes don't wait for the disk. They survive the end of this process, but perhaps not a crash
+    /// of the machine.
     pub fn set_temporary(&self) {
         self.is_temporary.store(true, Relaxed);
     }

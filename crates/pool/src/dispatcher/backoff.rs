@@ -10,7 +10,7 @@ use crate::features::FeatureSets;
 use crate::provider::Provider;
 use crate::work::{AllocationRequest, Digest, Requirements, Route, Scaling, WorkerSource};
 
-/// After this many failures in a row, not counting outages, jobs that have no other worker to hope for fail.
+/// After this many failures in a row, not counting outages, the jobs that no other source can serve fail.
 const MAX_FAILURES: u32 = 5;
 const MAX_PAUSE: Duration = Duration::from_secs(300);
 
@@ -93,8 +93,10 @@ impl Backoffs {
     }
 
     pub fn on_ready(&mut self, worker: &WorkerHandle) {
-        let (backoff_key, needs) =
-            (backoff_key(worker.digest, &worker.order, &worker.purpose, &worker.source), &worker.purpose);
+        let (backoff_key, needs) = (
+            backoff_key(worker.digest, &worker.order, &worker.requested_for, &worker.source),
+            &worker.requested_for,
+        );
         let Some(offer) = worker.offer(Instant::now()) else { return };
         if offer.suits(needs) || matches!(worker.source.supply, Scaling::Fixed(_)) {
             self.0.remove(&backoff_key);
@@ -122,14 +124,14 @@ impl Backoffs {
                 .unwrap_or("the worker did not start".into());
             self.add(
                 worker.provider,
-                backoff_key(worker.digest, &worker.order, &worker.purpose, &worker.source),
+                backoff_key(worker.digest, &worker.order, &worker.requested_for, &worker.source),
                 &worker.source,
                 why,
             );
         }
     }
 
-    /// One that is keeping a worker from these jobs.
+    /// The failed request that these jobs are waiting on, if there is one.
     pub fn concerning(&self, needs: &Requirements) -> Option<&Backoff> {
         let is_on = |route: &Route, (source, arguments, constraint): &BackoffKey| {
             let is_same =

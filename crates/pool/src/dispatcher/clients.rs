@@ -105,7 +105,7 @@ impl RequestHandler<'_> {
                         let batch = &self.table.batches[&number];
                         let new = PoolTask {
                             progress: Batch::initial_progress(&batch.terms).into(),
-                            wait: WaitReason::Nothing,
+                            wait: WaitReason::NotWaiting,
                         };
                         Reply::Submitted(number, self.status(batch, &new))
                     }
@@ -152,10 +152,10 @@ impl RequestHandler<'_> {
     fn status(&self, batch: &Batch, task: &PoolTask) -> Arc<Status> {
         let progress = &task.progress;
         let reason = match task.wait {
-            WaitReason::Nothing if matches!(progress.state, State::Held(_)) => {
+            WaitReason::NotWaiting if matches!(progress.state, State::Held(_)) => {
                 Some("held by the user".into())
             }
-            WaitReason::Nothing => progress.reason.clone(),
+            WaitReason::NotWaiting => progress.reason.clone(),
             WaitReason::StartTime => Some("waiting for its start time".into()),
             WaitReason::Dependency => Some("waiting for its dependency".into()),
             WaitReason::ImpossibleDependency => Some("its dependency can never be met".into()),

@@ -89,7 +89,7 @@ impl Batch {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WaitReason {
     /// It is held, has left the queue, or is about to be checked.
-    Nothing,
+    NotWaiting,
     StartTime,
     Dependency,
     ImpossibleDependency,

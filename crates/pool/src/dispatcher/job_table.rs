@@ -149,7 +149,7 @@ impl PoolJobTable {
         }
         let tasks =
             vec![
-                PoolTask { progress: self.shared_initial_progress.clone(), wait: WaitReason::Nothing };
+                PoolTask { progress: self.shared_initial_progress.clone(), wait: WaitReason::NotWaiting };
                 count
             ];
         self.by_name.entry(terms.name.clone()).or_default().insert(number);

@@ -66,7 +66,9 @@ struct Dispatcher {
 
 /// The dispatcher's `main`. It writes to descriptor 3 whether it could start.
 pub fn main(folder: &Path, provider: &'static dyn Provider) -> io::Result<()> {
-    let mut verdict = UnixStream::from(process::detach(1)?.remove(0));
+    // SAFETY: this is the first step of a helper process.
+    #[allow(unsafe_code)]
+    let mut verdict = UnixStream::from(unsafe { process::detach(1) }?.remove(0));
     let opened = Dispatcher::open(PoolDir::at(folder), provider);
     let answer: Result<()> = opened.as_ref().map(|_| ()).map_err(|error| {
         let is_full = matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);

@@ -34,10 +34,9 @@ impl PoolJobTable {
     /// Takes a job out of the queue. If it `frees_its_place` under its array's limit, another task may take that.
     pub fn withdraw(&mut self, key: JobKey, frees_its_place: bool) {
         let Some(batch) = self.batches.get_mut(&key.number) else { return };
-        if batch
-            .task_mut(key.task)
-            .is_some_and(|task| std::mem::replace(&mut task.wait, WaitReason::Nothing) == WaitReason::Worker)
-        {
+        if batch.task_mut(key.task).is_some_and(|task| {
+            std::mem::replace(&mut task.wait, WaitReason::NotWaiting) == WaitReason::Worker
+        }) {
             self.queue.remove(rank(key, batch), &batch.needs);
         }
         if let Some(limit) = self.waiting.limits.get_mut(&key.number).filter(|_| frees_its_place) {

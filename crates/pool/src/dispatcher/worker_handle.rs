@@ -51,7 +51,7 @@ pub struct WorkerHandle {
     pub source: Rc<WorkerSource>,
     pub order: AllocationRequest,
     /// The jobs that it was requested for.
-    pub purpose: Rc<Requirements>,
+    pub requested_for: Rc<Requirements>,
     pub phase: WorkerPhase,
     /// When it entered its phase, or last had a job.
     pub since: Instant,
@@ -89,7 +89,7 @@ impl WorkerHandle {
         digest: Digest,
         source: Rc<WorkerSource>,
         order: AllocationRequest,
-        purpose: Rc<Requirements>,
+        requested_for: Rc<Requirements>,
     ) -> io::Result<Self> {
         let worker =
             [executable::drmaa().map_err(io::Error::other)?.into(), HELPER_ARGUMENT.into(), "worker".into()];
@@ -111,7 +111,7 @@ impl WorkerHandle {
             digest,
             source,
             order,
-            purpose,
+            requested_for,
             phase: WorkerPhase::Starting,
             since: now,
             node: None,
@@ -169,7 +169,7 @@ impl WorkerHandle {
     pub fn is_expected_to_suit(&self, needs: &Requirements) -> bool {
         let Some(route) = needs.routes.iter().find(|route| route.source == self.digest) else { return false };
         matches!(self.source.supply, Scaling::Fixed(_))
-            || (needs.constraint.is_empty() || needs.constraint == self.purpose.constraint)
+            || (needs.constraint.is_empty() || needs.constraint == self.requested_for.constraint)
                 && needs.resources.fit_in(self.order.room)
                 && (self.phase != WorkerPhase::Pending || route.order.as_ref() == Some(&self.order))
     }

@@ -46,7 +46,11 @@ pub fn start(run: &Run, base: &Inherited, gpus: Option<&[usize]>, node: &str) ->
             limits: &base.limits,
             failure_signal: may_block.then_some(script::LAUNCH_FAILURE_SIGNAL),
         };
-        start.spawn()
+        // SAFETY: a worker has one thread, and reads its signals from a descriptor.
+        #[allow(unsafe_code)]
+        unsafe {
+            start.spawn()
+        }
     };
     let explain = |(step, error): (Step, io::Error)| match step {
         Step::Directory => format!("can't enter {}: {error}", directory.display()),

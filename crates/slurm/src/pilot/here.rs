@@ -136,8 +136,9 @@ impl Here {
 
     pub fn place(&self, job: &PlacementRequest) -> Result<Placement, Rejection> {
         job.agrees_with(&self.options)?;
-        let ends_too_soon =
-            |(left, seconds): (u64, u64)| self.opened.elapsed().as_secs() + seconds + OVERHEAD_SECONDS > left;
+        let ends_too_soon = |(left, seconds): (u64, u64)| {
+            seconds.saturating_add(self.opened.elapsed().as_secs() + OVERHEAD_SECONDS) > left
+        };
         if self.seconds_left.zip(job.time_limit).is_some_and(ends_too_soon) {
             return Err("it is too long for what is left of the allocation".into());
         }

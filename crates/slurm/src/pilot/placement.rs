@@ -50,7 +50,7 @@ impl PlacementRequest {
         if request.has_other_gres() {
             return Err("it needs generic resources other than GPUs of one type".into());
         }
-        if request.memory == Some(Memory::PerMachine(0)) {
+        if options.has("mem") && on_one_machine(request).megabytes == 0 {
             return Err("it needs all of a node's memory".into());
         }
         let others = options
@@ -211,7 +211,7 @@ impl PoolPlan {
     fn order(&self, job: &PlacementRequest, cluster: &Cluster) -> Result<AllocationRequest, Rejection> {
         let (pool, wanted) = (&self.pool, job.amounts);
         job.agrees_with(&pool.options)?;
-        if job.time_limit.is_some_and(|seconds| seconds + OVERHEAD_SECONDS > self.seconds) {
+        if job.time_limit.is_some_and(|seconds| seconds.saturating_add(OVERHEAD_SECONDS) > self.seconds) {
             return Err(format!("it is too long for pilots of {} minutes", self.seconds / 60));
         }
         let mut room = Resources {

@@ -33,14 +33,14 @@ pub fn parse(text: &str, settings: &Settings, machines: &mut [Machine]) -> Resul
 
 fn queue(record: &Fields, cluster: &Fields) -> Result<Queue> {
     let memory = |per_cpu, per_node| {
-        [record, cluster].into_iter().find_map(|api| {
-            let amount = |key| api.number(key).filter(|megabytes| *megabytes > 0).map(u64::from);
+        [record, cluster].into_iter().find_map(|fields| {
+            let amount = |key| fields.number(key).filter(|megabytes| *megabytes > 0).map(u64::from);
             amount(per_cpu).map(Memory::PerCpu).or(amount(per_node).map(Memory::PerMachine))
         })
     };
     let selection = [record, cluster]
         .into_iter()
-        .find_map(|api| api.text("SelectTypeParameters").filter(|text| *text != "NONE"))
+        .find_map(|fields| fields.text("SelectTypeParameters").filter(|text| *text != "NONE"))
         .unwrap_or_default();
     // Slurm 26.05 words it the second way.
     let is_exclusive = record.text("OverSubscribe") == Some("EXCLUSIVE")

@@ -54,6 +54,11 @@ impl Options {
         self.0.push((name.into(), value));
     }
 
+    /// Refuses the options that [`Self::parse`] would never give, since [`Self::set`] takes any.
+    pub(crate) fn check(&self) -> Result<()> {
+        self.iter().try_for_each(|(name, _)| words::check_name(name))
+    }
+
     pub fn remove(&mut self, name: &str) {
         self.0.retain(|(other, _)| other != name);
     }

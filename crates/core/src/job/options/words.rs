@@ -136,6 +136,17 @@ pub fn split(text: &str) -> Result<Vec<(String, Option<String>)>> {
     Ok(options)
 }
 
+pub fn check_name(name: &str) -> Result<()> {
+    let is_full_name = name.starts_with(char::is_alphanumeric)
+        && !name.contains('=')
+        && long_option(name).is_none_or(|option| option.name == name);
+    if is_full_name && is_for_the_job(name)? {
+        Ok(())
+    } else {
+        Err(invalid(format!("{} is not the full name of a job's option", quoted(name))))
+    }
+}
+
 /// Tells options about the job from those about `sbatch` itself, and refuses any that would take the
 /// job out of the session's hands.
 fn is_for_the_job(name: &str) -> Result<bool> {

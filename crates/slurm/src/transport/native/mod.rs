@@ -48,9 +48,10 @@ const LONGEST_RETRY: Duration = Duration::from_secs(600);
 
 /// The helper's `main`, given the arguments after [`HELPER_ARGUMENT`].
 pub fn helper_main(args: &[OsString]) -> ExitCode {
-    let Ok(sockets) = drmaa_core::sys::process::detach(protocol::CHANNELS + 1)
-        .inspect_err(|error| eprintln!("drmaa: {error}"))
-    else {
+    // SAFETY: this is the first step of a helper process.
+    #[allow(unsafe_code)]
+    let detached = unsafe { drmaa_core::sys::process::detach(protocol::CHANNELS + 1) };
+    let Ok(sockets) = detached.inspect_err(|error| eprintln!("drmaa: {error}")) else {
         return ExitCode::FAILURE;
     };
     let mut sockets: Vec<std::os::unix::net::UnixStream> = sockets.into_iter().map(Into::into).collect();

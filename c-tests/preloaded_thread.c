@@ -1,0 +1,13 @@
+/* A library that starts a thread in every program that loads it. */
+#include <pthread.h>
+#include <unistd.h>
+
+static void *idle(void *unused) {
+    for (;;) pause();
+    return unused;
+}
+
+__attribute__((constructor)) static void start(void) {
+    pthread_t thread;
+    pthread_create(&thread, NULL, idle, NULL);
+}
