@@ -3,9 +3,9 @@
 
 use std::ffi::OsString;
 
-use drmaa::cli::ranges;
-use drmaa::cli::tile::arguments::Arguments;
-use drmaa::tile::{Allocation, Master};
+use drmaa_cli::ranges;
+use drmaa_cli::tile::arguments::Arguments;
+use drmaa_cli::tiling::{Allocation, Master};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     if let Ok(array) = ranges::parse(text) {

@@ -1,8 +1,8 @@
 //! Configuration files and contact strings.
 #![no_main]
 
-use drmaa::backend::Contact;
-use drmaa::config::Config;
+use drmaa_core::config::Config;
+use drmaa_registry::Contact;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut config = Config::default();

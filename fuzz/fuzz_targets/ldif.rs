@@ -2,7 +2,7 @@
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
-    let _ = drmaa::glue::ldif::parse(text);
-    let _ = drmaa::glue::provider::config::Config::parse(text);
-    let _ = drmaa::tile::parameters::evaluation_number(text);
+    let _ = drmaa_cli::glue::ldif::parse(text);
+    let _ = drmaa_cli::glue::provider::config::Config::parse(text);
+    let _ = drmaa_cli::tiling::parameters::evaluation_number(text);
 });

@@ -1,9 +1,10 @@
 //! Native specifications, and the values in them that we read ourselves.
 #![no_main]
 
-use drmaa::backend::options::{Options, values};
-use drmaa::backend::pool::wishes;
-use drmaa::cluster::{Constraint, GresRequest};
+use drmaa_core::cluster::{Constraint, GresRequest};
+use drmaa_core::job::options::{Options, values};
+use drmaa_core::job::{JobSpec, ResourceRequest};
+use drmaa_pool::request;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     // Whatever is accepted reaches sbatch as options, never as a script's name.
@@ -11,7 +12,11 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     assert!(
         arguments.iter().all(|argument| argument.len() > 2 && argument.to_string_lossy().starts_with("--"))
     );
-    let _ = Options::parse(text).map(|options| (wishes::Size::of(&options), wishes::terms(&options, "main")));
+    if let Ok(options) = Options::parse(text) {
+        let _ = ResourceRequest::default().with(&options).map(|asked| request::on_one_machine(&asked));
+        let spec = JobSpec { name: Some("job".into()), options, ..JobSpec::default() };
+        let _ = request::scheduling_params(&spec, "main");
+    }
     let _ = (
         values::megabytes(text),
         values::time_limit(text),

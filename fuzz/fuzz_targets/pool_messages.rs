@@ -1,10 +1,10 @@
 //! What the dispatcher reads: from clients, from workers, and from its journal.
 #![no_main]
 
-use drmaa::backend::pool::channel::{Decoder, FromWorker, ToWorker};
-use drmaa::backend::pool::dispatcher::journal;
-use drmaa::backend::pool::protocol::{Reply, Request};
-use drmaa::wire;
+use drmaa_core::wire;
+use drmaa_pool::channel::{Decoder, FromWorker, ToWorker};
+use drmaa_pool::dispatcher::journal;
+use drmaa_pool::protocol::{Reply, Request};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let frame = [&(bytes.len() as u32).to_le_bytes(), bytes].concat();

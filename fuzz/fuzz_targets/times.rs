@@ -1,8 +1,6 @@
 //! DRMAA 1.0's moments and durations.
 #![no_main]
 
-use drmaa::backend;
-
 #[path = "../../src/ffi/drmaa1/times.rs"]
 mod times;
 
