@@ -1,6 +1,7 @@
 """Steps of the machine's clock, which libfaketime makes for the pool's processes alone."""
 
 import os
+import shlex
 import signal
 import sys
 from pathlib import Path
@@ -111,7 +112,7 @@ print(int(job) > 2**32, session.wait(job, 60).end)
         Path("bin", name).chmod(0o755)
     variables = [f"{name}={value}" for name, value in step.variables.items()]
     path = f"PATH={Path('bin').resolve()}:{os.environ['PATH']}"
-    script = " ".join(["env", path, *variables, sys.executable, "-B", "client.py"])
+    script = shlex.join(["env", path, *variables, sys.executable, "-B", "client.py"])
     allocation = run("sbatch", "--parsable", "-t", "10", "-o", "out", f"--wrap={script}").strip()
     until(lambda: allocation not in slurm.queue(), 120)
     assert pool.lines("out") == ["True 0"]
