@@ -93,7 +93,8 @@ def test_a_requeued_job_is_not_judged_by_its_first_run(new_slurm, connect, fake_
     until(Path("started").exists)
     cluster.run("scontrol", "update", f"nodename={cluster.record(job)['BatchHost']}", "state=down", "reason=test")
     until(lambda: cluster.queue("-t", "pending"))
-    cluster.run("scontrol", "update", f"job={job}", "StartTime=now")
+    # A node refuses a job in the second in which it killed that job's last run.
+    cluster.run("scontrol", "update", f"job={job}", "StartTime=now+3")
     until(lambda: cluster.run("sacct", "-nXDj", job, "-o", "state").split() == ["NODE_FAIL", "FAILED"], 150)
     # The controller has purged the job, and slurmdbd is still behind.
     fake_command("squeue", "true")
