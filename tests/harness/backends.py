@@ -40,6 +40,11 @@ SITE_BACKENDS = {
 }
 
 
+def pool_id(count):
+    """The id that a new state directory's pools give out at that count, from 1."""
+    return str(5_000_000_000 + count)
+
+
 def dispatcher(folder):
     """The process id of the dispatcher that holds a pool's folder, if there is one."""
     with contextlib.suppress(FileNotFoundError), open(folder / "lock") as lock:

@@ -18,7 +18,7 @@ use crate::work::{
     self, AllocationRequest, Digest, Lifetime, Requirements, Resources, Route, Scaling, WorkerSource,
 };
 
-const NAME: &str = "local";
+pub(crate) const NAME: &str = "local";
 
 pub struct Local {
     client: PoolClient,

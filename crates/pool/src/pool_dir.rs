@@ -3,6 +3,7 @@
 //! Machines may share the state directory, so each pool's folder is named for its machine, and a pool claims
 //! numbers a block at a time by making a link: the one step that is atomic on every network file system.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
@@ -16,7 +17,8 @@ use drmaa_core::job::JobId;
 use drmaa_core::sys::{host, state_dir};
 
 use crate::clock::Clock;
-use crate::worker::environment::JOB_VARIABLE;
+use crate::local;
+use crate::worker::environment::{JOB_VARIABLE, POOL_VARIABLE};
 
 const BLOCK: u64 = 1_000_000;
 /// In the name of a pool that serves one job, it comes before the job's id.
@@ -25,8 +27,10 @@ const INSIDE: &str = "-in-";
 pub const KEEP_DAYS: u32 = 30;
 /// A client waits while old folders are removed, so what takes longer than this is left for the next time.
 const MAX_SWEEP: Duration = Duration::from_millis(500);
-/// Pilot jobs are numbered from here, above every id of Slurm's.
-pub const PILOT_BASE: u64 = 5_000_000_000;
+/// New jobs are numbered from here, above every id of Slurm's. A `local` pool may also hold jobs from below.
+pub const NUMBER_BASE: u64 = 5_000_000_000;
+/// Outside a federation, Slurm's ids are below this.
+const SLURM_IDS_END: u32 = 1 << 26;
 
 #[derive(Clone, Debug)]
 pub struct PoolDir(PathBuf);
@@ -38,8 +42,11 @@ impl PoolDir {
     /// serves only that job.
     pub fn make(kind: &str) -> Result<Self> {
         let job = |name| std::env::var(name).ok()?.parse::<JobId>().ok();
-        let enclosing =
-            job(JOB_VARIABLE).filter(|job| job.number > PILOT_BASE).or_else(|| job("SLURM_JOB_ID"));
+        let is_in_local = host::variable(POOL_VARIABLE)
+            .is_some_and(|pool| Self::at(pool.as_ref()).name().starts_with(local::NAME));
+        let enclosing = job(JOB_VARIABLE)
+            .filter(|job| job.number > NUMBER_BASE && !is_in_local)
+            .or_else(|| job("SLURM_JOB_ID"));
         let scope = enclosing.map(|job| format!("{INSIDE}{job}")).unwrap_or_default();
         state_dir::private("pool")?;
         state_dir::private(&format!("pool/{kind}{scope}@{}", host::hostname().replace('/', "_"))).map(Self)
@@ -74,32 +81,58 @@ impl PoolDir {
 
     /// Removes the folders of pools that served one job, once their dispatchers have been gone for [`KEEP_DAYS`].
     pub fn sweep(&self) {
-        let began = Instant::now();
+        let (began, mut has_removed) = (Instant::now(), false);
         let entries = self.0.parent().into_iter().flat_map(std::fs::read_dir).flatten().flatten();
         // A few are always looked at, so that a slow file system still gets swept.
         for (_, entry) in
             entries.enumerate().take_while(|(count, _)| *count < 16 || began.elapsed() < MAX_SWEEP)
         {
             let dir = Self(entry.path());
-            if dir.name().split_once('@').is_some_and(|(kind, _)| kind.contains(INSIDE)) {
-                let _ = dir.remove_if_abandoned();
+            if dir.serves_one_job() && dir.remove_if_abandoned().unwrap_or(false) {
+                has_removed = true;
+            }
+        }
+        if has_removed {
+            self.remove_dead_claims(began);
+        }
+    }
+
+    fn serves_one_job(&self) -> bool {
+        self.name().split_once('@').is_some_and(|(kind, _)| kind.contains(INSIDE))
+    }
+
+    /// Removes the links of pools that have been swept. The highest stays, so that no number is given out twice.
+    fn remove_dead_claims(&self, began: Instant) {
+        for block in
+            self.claimed_blocks().iter().rev().skip(1).rev().take_while(|_| began.elapsed() < 2 * MAX_SWEEP)
+        {
+            let link = self.blocks().join(block.to_string());
+            let owner = link.read_link().map(|name| Self(self.0.with_file_name(name)));
+            if owner.is_ok_and(|owner| owner.serves_one_job() && matches!(owner.0.try_exists(), Ok(false))) {
+                let _ = std::fs::remove_file(link);
             }
         }
     }
 
     /// Not every file system shows a lock to other machines, so a running dispatcher also keeps the file's time fresh.
-    fn remove_if_abandoned(&self) -> io::Result<()> {
+    fn remove_if_abandoned(&self) -> io::Result<bool> {
         let lock = self.file("lock");
         let changed = lock.metadata().or_else(|_| self.0.metadata())?.mtime();
         let (now, longest) = (host::now(), i64::from(KEEP_DAYS) * 86_400);
-        if now - changed > longest && self.clock().age(changed, now) > longest {
+        let is_abandoned = now - changed > longest && self.clock().age(changed, now) > longest;
+        if is_abandoned {
             let held = File::options().append(true).create(true).open(&lock)?;
             held.try_lock()?;
             // NFS keeps a removed file in its folder for as long as it is open.
             drop(held);
             std::fs::remove_dir_all(&self.0)?;
         }
-        Ok(())
+        Ok(is_abandoned)
+    }
+
+    fn claimed_blocks(&self) -> BTreeSet<u64> {
+        let links = std::fs::read_dir(self.blocks()).into_iter().flatten().flatten();
+        links.filter_map(|link| link.file_name().to_str()?.parse().ok()).collect()
     }
 
     fn blocks(&self) -> PathBuf {
@@ -109,9 +142,18 @@ impl PoolDir {
     /// Numbers that no pool has had, from `least` on.
     pub fn claim_numbers(&self, least: u64) -> io::Result<Range<u64>> {
         std::fs::create_dir_all(self.blocks())?;
-        let base = if self.name().starts_with("local") { 0 } else { PILOT_BASE };
-        let mut block = least.saturating_sub(1).max(base).div_ceil(BLOCK);
+        let unclaimed = self.claimed_blocks().last().map_or(0, |highest| highest.saturating_add(1));
+        let mut block = least.saturating_sub(1).max(NUMBER_BASE).div_ceil(BLOCK).max(unclaimed);
         loop {
+            let end = block
+                .checked_add(1)
+                .and_then(|next| next.checked_mul(BLOCK))
+                .ok_or(io::ErrorKind::InvalidData)?;
+            // Slurm's commands cut an id to 32 bits, and must not find a job by what is left.
+            if [end - BLOCK, end].iter().any(|number| (*number as u32) < SLURM_IDS_END) {
+                block += 1;
+                continue;
+            }
             match std::os::unix::fs::symlink(self.name(), self.blocks().join(block.to_string())) {
                 Ok(()) => break,
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => block += 1,
@@ -138,11 +180,23 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let [a, b, pilot] =
             ["local@a", "local@b", "pilot@a"].map(|name| PoolDir::at(&folder.path().join(name)));
-        assert_eq!(a.claim_numbers(0).unwrap(), 1..1_000_001);
-        assert_eq!(b.claim_numbers(0).unwrap().start, 1_000_001);
-        assert_eq!(a.claim_numbers(1_000_001).unwrap().start, 2_000_001);
-        assert!(pilot.claim_numbers(0).unwrap().start > u32::MAX.into());
-        let owners = [0, 1_000_000, 1_000_001, 9_000_000].map(|number| a.other_owner(number));
+        assert_eq!(a.claim_numbers(0).unwrap(), 5_000_000_001..5_001_000_001);
+        assert_eq!(b.claim_numbers(1_000_001).unwrap().start, 5_001_000_001);
+        assert_eq!(pilot.claim_numbers(0).unwrap().start, 5_002_000_001);
+        let owners = [0, 1_000_000, 1_000_001, 9_000_000].map(|number| a.other_owner(NUMBER_BASE + number));
         assert_eq!(owners, [None, None, Some("local@b".into()), None]);
+        assert!(a.claim_numbers(2 << 32).unwrap().start as u32 > SLURM_IDS_END);
+    }
+
+    #[test]
+    fn a_swept_pool_leaves_no_claim_and_its_numbers_are_not_used_again() {
+        let folder = tempfile::tempdir().unwrap();
+        let pools = ["local@a", "local-in-1@a", "local-in-2@a", "local-in-3@a"]
+            .map(|name| PoolDir::at(&folder.path().join(name)));
+        std::fs::create_dir(pools[2].folder()).unwrap();
+        pools.iter().for_each(|pool| _ = pool.claim_numbers(0).unwrap());
+        pools[0].remove_dead_claims(Instant::now());
+        assert_eq!(pools[0].claimed_blocks(), [5000, 5002, 5003].into());
+        assert_eq!(pools[0].claim_numbers(0).unwrap().start, 5_004_000_001);
     }
 }

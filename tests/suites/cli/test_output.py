@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness import run, until
+from harness.backends import pool_id
 from harness.command import GATED, command, drmaa, spools
 
 
@@ -114,7 +115,7 @@ def test_last_words_that_can_t_be_written_are_kept(local):
 
 def test_a_job_that_is_left_running_is_announced(local):
     done = command("sh", "-c", 'drmaa run "$@" >/dev/full', "sh", *GATED)
-    assert (done.returncode, "job 1 may still be running" in done.stderr, len(spools())) == (125, True, 1)
+    assert (done.returncode, f"job {pool_id(1)} may still be running" in done.stderr, len(spools())) == (125, True, 1)
 
 
 def test_a_closed_pipe_leaves_no_folder(local):

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import pytest
 
 from harness import DATA, run, until
+from harness.backends import pool_id
 
 FIXTURE = DATA / "stored/drmaa2-version-1"
 UNCACHED, CACHED = "attr_timeout=0,entry_timeout=0", "attr_timeout=600,entry_timeout=600"
@@ -173,7 +174,7 @@ def test_a_normal_exit_leaves_no_lock(store, state, monkeypatch):
 def test_the_host_s_exit_handler_can_use_a_session(store, monkeypatch):
     monkeypatch.setenv("DRMAA_CONTACT", "local")
     store("create")
-    assert store("work_at_exit") == ["submitted 1"] and len(store("list")) == 2
+    assert store("work_at_exit") == [f"submitted {pool_id(1)}"] and len(store("list")) == 2
 
 
 def test_any_host_clears_a_dead_process_s_global_lock(store, state):

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from harness import ROOT, run, until
-from harness.backends import stop_pools
+from harness.backends import pool_id, stop_pools
 from harness.drmaa1 import FAILED, HELD, RELEASE, USER_HOLD, Code, refusal
 from harness.users import in_child
 
@@ -42,7 +42,7 @@ def test_jobs_outlive_the_client_and_outcomes_the_dispatcher(connect, pool, monk
     assert (session.wait(first).end, session.state(held)) == (3, USER_HOLD)
     session.control(held, RELEASE)
     assert session.wait(held).end == 7
-    assert [first, held, session.run("/bin/true")] == ["1", "2", "3"]
+    assert [first, held, session.run("/bin/true")] == [pool_id(1), pool_id(2), pool_id(3)]
 
 
 @pytest.mark.parametrize("victim", ["dispatcher", "worker"])
@@ -68,7 +68,7 @@ def test_no_job_runs_twice_however_often_the_dispatcher_is_killed(connect, pool)
     submitter.join()
     ends = {job: session.wait(job, 60).end for job in jobs}
     runs = pool.lines("runs")
-    assert jobs == [str(number) for number in range(1, 601)] and len(runs) == len(set(runs))
+    assert jobs == [pool_id(count) for count in range(1, 601)] and len(runs) == len(set(runs))
     assert set(ends.values()) <= {0, "aborted"} and list(ends.values()).count("aborted") <= 5 * 2
     assert {job for job, end in ends.items() if end == 0} <= set(runs) <= set(jobs)
 
@@ -76,7 +76,7 @@ def test_no_job_runs_twice_however_often_the_dispatcher_is_killed(connect, pool)
 def test_clients_that_start_together_share_one_dispatcher(pool):
     command = [pool.command, "--contact", "local", "run", "--detach", "--", "true"]
     clients = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(8)]
-    assert sorted(int(client.communicate()[0]) for client in clients) == list(range(1, 9))
+    assert sorted(int(client.communicate()[0]) for client in clients) == [int(pool_id(n)) for n in range(1, 9)]
 
 
 def reopen_after(connect, pool, change):
@@ -93,7 +93,7 @@ def reopen_after(connect, pool, change):
 
 def test_half_a_record_is_dropped(connect, pool):
     session, ended, held = reopen_after(connect, pool, lambda journal: journal + b"\x40\0\0\0\4")
-    assert (session.wait(ended).end, session.state(held), session.run("/bin/true")) == (1, USER_HOLD, "3")
+    assert (session.wait(ended).end, session.state(held), session.run("/bin/true")) == (1, USER_HOLD, pool_id(3))
 
 
 @pytest.mark.parametrize("mishap", ["went down", "damaged"])
@@ -101,7 +101,7 @@ def test_where_records_may_be_missing_nothing_starts_and_no_id_returns(connect, 
     boot = Path("/proc/sys/kernel/random/boot_id").read_bytes()
     changes = {"went down": lambda old: old.replace(boot, b"0" * len(boot)), "damaged": lambda old: old + bytes(100)}
     session, ended, held = reopen_after(connect, pool, changes[mishap])
-    assert (session.wait(ended).end, session.state(held), session.run("/bin/true")) == (1, FAILED, "1000001")
+    assert (session.wait(ended).end, session.state(held), session.run("/bin/true")) == (1, FAILED, pool_id(1_000_001))
     assert mishap in pool.reason("local", held)
 
 
@@ -124,7 +124,7 @@ def test_a_journal_that_cannot_grow_refuses_and_pauses_jobs(connect, pool):
     resource.prlimit(pool.dispatcher(), resource.RLIMIT_FSIZE, (unlimited, unlimited))
     assert session.wait(held).end == 0
     end_dispatcher(pool, signal.SIGKILL)
-    assert session.run("/bin/true") == "2"
+    assert session.run("/bin/true") == pool_id(2)
 
 
 def test_another_user_can_neither_submit_nor_read(connect, pool):
@@ -170,7 +170,7 @@ def test_machines_share_a_state_directory_with_a_long_path(connect, pool, monkey
         theirs = subprocess.check_output([*elsewhere, "run", "--detach", "--", "true"], text=True).strip()
         session = connect(ONE)
         ours = session.run("/bin/true")
-        assert (theirs, ours, session.wait(ours).end) == ("1", "1000001", 0)
+        assert (theirs, ours, session.wait(ours).end) == (pool_id(1), pool_id(1_000_001), 0)
         error = refusal(session.wait, theirs)
         assert error.code == Code.INVALID_JOB and "local@login2" in error.text
     finally:

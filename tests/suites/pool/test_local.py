@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness import until
+from harness.backends import pool_id
 from harness.drmaa1 import HELD, QUEUED, RELEASE, RESUME, RUNNING, SUSPEND, TERMINATE, Code, refusal
 from harness.users import in_child
 
@@ -82,7 +83,7 @@ def test_nonsense_and_what_can_never_fit_are_refused(connect):
     ]:
         error = refusal(sh, session, "true", native)
         assert error.code == code and cause in error.text, native
-    assert sh(session, "true") == "1"
+    assert sh(session, "true") == pool_id(1)
 
 
 @pytest.mark.parametrize("contact", ["local:slots=0", "local:slots=x", "local:cpus=2"])
@@ -220,3 +221,10 @@ def test_a_start_time_keeps_the_dispatcher_up(connect, pool):
     sh(session, "date +%s >started", f"--begin=uts{start}")
     session.close()
     assert pool.number("started") >= start
+
+
+def test_a_job_can_submit_to_its_own_pool(connect, pool):
+    session = connect("local")
+    job = sh(session, f"{pool.command} --contact local run --detach -- sh -c 'exit 6' >inner")
+    assert session.wait(job).end == 0
+    assert session.wait(Path("inner").read_text().strip()).end == 6

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness import DATA
+from harness.backends import pool_id
 
 FIXTURE = DATA / "stored/pool-journal-version-1"
 # They are read here, since an ordinary user may have no access to the checkout.
@@ -73,7 +74,8 @@ def test_every_job_is_read_back(pool, restore):
     }
     assert outcomes(pool, *expected) == expected
     assert "/nonexistent" in pool.reason("local", "5")
-    assert pool.drmaa("local", "run", "--detach", "true").stdout == "20\n"
+    assert pool.drmaa("local", "run", "--detach", "true").stdout == f"{pool_id(1)}\n"
+    assert outcomes(pool, *expected) == expected
 
 
 @pytest.mark.parametrize("user", ["same user", pytest.param("another user", marks=pytest.mark.unprivileged)])

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from harness import until
+from harness.backends import pool_id
 
 GATED = ("sh", "-c", "until [ -e go ]; do sleep 0.05; done; exit 3")
 
@@ -59,7 +60,7 @@ def failing(libdrmaa, error):
 
     def unless_it_is_the_job(real, position):
         def call(*args):
-            if args[position].id == "1":
+            if args[position].id == pool_id(1):
                 failures.append(error)
                 raise getattr(libdrmaa, error)("not now")
             return real(*args)

@@ -123,7 +123,7 @@ impl PoolJobTable {
         let folder = self.dir.folder().display();
         let unwritable =
             |error| ErrorKind::OutOfResource.because(format!("can't record the job in {folder}: {error}"));
-        if self.numbers.is_empty() {
+        if self.numbers.is_empty() || self.numbers.start <= crate::pool_dir::NUMBER_BASE {
             self.numbers = self.dir.claim_numbers(self.numbers.end).map_err(unwritable)?;
             self.journal.note(&Record::Numbers(self.numbers.clone()));
         }

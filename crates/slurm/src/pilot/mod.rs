@@ -25,7 +25,7 @@ use drmaa_core::job::{Action, JobId, JobSpec, Status, Usage};
 use drmaa_core::reservation::Reservations;
 use drmaa_core::sys::sync::Mutex;
 use drmaa_pool::client::{Destination, PoolClient};
-use drmaa_pool::pool_dir::PILOT_BASE;
+use drmaa_pool::pool_dir::NUMBER_BASE;
 use drmaa_pool::request;
 use drmaa_pool::work::{Digest, WorkerSource};
 
@@ -68,7 +68,7 @@ struct PoolLayout {
 }
 
 fn is_pooled(id: &JobId) -> bool {
-    id.number > PILOT_BASE
+    id.number > NUMBER_BASE
 }
 
 /// The pool's jobs, and Slurm's.
