@@ -54,7 +54,7 @@
 #define DRMAA_V_ENV "drmaa_v_env"
 #define DRMAA_V_EMAIL "drmaa_v_email"
 
-/* Optional attributes that are refused */
+/* Optional attributes that are accepted and ignored */
 #define DRMAA_WCT_SLIMIT "drmaa_wct_slimit"
 #define DRMAA_DURATION_SLIMIT "drmaa_duration_slimit"
 #define DRMAA_TRANSFER_FILES "drmaa_transfer_files"
@@ -168,13 +168,21 @@
 
 #define DRMAA_PS_FAILED 64
 
-typedef struct drmaa_attr_names_t drmaa_attr_names_t;
+typedef struct drmaa_attr_names_s drmaa_attr_names_t;
+typedef struct drmaa_attr_names_s drmaa_attr_names_s;
+#define drmaa_attr_names_t drmaa_attr_names_s
 
-typedef struct drmaa_attr_values_t drmaa_attr_values_t;
+typedef struct drmaa_attr_values_s drmaa_attr_values_t;
+typedef struct drmaa_attr_values_s drmaa_attr_values_s;
+#define drmaa_attr_values_t drmaa_attr_values_s
 
-typedef struct drmaa_job_ids_t drmaa_job_ids_t;
+typedef struct drmaa_job_ids_s drmaa_job_ids_t;
+typedef struct drmaa_job_ids_s drmaa_job_ids_s;
+#define drmaa_job_ids_t drmaa_job_ids_s
 
-typedef struct drmaa_job_template_t drmaa_job_template_t;
+typedef struct drmaa_job_template_s drmaa_job_template_t;
+typedef struct drmaa_job_template_s drmaa_job_template_s;
+#define drmaa_job_template_t drmaa_job_template_s
 
 #if defined(DRMAA_GRIDENGINE)
 /**
@@ -200,10 +208,11 @@ const char *drmaa_strerror(int drmaa_errno);
  * Submits a job and writes its id. 100 bytes always suffice. Errors: NO_ACTIVE_SESSION, DENIED_BY_DRM,
  * TRY_LATER, DRM_COMMUNICATION_FAILURE, INVALID_ATTRIBUTE_FORMAT, INVALID_ATTRIBUTE_VALUE and
  * CONFLICTING_ATTRIBUTE_VALUES. If the id doesn't fit, the job is cancelled and the error is INVALID_ARGUMENT.
+ * By default it keeps trying for 75 s while the scheduler is unreachable, and for 25 s at a limit on jobs.
  */
 int drmaa_run_job(char *job_id,
                   size_t job_id_len,
-                  const struct drmaa_job_template_t *jt,
+                  const drmaa_job_template_t *jt,
                   char *error_diagnosis,
                   size_t error_diag_len);
 
@@ -211,8 +220,8 @@ int drmaa_run_job(char *job_id,
  * Submits the tasks `start`, `start + incr` and so on up to `end`, as one array.
  * Errors: as for drmaa_run_job, and INVALID_ARGUMENT unless 1 <= start <= end and incr >= 1.
  */
-int drmaa_run_bulk_jobs(struct drmaa_job_ids_t **jobids,
-                        const struct drmaa_job_template_t *jt,
+int drmaa_run_bulk_jobs(drmaa_job_ids_t **jobids,
+                        const drmaa_job_template_t *jt,
                         int start,
                         int end,
                         int incr,
@@ -221,7 +230,8 @@ int drmaa_run_bulk_jobs(struct drmaa_job_ids_t **jobids,
 
 /**
  * Acts on a job, or with DRMAA_JOB_IDS_SESSION_ALL on each of the session's whose state allows it.
- * It returns once the scheduler has accepted the action. Terminating an ended job succeeds.
+ * It returns once the scheduler has accepted the action. Terminating an ended job succeeds. A termination
+ * that fails with DRM_COMMUNICATION_FAILURE is tried again in the background until drmaa_exit.
  * Errors: NO_ACTIVE_SESSION, INVALID_JOB, AUTH_FAILURE, DRM_COMMUNICATION_FAILURE, the action's
  * INCONSISTENT_STATE, and INTERNAL_ERROR if it worked for only some of the jobs.
  */
@@ -255,54 +265,54 @@ int drmaa_wait(const char *job_id,
                size_t job_id_out_len,
                int *stat,
                long timeout,
-               struct drmaa_attr_values_t **rusage,
+               drmaa_attr_values_t **rusage,
                char *error_diagnosis,
                size_t error_diag_len);
 
 /**
  * Copies the next name. At the end it gives NO_MORE_ELEMENTS.
  */
-int drmaa_get_next_attr_name(struct drmaa_attr_names_t *values, char *value, size_t value_len);
+int drmaa_get_next_attr_name(drmaa_attr_names_t *values, char *value, size_t value_len);
 
 /**
  * How many names there are, read or not.
  */
-int drmaa_get_num_attr_names(struct drmaa_attr_names_t *values, drmaa_count_t *size);
+int drmaa_get_num_attr_names(drmaa_attr_names_t *values, drmaa_count_t *size);
 
 /**
  * Frees the list. NULL is allowed.
  */
-void drmaa_release_attr_names(struct drmaa_attr_names_t *values);
+void drmaa_release_attr_names(drmaa_attr_names_t *values);
 
 /**
  * Copies the next value. At the end it gives NO_MORE_ELEMENTS.
  */
-int drmaa_get_next_attr_value(struct drmaa_attr_values_t *values, char *value, size_t value_len);
+int drmaa_get_next_attr_value(drmaa_attr_values_t *values, char *value, size_t value_len);
 
 /**
  * How many values there are, read or not.
  */
-int drmaa_get_num_attr_values(struct drmaa_attr_values_t *values, drmaa_count_t *size);
+int drmaa_get_num_attr_values(drmaa_attr_values_t *values, drmaa_count_t *size);
 
 /**
  * Frees the list. NULL is allowed.
  */
-void drmaa_release_attr_values(struct drmaa_attr_values_t *values);
+void drmaa_release_attr_values(drmaa_attr_values_t *values);
 
 /**
  * Copies the next id. At the end it gives NO_MORE_ELEMENTS.
  */
-int drmaa_get_next_job_id(struct drmaa_job_ids_t *values, char *value, size_t value_len);
+int drmaa_get_next_job_id(drmaa_job_ids_t *values, char *value, size_t value_len);
 
 /**
  * How many ids there are, read or not.
  */
-int drmaa_get_num_job_ids(struct drmaa_job_ids_t *values, drmaa_count_t *size);
+int drmaa_get_num_job_ids(drmaa_job_ids_t *values, drmaa_count_t *size);
 
 /**
  * Frees the list. NULL is allowed.
  */
-void drmaa_release_job_ids(struct drmaa_job_ids_t *values);
+void drmaa_release_job_ids(drmaa_job_ids_t *values);
 
 /**
  * 1 if the job ended by itself, else 0.
@@ -392,20 +402,20 @@ int drmaa_read_configuration(const char *configuration,
 /**
  * Makes an empty template. Errors: NO_ACTIVE_SESSION.
  */
-int drmaa_allocate_job_template(struct drmaa_job_template_t **jt,
+int drmaa_allocate_job_template(drmaa_job_template_t **jt,
                                 char *error_diagnosis,
                                 size_t error_diag_len);
 
 /**
  * Frees a template, also after the session has ended. Its jobs are not affected.
  */
-int drmaa_delete_job_template(struct drmaa_job_template_t *jt, char *error_diagnosis, size_t error_diag_len);
+int drmaa_delete_job_template(drmaa_job_template_t *jt, char *error_diagnosis, size_t error_diag_len);
 
 /**
- * Sets an attribute to a copy of `value`.
+ * Sets an attribute to a copy of `value`, or unsets it if `value` is NULL.
  * Errors: INVALID_ARGUMENT for a name that is not supported, INVALID_ATTRIBUTE_FORMAT, INVALID_ATTRIBUTE_VALUE.
  */
-int drmaa_set_attribute(struct drmaa_job_template_t *jt,
+int drmaa_set_attribute(drmaa_job_template_t *jt,
                         const char *name,
                         const char *value,
                         char *error_diagnosis,
@@ -414,7 +424,7 @@ int drmaa_set_attribute(struct drmaa_job_template_t *jt,
 /**
  * An attribute as it was set, or "" if it was not.
  */
-int drmaa_get_attribute(struct drmaa_job_template_t *jt,
+int drmaa_get_attribute(drmaa_job_template_t *jt,
                         const char *name,
                         char *value,
                         size_t value_len,
@@ -424,7 +434,7 @@ int drmaa_get_attribute(struct drmaa_job_template_t *jt,
 /**
  * Like drmaa_set_attribute, for a vector.
  */
-int drmaa_set_vector_attribute(struct drmaa_job_template_t *jt,
+int drmaa_set_vector_attribute(drmaa_job_template_t *jt,
                                const char *name,
                                const char **value,
                                char *error_diagnosis,
@@ -433,23 +443,23 @@ int drmaa_set_vector_attribute(struct drmaa_job_template_t *jt,
 /**
  * A vector attribute as it was set, or an empty list.
  */
-int drmaa_get_vector_attribute(struct drmaa_job_template_t *jt,
+int drmaa_get_vector_attribute(drmaa_job_template_t *jt,
                                const char *name,
-                               struct drmaa_attr_values_t **values,
+                               drmaa_attr_values_t **values,
                                char *error_diagnosis,
                                size_t error_diag_len);
 
 /**
  * The scalar attributes that are supported.
  */
-int drmaa_get_attribute_names(struct drmaa_attr_names_t **values,
+int drmaa_get_attribute_names(drmaa_attr_names_t **values,
                               char *error_diagnosis,
                               size_t error_diag_len);
 
 /**
  * The vector attributes that are supported.
  */
-int drmaa_get_vector_attribute_names(struct drmaa_attr_names_t **values,
+int drmaa_get_vector_attribute_names(drmaa_attr_names_t **values,
                                      char *error_diagnosis,
                                      size_t error_diag_len);
 

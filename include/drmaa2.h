@@ -217,19 +217,19 @@ typedef void *drmaa2_private;
 typedef struct drmaa2_jtemplate_s {
   drmaa2_string remoteCommand;
   drmaa2_string_list args;
-  enum drmaa2_bool submitAsHold;
-  enum drmaa2_bool rerunnable;
+  drmaa2_bool submitAsHold;
+  drmaa2_bool rerunnable;
   drmaa2_dict jobEnvironment;
   drmaa2_string workingDirectory;
   drmaa2_string jobCategory;
   drmaa2_string_list email;
-  enum drmaa2_bool emailOnStarted;
-  enum drmaa2_bool emailOnTerminated;
+  drmaa2_bool emailOnStarted;
+  drmaa2_bool emailOnTerminated;
   drmaa2_string jobName;
   drmaa2_string inputPath;
   drmaa2_string outputPath;
   drmaa2_string errorPath;
-  enum drmaa2_bool joinFiles;
+  drmaa2_bool joinFiles;
   drmaa2_string reservationId;
   drmaa2_string queueName;
   long long minSlots;
@@ -237,15 +237,15 @@ typedef struct drmaa2_jtemplate_s {
   long long priority;
   drmaa2_string_list candidateMachines;
   long long minPhysMemory;
-  enum drmaa2_os machineOS;
-  enum drmaa2_cpu machineArch;
+  drmaa2_os machineOS;
+  drmaa2_cpu machineArch;
   time_t startTime;
   time_t deadlineTime;
   drmaa2_dict stageInFiles;
   drmaa2_dict stageOutFiles;
   drmaa2_dict resourceLimits;
   drmaa2_string accountingId;
-  drmaa2_private implementationSpecific;
+  void *implementationSpecific;
 } drmaa2_jtemplate_s;
 
 typedef struct drmaa2_jtemplate_s *drmaa2_jtemplate;
@@ -324,7 +324,7 @@ typedef struct drmaa2_jinfo_s {
   int exitStatus;
   drmaa2_string terminatingSignal;
   drmaa2_string annotation;
-  enum drmaa2_jstate jobState;
+  drmaa2_jstate jobState;
   drmaa2_string jobSubState;
   /**
    * With DRMAA2_GRIDENGINE, a list of names.
@@ -339,7 +339,7 @@ typedef struct drmaa2_jinfo_s {
   time_t submissionTime;
   time_t dispatchTime;
   time_t finishTime;
-  drmaa2_private implementationSpecific;
+  void *implementationSpecific;
 } drmaa2_jinfo_s;
 
 typedef struct drmaa2_jinfo_s *drmaa2_jinfo;
@@ -358,7 +358,7 @@ typedef struct drmaa2_rinfo_s {
    * With DRMAA2_GRIDENGINE, a list of names.
    */
   drmaa2_slotinfo_list reservedMachines;
-  drmaa2_private implementationSpecific;
+  void *implementationSpecific;
 } drmaa2_rinfo_s;
 
 typedef struct drmaa2_rinfo_s *drmaa2_rinfo;
@@ -369,7 +369,7 @@ typedef struct drmaa2_rinfo_s *drmaa2_rinfo;
 typedef struct drmaa2_slotinfo_s {
   drmaa2_string machineName;
   long long slots;
-  drmaa2_private implementationSpecific;
+  void *implementationSpecific;
 } drmaa2_slotinfo_s;
 
 typedef struct drmaa2_slotinfo_s *drmaa2_slotinfo;
@@ -380,7 +380,7 @@ typedef struct drmaa2_slotinfo_s *drmaa2_slotinfo;
 typedef struct drmaa2_version_s {
   drmaa2_string major;
   drmaa2_string minor;
-  drmaa2_private implementationSpecific;
+  void *implementationSpecific;
 } drmaa2_version_s;
 
 typedef struct drmaa2_version_s *drmaa2_version;
@@ -391,17 +391,17 @@ typedef struct drmaa2_version_s *drmaa2_version;
  */
 typedef struct drmaa2_machineinfo_s {
   drmaa2_string name;
-  enum drmaa2_bool available;
+  drmaa2_bool available;
   long long sockets;
   long long coresPerSocket;
   long long threadsPerCore;
   float load;
   long long physMemory;
   long long virtMemory;
-  enum drmaa2_os machineOS;
+  drmaa2_os machineOS;
   drmaa2_version machineOSVersion;
-  enum drmaa2_cpu machineArch;
-  drmaa2_private implementationSpecific;
+  drmaa2_cpu machineArch;
+  void *implementationSpecific;
 } drmaa2_machineinfo_s;
 #endif
 
@@ -411,17 +411,17 @@ typedef struct drmaa2_machineinfo_s {
  */
 typedef struct drmaa2_machineinfo_s {
   drmaa2_string name;
-  enum drmaa2_bool available;
+  drmaa2_bool available;
   long long sockets;
   long long coresPerSocket;
   long long threadsPerCore;
   float load;
   long long physMemory;
   long long virtMemory;
-  enum drmaa2_cpu machineArch;
+  drmaa2_cpu machineArch;
   drmaa2_version machineOSVersion;
-  enum drmaa2_os machineOS;
-  drmaa2_private implementationSpecific;
+  drmaa2_os machineOS;
+  void *implementationSpecific;
 } drmaa2_machineinfo_s;
 #endif
 
@@ -432,7 +432,7 @@ typedef struct drmaa2_machineinfo_s *drmaa2_machineinfo;
  */
 typedef struct drmaa2_queueinfo_s {
   drmaa2_string name;
-  drmaa2_private implementationSpecific;
+  void *implementationSpecific;
 } drmaa2_queueinfo_s;
 
 typedef struct drmaa2_queueinfo_s *drmaa2_queueinfo;
@@ -441,11 +441,11 @@ typedef struct drmaa2_queueinfo_s *drmaa2_queueinfo;
  * An event. The callback frees it.
  */
 typedef struct drmaa2_notification_s {
-  enum drmaa2_event event;
+  drmaa2_event event;
   drmaa2_string jobId;
   drmaa2_string sessionName;
-  enum drmaa2_jstate jobState;
-  drmaa2_private implementationSpecific;
+  drmaa2_jstate jobState;
+  void *implementationSpecific;
 } drmaa2_notification_s;
 
 typedef struct drmaa2_notification_s *drmaa2_notification;
@@ -475,9 +475,9 @@ typedef struct drmaa2_rtemplate_s {
   drmaa2_string_list usersACL;
   drmaa2_string_list candidateMachines;
   long long minPhysMemory;
-  enum drmaa2_os machineOS;
-  enum drmaa2_cpu machineArch;
-  drmaa2_private implementationSpecific;
+  drmaa2_os machineOS;
+  drmaa2_cpu machineArch;
+  void *implementationSpecific;
 } drmaa2_rtemplate_s;
 
 typedef struct drmaa2_rtemplate_s *drmaa2_rtemplate;
@@ -511,42 +511,42 @@ extern "C" {
 /**
  * Kibibytes in a core file.
  */
-extern const drmaa2_limit_key DRMAA2_CORE_FILE_SIZE;
+extern const char *const DRMAA2_CORE_FILE_SIZE;
 
 /**
  * Seconds of CPU time for each process.
  */
-extern const drmaa2_limit_key DRMAA2_CPU_TIME;
+extern const char *const DRMAA2_CPU_TIME;
 
 /**
  * Kibibytes of data for each process.
  */
-extern const drmaa2_limit_key DRMAA2_DATA_SIZE;
+extern const char *const DRMAA2_DATA_SIZE;
 
 /**
  * Kibibytes in each file.
  */
-extern const drmaa2_limit_key DRMAA2_FILE_SIZE;
+extern const char *const DRMAA2_FILE_SIZE;
 
 /**
  * Descriptors for each process.
  */
-extern const drmaa2_limit_key DRMAA2_OPEN_FILES;
+extern const char *const DRMAA2_OPEN_FILES;
 
 /**
  * Kibibytes of stack.
  */
-extern const drmaa2_limit_key DRMAA2_STACK_SIZE;
+extern const char *const DRMAA2_STACK_SIZE;
 
 /**
  * Kibibytes of address space for each process.
  */
-extern const drmaa2_limit_key DRMAA2_VIRTUAL_MEMORY;
+extern const char *const DRMAA2_VIRTUAL_MEMORY;
 
 /**
  * Seconds that the job may run.
  */
-extern const drmaa2_limit_key DRMAA2_WALLCLOCK_TIME;
+extern const char *const DRMAA2_WALLCLOCK_TIME;
 
 /**
  * The array's id, for drmaa2_jsession_get_job_array.
@@ -576,32 +576,32 @@ drmaa2_jtemplate drmaa2_jarray_get_job_template(drmaa2_jarray ja);
 /**
  * Reaps the tasks that have ended, and passes over the others.
  */
-enum drmaa2_error drmaa2_jarray_reap(drmaa2_jarray ja);
+drmaa2_error drmaa2_jarray_reap(drmaa2_jarray ja);
 
 /**
  * Suspends the running tasks. INVALID_STATE: there is none.
  */
-enum drmaa2_error drmaa2_jarray_suspend(drmaa2_jarray ja);
+drmaa2_error drmaa2_jarray_suspend(drmaa2_jarray ja);
 
 /**
  * Resumes the suspended tasks. INVALID_STATE: there is none.
  */
-enum drmaa2_error drmaa2_jarray_resume(drmaa2_jarray ja);
+drmaa2_error drmaa2_jarray_resume(drmaa2_jarray ja);
 
 /**
  * Holds the queued tasks. INVALID_STATE: there is none.
  */
-enum drmaa2_error drmaa2_jarray_hold(drmaa2_jarray ja);
+drmaa2_error drmaa2_jarray_hold(drmaa2_jarray ja);
 
 /**
  * Releases the held tasks. INVALID_STATE: there is none.
  */
-enum drmaa2_error drmaa2_jarray_release(drmaa2_jarray ja);
+drmaa2_error drmaa2_jarray_release(drmaa2_jarray ja);
 
 /**
  * Ends the tasks that have not ended. INVALID_STATE: there is none.
  */
-enum drmaa2_error drmaa2_jarray_terminate(drmaa2_jarray ja);
+drmaa2_error drmaa2_jarray_terminate(drmaa2_jarray ja);
 
 /**
  * A new, empty dictionary. `callback`, unless NULL, frees what is deleted, replaced or left at the end.
@@ -621,7 +621,7 @@ drmaa2_string_list drmaa2_dict_list(drmaa2_dict d);
 /**
  * Whether the key is there.
  */
-enum drmaa2_bool drmaa2_dict_has(drmaa2_dict d, const char *key);
+drmaa2_bool drmaa2_dict_has(drmaa2_dict d, const char *key);
 
 /**
  * The key's value, which stays the dictionary's, or NULL.
@@ -631,13 +631,13 @@ const char *drmaa2_dict_get(drmaa2_dict d, const char *key);
 /**
  * Removes a key, and frees its entry as drmaa2_dict_free would.
  */
-enum drmaa2_error drmaa2_dict_del(drmaa2_dict d, const char *key);
+drmaa2_error drmaa2_dict_del(drmaa2_dict d, const char *key);
 
 /**
  * Stores the two pointers themselves. A key that is there already keeps its first pointer, so `key`
  * then stays the caller's.
  */
-enum drmaa2_error drmaa2_dict_set(drmaa2_dict d, const char *key, const char *val);
+drmaa2_error drmaa2_dict_set(drmaa2_dict d, const char *key, const char *val);
 
 /**
  * The callback for a dictionary that owns its keys and values.
@@ -647,7 +647,7 @@ void drmaa2_dict_default_callback(char **key, char **value);
 /**
  * The code of this thread's latest failure, or DRMAA2_SUCCESS before the first. Nothing clears it.
  */
-enum drmaa2_error drmaa2_lasterror(void);
+drmaa2_error drmaa2_lasterror(void);
 
 /**
  * An extra attribute's value, which is "" while it is unset. `instance` must be of the type whose
@@ -658,7 +658,7 @@ drmaa2_string drmaa2_get_instance_value(const void *instance, const char *name);
 /**
  * Sets an extra attribute to a copy of `value`. NULL and "" unset it. Values are checked at submission.
  */
-enum drmaa2_error drmaa2_set_instance_value(void *instance, const char *name, const char *value);
+drmaa2_error drmaa2_set_instance_value(void *instance, const char *name, const char *value);
 
 /**
  * What an extra attribute means. `instance` may be NULL.
@@ -786,18 +786,18 @@ drmaa2_jsession drmaa2_open_jsession(const char *session_name);
  * Saves and closes a session. Its jobs carry on, and their handles stay usable.
  * OUT_OF_RESOURCE: there is no room to save, and the session is still open.
  */
-enum drmaa2_error drmaa2_close_jsession(drmaa2_jsession js);
+drmaa2_error drmaa2_close_jsession(drmaa2_jsession js);
 
 /**
  * An extension of this library's: says that the session will be destroyed when its work is done. This process
  * then doesn't wait for the disk at each job, so a crash of the machine may damage the session.
  */
-enum drmaa2_error drmaa2_jsession_set_temporary(drmaa2_jsession js);
+drmaa2_error drmaa2_jsession_set_temporary(drmaa2_jsession js);
 
 /**
  * Deletes a stored session. Its jobs carry on, and all its handles give INVALID_SESSION.
  */
-enum drmaa2_error drmaa2_destroy_jsession(const char *session_name);
+drmaa2_error drmaa2_destroy_jsession(const char *session_name);
 
 /**
  * The names of the user's stored job sessions.
@@ -886,54 +886,54 @@ drmaa2_jinfo drmaa2_j_get_info(drmaa2_j j);
 /**
  * The job's state, or DRMAA2_UNSET_JSTATE on a failure. Unless NULL, `substate` gets a new string or NULL.
  */
-enum drmaa2_jstate drmaa2_j_get_state(drmaa2_j j, drmaa2_string *substate);
+drmaa2_jstate drmaa2_j_get_state(drmaa2_j j, drmaa2_string *substate);
 
 /**
  * Suspends a running job. INVALID_STATE. DENIED_BY_DRMS.
  */
-enum drmaa2_error drmaa2_j_suspend(drmaa2_j j);
+drmaa2_error drmaa2_j_suspend(drmaa2_j j);
 
 /**
  * Resumes a suspended job. INVALID_STATE. DENIED_BY_DRMS.
  */
-enum drmaa2_error drmaa2_j_resume(drmaa2_j j);
+drmaa2_error drmaa2_j_resume(drmaa2_j j);
 
 /**
  * Holds a job that is queued or requeued. INVALID_STATE. DENIED_BY_DRMS.
  */
-enum drmaa2_error drmaa2_j_hold(drmaa2_j j);
+drmaa2_error drmaa2_j_hold(drmaa2_j j);
 
 /**
  * Releases a held job. INVALID_STATE. DENIED_BY_DRMS.
  */
-enum drmaa2_error drmaa2_j_release(drmaa2_j j);
+drmaa2_error drmaa2_j_release(drmaa2_j j);
 
 /**
  * Ends a job that has not ended, as DRMAA2_FAILED. INVALID_STATE. DENIED_BY_DRMS.
  */
-enum drmaa2_error drmaa2_j_terminate(drmaa2_j j);
+drmaa2_error drmaa2_j_terminate(drmaa2_j j);
 
 /**
  * Drops an ended job from its session. Later calls on it give INVALID_ARGUMENT, but its handle must still
  * be freed. INVALID_STATE: it has not ended.
  */
-enum drmaa2_error drmaa2_j_reap(drmaa2_j j);
+drmaa2_error drmaa2_j_reap(drmaa2_j j);
 
 /**
  * Waits up to `timeout` seconds for the job to start or end. TIMEOUT. INVALID_STATE: it is undetermined.
  */
-enum drmaa2_error drmaa2_j_wait_started(drmaa2_j j, time_t timeout);
+drmaa2_error drmaa2_j_wait_started(drmaa2_j j, time_t timeout);
 
 /**
  * Waits up to `timeout` seconds for the job to end. TIMEOUT. INVALID_STATE: it is undetermined.
  */
-enum drmaa2_error drmaa2_j_wait_terminated(drmaa2_j j, time_t timeout);
+drmaa2_error drmaa2_j_wait_terminated(drmaa2_j j, time_t timeout);
 
 /**
  * A new, empty list. `callback`, unless NULL, frees each entry when it is deleted or the list is freed.
  * A call fails with INVALID_ARGUMENT for a list of another type than it takes, unless the list is empty.
  */
-drmaa2_list drmaa2_list_create(enum drmaa2_listtype t, drmaa2_list_entryfree callback);
+drmaa2_list drmaa2_list_create(drmaa2_listtype t, drmaa2_list_entryfree callback);
 
 /**
  * Frees a list. One from the library frees the entries that the library put in it, and no others.
@@ -948,12 +948,12 @@ const void *drmaa2_list_get(drmaa2_list l, long pos);
 /**
  * Appends the pointer itself, not a copy of its target.
  */
-enum drmaa2_error drmaa2_list_add(drmaa2_list l, const void *value);
+drmaa2_error drmaa2_list_add(drmaa2_list l, const void *value);
 
 /**
  * Removes the entry at `pos`, and frees it as drmaa2_list_free would.
  */
-enum drmaa2_error drmaa2_list_del(drmaa2_list l, long pos);
+drmaa2_error drmaa2_list_del(drmaa2_list l, long pos);
 
 /**
  * The number of entries, or -1 for NULL.
@@ -1008,7 +1008,7 @@ drmaa2_msession drmaa2_open_msession(const char *session_name);
 /**
  * Closes a monitoring session. The handles that it gave stay usable.
  */
-enum drmaa2_error drmaa2_close_msession(drmaa2_msession ms);
+drmaa2_error drmaa2_close_msession(drmaa2_msession ms);
 
 #if !defined(DRMAA2_GRIDENGINE)
 /**
@@ -1045,12 +1045,12 @@ drmaa2_rsession drmaa2_open_rsession(const char *session_name);
 /**
  * Closes a session. Its reservations stay, and their handles stay usable.
  */
-enum drmaa2_error drmaa2_close_rsession(drmaa2_rsession rs);
+drmaa2_error drmaa2_close_rsession(drmaa2_rsession rs);
 
 /**
  * Deletes a stored session. Its reservations stay, and all its handles give INVALID_SESSION.
  */
-enum drmaa2_error drmaa2_destroy_rsession(const char *session_name);
+drmaa2_error drmaa2_destroy_rsession(const char *session_name);
 
 /**
  * The names of the user's stored reservation sessions. UNSUPPORTED_OPERATION: there is none, and the
@@ -1112,7 +1112,7 @@ drmaa2_rinfo drmaa2_r_get_info(drmaa2_r r);
 /**
  * Ends a reservation and the jobs in it. DENIED_BY_DRMS. INVALID_ARGUMENT: it is over.
  */
-enum drmaa2_error drmaa2_r_terminate(drmaa2_r r);
+drmaa2_error drmaa2_r_terminate(drmaa2_r r);
 
 /**
  * The default backend's scheduler, such as "SLURM".
@@ -1137,14 +1137,14 @@ drmaa2_version drmaa2_get_drmaa_version(void);
 /**
  * Whether the default backend has an optional feature.
  */
-enum drmaa2_bool drmaa2_supports(enum drmaa2_capability c);
+drmaa2_bool drmaa2_supports(drmaa2_capability c);
 
 /**
  * Has `callback` told of each new state of the jobs in this process's open job sessions, in order, on a
  * thread of the library's. It may block, and may call the library. NULL unregisters: no event arrives
  * once that call has returned. UNSUPPORTED_OPERATION with DRMAA2_GRIDENGINE.
  */
-enum drmaa2_error drmaa2_register_event_notification(drmaa2_callback callback);
+drmaa2_error drmaa2_register_event_notification(drmaa2_callback callback);
 
 /**
  * A job template with every field unset.
@@ -1212,28 +1212,28 @@ drmaa2_j_list drmaa2_jsession_wait_all_terminated(drmaa2_jsession js, drmaa2_j_l
 /**
  * Like drmaa2_j_terminate, which kills a job that ignores the first signal.
  */
-enum drmaa2_error drmaa2_j_terminate_forced(drmaa2_j j);
+drmaa2_error drmaa2_j_terminate_forced(drmaa2_j j);
 #endif
 
 #if defined(DRMAA2_GRIDENGINE)
 /**
  * Ends the job, and every other task of its array.
  */
-enum drmaa2_error drmaa2_j_terminate_all(drmaa2_j j);
+drmaa2_error drmaa2_j_terminate_all(drmaa2_j j);
 #endif
 
 #if defined(DRMAA2_GRIDENGINE)
 /**
  * Like drmaa2_j_terminate_all.
  */
-enum drmaa2_error drmaa2_j_terminate_forced_all(drmaa2_j j);
+drmaa2_error drmaa2_j_terminate_forced_all(drmaa2_j j);
 #endif
 
 #if defined(DRMAA2_GRIDENGINE)
 /**
  * Like drmaa2_jarray_terminate.
  */
-enum drmaa2_error drmaa2_jarray_terminate_all(drmaa2_jarray ja);
+drmaa2_error drmaa2_jarray_terminate_all(drmaa2_jarray ja);
 #endif
 
 #if defined(DRMAA2_GRIDENGINE)
@@ -1247,7 +1247,7 @@ void uge_drmaa2_list_free_root(drmaa2_list *l);
 /**
  * Replaces the entry at `pos`, and frees the old one as drmaa2_list_del would.
  */
-enum drmaa2_error uge_drmaa2_list_set(drmaa2_list l, long pos, void *value);
+drmaa2_error uge_drmaa2_list_set(drmaa2_list l, long pos, void *value);
 #endif
 
 #if defined(DRMAA2_GRIDENGINE)
@@ -1263,11 +1263,11 @@ drmaa2_rsession drmaa2_create_rsession_as(const struct drmaa2_sudo_t *sudo,
 #endif
 
 #if defined(DRMAA2_GRIDENGINE)
-enum drmaa2_error drmaa2_destroy_jsession_as(const struct drmaa2_sudo_t *sudo, const char *session_name);
+drmaa2_error drmaa2_destroy_jsession_as(const struct drmaa2_sudo_t *sudo, const char *session_name);
 #endif
 
 #if defined(DRMAA2_GRIDENGINE)
-enum drmaa2_error drmaa2_destroy_rsession_as(const struct drmaa2_sudo_t *sudo, const char *session_name);
+drmaa2_error drmaa2_destroy_rsession_as(const struct drmaa2_sudo_t *sudo, const char *session_name);
 #endif
 
 #if defined(DRMAA2_GRIDENGINE)
@@ -1293,59 +1293,59 @@ drmaa2_r drmaa2_rsession_request_reservation_as(const struct drmaa2_sudo_t *sudo
 #endif
 
 #if defined(DRMAA2_GRIDENGINE)
-enum drmaa2_error drmaa2_r_terminate_as(const struct drmaa2_sudo_t *sudo, drmaa2_r r);
+drmaa2_error drmaa2_r_terminate_as(const struct drmaa2_sudo_t *sudo, drmaa2_r r);
 #endif
 
 #if defined(DRMAA2_GRIDENGINE)
-enum drmaa2_error drmaa2_j_suspend_as(const struct drmaa2_sudo_t *sudo, drmaa2_j j);
+drmaa2_error drmaa2_j_suspend_as(const struct drmaa2_sudo_t *sudo, drmaa2_j j);
 #endif
 
 #if defined(DRMAA2_GRIDENGINE)
-enum drmaa2_error drmaa2_j_resume_as(const struct drmaa2_sudo_t *sudo, drmaa2_j j);
+drmaa2_error drmaa2_j_resume_as(const struct drmaa2_sudo_t *sudo, drmaa2_j j);
 #endif
 
 #if defined(DRMAA2_GRIDENGINE)
-enum drmaa2_error drmaa2_j_hold_as(const struct drmaa2_sudo_t *sudo, drmaa2_j j);
+drmaa2_error drmaa2_j_hold_as(const struct drmaa2_sudo_t *sudo, drmaa2_j j);
 #endif
 
 #if defined(DRMAA2_GRIDENGINE)
-enum drmaa2_error drmaa2_j_release_as(const struct drmaa2_sudo_t *sudo, drmaa2_j j);
+drmaa2_error drmaa2_j_release_as(const struct drmaa2_sudo_t *sudo, drmaa2_j j);
 #endif
 
 #if defined(DRMAA2_GRIDENGINE)
-enum drmaa2_error drmaa2_j_terminate_as(const struct drmaa2_sudo_t *sudo,
+drmaa2_error drmaa2_j_terminate_as(const struct drmaa2_sudo_t *sudo,
                                         drmaa2_j j,
-                                        enum drmaa2_bool forced);
+                                        drmaa2_bool forced);
 #endif
 
 #if defined(DRMAA2_GRIDENGINE)
-enum drmaa2_error drmaa2_j_terminate_all_as(const struct drmaa2_sudo_t *sudo,
+drmaa2_error drmaa2_j_terminate_all_as(const struct drmaa2_sudo_t *sudo,
                                             drmaa2_j j,
-                                            enum drmaa2_bool forced);
+                                            drmaa2_bool forced);
 #endif
 
 #if defined(DRMAA2_GRIDENGINE)
-enum drmaa2_error drmaa2_jarray_suspend_as(const struct drmaa2_sudo_t *sudo, drmaa2_jarray ja);
+drmaa2_error drmaa2_jarray_suspend_as(const struct drmaa2_sudo_t *sudo, drmaa2_jarray ja);
 #endif
 
 #if defined(DRMAA2_GRIDENGINE)
-enum drmaa2_error drmaa2_jarray_resume_as(const struct drmaa2_sudo_t *sudo, drmaa2_jarray ja);
+drmaa2_error drmaa2_jarray_resume_as(const struct drmaa2_sudo_t *sudo, drmaa2_jarray ja);
 #endif
 
 #if defined(DRMAA2_GRIDENGINE)
-enum drmaa2_error drmaa2_jarray_hold_as(const struct drmaa2_sudo_t *sudo, drmaa2_jarray ja);
+drmaa2_error drmaa2_jarray_hold_as(const struct drmaa2_sudo_t *sudo, drmaa2_jarray ja);
 #endif
 
 #if defined(DRMAA2_GRIDENGINE)
-enum drmaa2_error drmaa2_jarray_release_as(const struct drmaa2_sudo_t *sudo, drmaa2_jarray ja);
+drmaa2_error drmaa2_jarray_release_as(const struct drmaa2_sudo_t *sudo, drmaa2_jarray ja);
 #endif
 
 #if defined(DRMAA2_GRIDENGINE)
-enum drmaa2_error drmaa2_jarray_terminate_as(const struct drmaa2_sudo_t *sudo, drmaa2_jarray ja);
+drmaa2_error drmaa2_jarray_terminate_as(const struct drmaa2_sudo_t *sudo, drmaa2_jarray ja);
 #endif
 
 #if defined(DRMAA2_GRIDENGINE)
-enum drmaa2_error drmaa2_jarray_terminate_all_as(const struct drmaa2_sudo_t *sudo, drmaa2_jarray ja);
+drmaa2_error drmaa2_jarray_terminate_all_as(const struct drmaa2_sudo_t *sudo, drmaa2_jarray ja);
 #endif
 
 #ifdef __cplusplus

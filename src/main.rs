@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 fn main() -> ExitCode {
     drmaa_core::sys::executable::is_this_program();
-    drmaa_core::logging::init();
+    drmaa_core::logging::init_for_command();
     let args: Vec<_> = std::env::args_os().collect();
     drmaa_registry::helper_main(&args).unwrap_or_else(|| drmaa_cli::main(args))
 }

@@ -155,6 +155,10 @@ def backend(request):
     return request.param
 
 
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.get_closest_marker("longest"))
+
+
 def pytest_generate_tests(metafunc):
     if "backend" in metafunc.fixturenames:
         needs_processes = metafunc.definition.get_closest_marker("processes")

@@ -69,23 +69,30 @@ static void attributes(void) {
 
     GIVES(INVALID_ARGUMENT, drmaa_set_attribute, NULL, DRMAA_WD, "x");
     GIVES(INVALID_ARGUMENT, drmaa_set_attribute, jt, NULL, "x");
-    GIVES(INVALID_ARGUMENT, drmaa_set_attribute, jt, DRMAA_WD, NULL);
     GIVES(INVALID_ARGUMENT, drmaa_set_attribute, jt, "drmaa_colour", "x");
     GIVES(INVALID_ARGUMENT, drmaa_set_attribute, jt, DRMAA_V_ARGV, "x");
-    GIVES(INVALID_ARGUMENT, drmaa_set_attribute, jt, DRMAA_WCT_SLIMIT, "10");
-    GIVES(INVALID_ARGUMENT, drmaa_set_attribute, jt, DRMAA_DURATION_SLIMIT, "10");
-    GIVES(INVALID_ARGUMENT, drmaa_set_attribute, jt, DRMAA_TRANSFER_FILES, "o");
     GIVES(INVALID_ARGUMENT, drmaa_set_vector_attribute, jt, DRMAA_WD, words);
-    GIVES(INVALID_ARGUMENT, drmaa_set_vector_attribute, jt, DRMAA_V_ARGV, NULL);
     GIVES(INVALID_ARGUMENT, drmaa_get_attribute, jt, DRMAA_WD, NULL, 10);
     GIVES(INVALID_ARGUMENT, drmaa_get_vector_attribute, jt, DRMAA_V_ARGV, NULL);
     GIVES(INVALID_ATTRIBUTE_FORMAT, drmaa_set_attribute, jt, DRMAA_OUTPUT_PATH, "/no:colon/first");
     GIVES(INVALID_ATTRIBUTE_FORMAT, drmaa_set_attribute, jt, DRMAA_START_TIME, "soon");
     GIVES(INVALID_ATTRIBUTE_FORMAT, drmaa_set_attribute, jt, DRMAA_WCT_HLIMIT, "1h");
-    GIVES(INVALID_ATTRIBUTE_FORMAT, drmaa_set_vector_attribute, jt, DRMAA_V_ENV, no_equals);
     GIVES(INVALID_ATTRIBUTE_VALUE, drmaa_set_attribute, jt, DRMAA_JOIN_FILES, "maybe");
     GIVES(INVALID_ATTRIBUTE_VALUE, drmaa_set_attribute, jt, DRMAA_JS_STATE, "drmaa_asleep");
-    GIVES(INVALID_ATTRIBUTE_VALUE, drmaa_set_attribute, jt, DRMAA_DURATION_HLIMIT, "0");
+    GIVES(INVALID_ATTRIBUTE_VALUE, drmaa_set_attribute, jt, DRMAA_WCT_HLIMIT, "0");
+
+    /* slurm-drmaa takes these too. */
+    OK(drmaa_set_attribute, jt, DRMAA_WD, NULL);
+    OK(drmaa_get_attribute, jt, DRMAA_WD, text, sizeof text);
+    CHECK(strcmp(text, "") == 0);
+    OK(drmaa_set_vector_attribute, jt, DRMAA_V_ARGV, NULL);
+    OK(drmaa_set_vector_attribute, jt, DRMAA_V_ENV, no_equals);
+    OK(drmaa_set_attribute, jt, DRMAA_DURATION_HLIMIT, "0");
+    OK(drmaa_set_attribute, jt, DRMAA_WCT_SLIMIT, "10");
+    OK(drmaa_set_attribute, jt, DRMAA_DURATION_SLIMIT, "10");
+    OK(drmaa_set_attribute, jt, DRMAA_TRANSFER_FILES, "o");
+    OK(drmaa_get_attribute, jt, DRMAA_TRANSFER_FILES, text, sizeof text);
+    CHECK(strcmp(text, "o") == 0);
 
     OK(drmaa_set_attribute, jt, DRMAA_REMOTE_COMMAND, "/bin/true");
     OK(drmaa_set_attribute, jt, DRMAA_START_TIME, "2090/01/01 00:00");

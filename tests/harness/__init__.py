@@ -13,12 +13,12 @@ DATA = ROOT / "tests/data"
 BUILD = Path(os.environ.get("DRMAA_TEST_BUILD", ROOT / "target/release")).resolve()
 
 
-def until(condition, seconds=60):
+def until(condition, seconds=60, pause=0.05):
     """Polls until `condition` gives something true, and returns that. The limit only ends a broken run."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, f"still false after {seconds} s"
-        time.sleep(0.05)
+        time.sleep(pause)
     return result
 
 

@@ -91,11 +91,22 @@ Examples:
         words: Vec<OsString>,
     },
     /// Say what is in use and why, what is wrong, and what to do about it
-    #[command(after_help = "Examples:\n  drmaa doctor\n  drmaa --contact slurm:transport=native doctor")]
+    #[command(
+        after_help = "Examples:\n  drmaa doctor\n  drmaa --contact slurm:transport=native doctor\n  drmaa doctor --test-job --native '-A lab -p short'"
+    )]
     Doctor {
         /// Print one JSON value
         #[arg(long)]
         json: bool,
+        /// Also run a small job from end to end, and say which step failed
+        #[arg(long)]
+        test_job: bool,
+        /// Options for sbatch that the test job needs, as one argument
+        #[arg(long, value_name = "OPTIONS", allow_hyphen_values = true, requires = "test_job")]
+        native: Vec<String>,
+        /// Cancel the test job after this long
+        #[arg(long, value_name = "SECONDS", value_parser = seconds, default_value = "120", requires = "test_job")]
+        timeout: Duration,
     },
     /// Print a shell's completion script
     #[command(after_help = "Examples:\n  source <(drmaa completions bash)")]
@@ -109,7 +120,7 @@ impl Command {
     pub fn wants_json(&self) -> bool {
         match self {
             Self::Run(args) => args.json,
-            Self::Status(Status { json, .. }) | Self::Wait(Wait { json, .. }) | Self::Doctor { json } => {
+            Self::Status(Status { json, .. }) | Self::Wait(Wait { json, .. }) | Self::Doctor { json, .. } => {
                 *json
             }
             Self::Cancel(args)

@@ -7,6 +7,7 @@ use std::time::Instant;
 use drmaa_core::backend::Warning;
 use drmaa_core::config::{Config, MissingJobs};
 use drmaa_core::error::{Error, ErrorKind, Result};
+use drmaa_core::logging;
 use drmaa_core::sys::{executable, host, state_dir};
 use drmaa_registry::{Contact, Session};
 use serde::Serialize;
@@ -15,6 +16,7 @@ use serde_json::json;
 use crate::exit_status::FAILED;
 use crate::report;
 use crate::table::{self, Table, Tone, printable};
+use crate::test_job::TestJob;
 
 #[derive(Default, Serialize)]
 struct Findings {
@@ -30,16 +32,24 @@ struct Fact {
     text: String,
 }
 
-pub fn run(contact: Option<&str>, as_json: bool) -> ExitCode {
+pub fn run(contact: Option<&str>, as_json: bool, test_job: Option<TestJob>) -> ExitCode {
     // Unknown keys in the configuration are only logged.
     log::set_max_level(log::max_level().max(log::LevelFilter::Warn));
     let mut findings = Findings::default();
     findings.installation();
     let config = findings.configuration();
-    if let Err(error) = findings.backend(contact, config) {
-        findings.problems.push(Warning::new(&error, advice(&error)));
-    }
+    let session = findings.backend(contact, config.clone());
     findings.state();
+    findings.environment(contact, config);
+    match (session, test_job) {
+        (Err(error), _) => findings.problems.push(Warning::new(&error, advice(&error))),
+        (Ok(session), Some(job)) => {
+            let failure =
+                job.run(&session, |step, text| findings.note(&format!("test job: {step}"), text)).err();
+            findings.problems.extend(failure);
+        }
+        (Ok(_), None) => {}
+    }
     if as_json {
         report::print_json(&json!(findings));
     } else {
@@ -101,7 +111,7 @@ impl Findings {
         for file in &config.files {
             let why = match file {
                 _ if Some(file) == named.as_ref() => "named by SLURM_DRMAA_CONF",
-                _ if file.starts_with("/etc") => "the site's",
+                _ if Some(&**file) == drmaa_core::config::site_file() => "the site's",
                 _ => "yours",
             };
             self.note("configuration", format!("{} ({why})", file.display()));
@@ -118,7 +128,7 @@ impl Findings {
         config
     }
 
-    fn backend(&mut self, contact: Option<&str>, config: Config) -> Result<()> {
+    fn backend(&mut self, contact: Option<&str>, config: Config) -> Result<Session> {
         let choice = Contact::choose(contact, &config)?;
         self.note("backend", format!("{} ({})", choice.contact, choice.why));
         self.warnings.extend((choice.contact.kind().warnings)());
@@ -135,7 +145,36 @@ impl Findings {
         self.warnings.extend(about.warnings);
         let unfinished = jobs?.iter().filter(|(_, status)| !status.has_ended()).count();
         self.note("query", format!("answered in {took} ms; unfinished jobs of yours: {unfinished}"));
-        Ok(())
+        Ok(session)
+    }
+
+    /// What a portal would trip over, since it runs as a service and may submit through sudo.
+    fn environment(&mut self, contact: Option<&str>, config: Config) {
+        let Ok(choice) = Contact::choose(contact, &config) else { return };
+        if choice.is_fallback {
+            self.warnings.push(Warning::new(
+                "no Slurm was found, so jobs run on this machine",
+                "On a cluster, put sbatch on PATH, and write contact: slurm in /etc/slurm_drmaa.conf. Elsewhere, write contact: local.",
+            ));
+        } else if contact.is_none()
+            && let Ok(other) = Contact::choose_among(&[("the configuration", config.contact.as_deref())])
+            && other.contact.name() != choice.contact.name()
+        {
+            self.warnings.push(Warning::new(
+                format!(
+                    "without DRMAA_CONTACT, as under systemd or sudo, the contact would be {}",
+                    other.contact
+                ),
+                "For a portal, set the key contact in /etc/slurm_drmaa.conf instead.",
+            ));
+        }
+        let level = std::env::var("DRMAA_LOG_LEVEL").unwrap_or_default();
+        if !logging::shows_notices(&level) {
+            self.warnings.push(Warning::new(
+                format!("with DRMAA_LOG_LEVEL={level}, outages and lost jobs are not logged"),
+                "Unset it, or set it to WARNING.",
+            ));
+        }
     }
 
     fn state(&mut self) {
@@ -171,7 +210,7 @@ fn is_this_library(path: &Path) -> std::io::Result<bool> {
     Ok(path.metadata()?.is_file() && std::fs::read(path)?.windows(MARK.len()).any(|bytes| bytes == MARK))
 }
 
-fn advice(error: &Error) -> &'static str {
+pub fn advice(error: &Error) -> &'static str {
     match error.kind {
         ErrorKind::Configuration => "Correct that file, or move it away to get the defaults.",
         ErrorKind::InvalidContact => {

@@ -19,6 +19,7 @@ mod signals;
 mod spool;
 pub mod table;
 mod tail;
+mod test_job;
 pub mod tile;
 pub mod tiling;
 mod waiter;
@@ -34,6 +35,7 @@ use serde_json::json;
 
 use arguments::{Arguments, Command};
 use session::open;
+use test_job::TestJob;
 
 pub use exit_status::{ABORTED, FAILED, TIMED_OUT, TROUBLE};
 
@@ -83,7 +85,9 @@ fn dispatch(contact: Option<&str>, command: &Command) -> Result<ExitCode> {
         Command::Resume(args) => control(Action::Resume, args),
         Command::Info(args) => info::run(&open(contact)?, args),
         Command::Tile { words } => Ok(tile::main("drmaa tile", words)),
-        Command::Doctor { json } => Ok(doctor::run(contact, *json)),
+        Command::Doctor { json, test_job, native, timeout } => {
+            Ok(doctor::run(contact, *json, test_job.then_some(TestJob { native, timeout: *timeout })))
+        }
         Command::Completions { shell } => Ok(manual::completions(*shell)),
         Command::Manual => Ok(manual::page()),
     }

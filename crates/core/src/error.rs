@@ -44,7 +44,7 @@ pub enum ErrorKind {
 impl ErrorKind {
     /// An error of this kind. The message names the cause, for a person.
     pub fn because(self, message: impl Into<String>) -> Error {
-        Error { kind: self, message: message.into() }
+        Error { kind: self, message: message.into(), may_retry: false }
     }
 }
 
@@ -53,9 +53,17 @@ impl ErrorKind {
 pub struct Error {
     pub kind: ErrorKind,
     pub message: String,
+    /// The call certainly made no job, so another attempt can't make a second one.
+    #[serde(skip)]
+    pub may_retry: bool,
 }
 
 impl Error {
+    /// Marks the error of a submission that certainly made no job.
+    pub fn retryable(self) -> Self {
+        Self { may_retry: true, ..self }
+    }
+
     /// Adds that the value which was refused may instead be too large.
     pub(crate) fn or_over(self, limit: usize, unit: &str) -> Self {
         self.kind.because(format!("{self}, or is over the limit of {limit} {unit}"))
@@ -63,7 +71,7 @@ impl Error {
 
     /// The same error, prefixed with where it happened.
     pub fn within(self, place: impl std::fmt::Display) -> Self {
-        self.kind.because(format!("{place}: {}", self.message))
+        Self { message: format!("{place}: {}", self.message), ..self }
     }
 }
 

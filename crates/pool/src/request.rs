@@ -115,7 +115,7 @@ mod tests {
     #[test]
     fn nonsense_names_its_option() {
         for (text, name) in [
-            ("-c0", "cpus-per-task"),
+            ("-c-1", "cpus-per-task"),
             ("-N3-2", "nodes"),
             ("--mem=lots", "mem"),
             ("--gres=gpu:a:b", "gres"),

@@ -71,11 +71,16 @@ impl Contact {
     /// The given contact, else `DRMAA_CONTACT`, else the configured one, else what suits the machine.
     pub fn choose(given: Option<&str>, config: &Config) -> Result<Choice> {
         let variable = host::variable("DRMAA_CONTACT").map(|text| text.to_string_lossy().into_owned());
-        let sources = [
+        Self::choose_among(&[
             ("the caller", given),
             ("DRMAA_CONTACT", variable.as_deref()),
             ("the configuration", config.contact.as_deref()),
-        ];
+        ])
+    }
+
+    /// The first of these contacts that is set, else what suits the machine. Each comes after the name of its source.
+    #[doc(hidden)]
+    pub fn choose_among(sources: &[(&str, Option<&str>)]) -> Result<Choice> {
         for (source, text) in sources {
             if let Some(text) = text.filter(|text| !text.trim().is_empty()) {
                 let contact = text

@@ -19,6 +19,8 @@ pub const SETTINGS_MAX_AGE: Duration = Duration::from_secs(600);
 #[derive(Clone, Debug, Default)]
 pub struct SiteSettings {
     pub cluster: Option<String>,
+    /// Only slurmdbd knows of other clusters.
+    pub has_slurmdbd: bool,
     /// slurmdbd keeps a record of each job.
     pub has_accounting: bool,
     /// How long an ended job stays listed. `None` is for ever.
@@ -57,6 +59,10 @@ pub trait SlurmApi: Send + Sync {
     /// This machine's clock, which may be wrong or be stepped. It can make an answer cheaper, but never decides one.
     fn wall_clock(&self) -> i64;
     fn sleep(&self, time: Duration);
+    /// Whether the last session has closed, so that nothing is worth waiting for.
+    fn is_closed(&self) -> bool {
+        false
+    }
     fn random(&self) -> u64;
     /// The caller's uid and name.
     fn user(&self) -> (u32, &str);

@@ -20,6 +20,7 @@ use crate::status::rotation::Priorities;
 use crate::status::tracker::Tracker;
 use crate::submit::{self, orphans, submitter};
 use crate::transport::commands::Commands;
+use crate::transport::installation;
 use crate::transport::interface::Transport;
 use crate::transport::native::Native;
 use crate::transport::squeue::Scope;
@@ -133,9 +134,20 @@ impl Backend for Slurm {
                               a Slurm operator.";
                 warnings.push(Warning::new(text, advice));
             }
+            if let Some(age) = site.min_job_age.filter(|_| !site.has_accounting) {
+                let text = format!(
+                    "without accounting, a job counts as failed if no program follows it within {} s of its end (MinJobAge)",
+                    age.as_secs()
+                );
+                warnings.push(Warning::new(
+                    text,
+                    "Run slurmdbd, or make MinJobAge longer than a portal's longest restart.",
+                ));
+            }
         } else {
             facts.extend(commands.configured_cluster().map(|name| ("configured cluster".into(), name)));
         }
+        warnings.extend(installation::warnings(commands));
         About { system: "SLURM".into(), version: commands.version().ok(), facts, warnings }
     }
 
@@ -191,6 +203,10 @@ impl Backend for Slurm {
 
     fn expect_waits(&self) {
         self.live.transport.expect_waits();
+    }
+
+    fn close(&self) {
+        self.live.close();
     }
 
     fn is_same_job(&self, known: &Status, listed: &Status) -> bool {

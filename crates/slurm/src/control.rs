@@ -70,9 +70,13 @@ pub fn control(
     let (located, mut failures) = tracker.locate(jobs, action)?;
     for (cluster, found) in located {
         let (cluster, words) = (cluster.as_deref(), targets(&Target::names(&found, action)));
-        let complaints = live.transport.control(cluster, &words, action)?;
+        let complaints = live
+            .transport
+            .control(cluster, &words, action)
+            .inspect_err(|error| live.outages.note(cluster, Some(error)))?;
         let ids: Vec<_> = found.iter().map(|target| &target.job.id).collect();
         let mut failed: BTreeMap<_, _> = refused_jobs(&ids, action, complaints).into_iter().collect();
+        live.outages.note(cluster, failed.values().find(|error| error.kind == ErrorKind::Communication));
         let accepted = found.into_iter().filter(|target| !failed.contains_key(&target.job.id));
         match action {
             Action::Hold => {

@@ -8,6 +8,7 @@ pub mod errors;
 mod identity;
 pub mod listing;
 mod live;
+mod outages;
 mod pilot;
 pub mod record;
 pub mod reservation;
@@ -20,5 +21,5 @@ pub mod transport;
 
 pub use backend::Slurm;
 pub use pilot::{Pilot, SlurmProvider};
-pub use transport::commands::trace;
+pub use transport::installation::trace;
 pub use transport::native::{HELPER_ARGUMENT, helper_main};

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use drmaa_core::backend::{Report, Tracked};
@@ -15,6 +16,7 @@ use drmaa_core::sys::sync::Mutex;
 
 use crate::api::{SETTINGS_MAX_AGE, Script, SiteSettings, SlurmApi};
 use crate::errors;
+use crate::outages::OutageLog;
 use crate::record::Record;
 use crate::transport::commands::{Commands, cluster_argument};
 use crate::transport::interface::Transport;
@@ -31,12 +33,26 @@ pub struct LiveCluster {
     user: String,
     site: Cached<SiteSettings>,
     federations: Mutex<BTreeMap<Option<String>, Members>>,
+    pub outages: OutageLog,
+    is_closed: AtomicBool,
 }
 
 impl LiveCluster {
     pub fn new(commands: Commands, transport: Box<dyn Transport>) -> Self {
         let user = host::user_name(host::uid());
-        Self { commands, transport, user, site: Cached::default(), federations: Mutex::default() }
+        Self {
+            commands,
+            transport,
+            user,
+            site: Cached::default(),
+            federations: Mutex::default(),
+            outages: OutageLog::default(),
+            is_closed: AtomicBool::new(false),
+        }
+    }
+
+    pub fn close(&self) {
+        self.is_closed.store(true, Ordering::Relaxed);
     }
 
     /// Jobs that have ended no longer count against the limit on callbacks.
@@ -56,12 +72,12 @@ impl LiveCluster {
 fn read_site(settings: &BTreeMap<String, String>) -> SiteSettings {
     let number = |key| settings.get(key).and_then(|text| text.split(' ').next()?.parse::<u64>().ok());
     let lists = |key, item| settings.get(key).is_some_and(|list| list.split(',').any(|each| each == item));
+    let has_slurmdbd =
+        settings.get("AccountingStorageType").is_some_and(|plugin| plugin.contains("slurmdbd"));
     SiteSettings {
         cluster: settings.get("ClusterName").cloned(),
-        has_accounting: settings
-            .get("AccountingStorageType")
-            .is_some_and(|plugin| plugin.contains("slurmdbd"))
-            && !lists("AccountingStorageEnforce", "nojobs"),
+        has_slurmdbd,
+        has_accounting: has_slurmdbd && !lists("AccountingStorageEnforce", "nojobs"),
         min_job_age: number("MinJobAge").filter(|seconds| *seconds > 0).map(Duration::from_secs),
         has_private_jobs: lists("PrivateData", "jobs"),
         max_job_count: number("MaxJobCount").map(|count| count as usize),
@@ -82,6 +98,10 @@ impl SlurmApi for LiveCluster {
         std::thread::sleep(time);
     }
 
+    fn is_closed(&self) -> bool {
+        self.is_closed.load(Ordering::Relaxed)
+    }
+
     fn random(&self) -> u64 {
         drmaa_core::sys::host::random()
     }
@@ -92,9 +112,9 @@ impl SlurmApi for LiveCluster {
 
     fn site(&self, max_age: Duration) -> Result<SiteSettings> {
         let or_last = |error| self.site.peek(Duration::MAX).filter(|_| !max_age.is_zero()).ok_or(error);
-        self.site
-            .get(max_age, || self.commands.settings().map(|settings| read_site(&settings)))
-            .or_else(or_last)
+        let fetch =
+            || self.outages.watch(None, self.commands.settings()).map(|settings| read_site(&settings));
+        self.site.get(max_age, fetch).or_else(or_last)
     }
 
     fn statistics(&self, cluster: Option<&str>) -> Result<Statistics> {
@@ -123,7 +143,7 @@ impl SlurmApi for LiveCluster {
     }
 
     fn list(&self, clusters: Option<&str>, scope: &Scope) -> Result<Vec<Record>> {
-        self.transport.list(clusters, scope)
+        self.outages.watch(clusters, self.transport.list(clusters, scope))
     }
 
     fn script(&self, cluster: Option<&str>, number: u64) -> Result<Script> {

@@ -50,18 +50,31 @@ const ATTRIBUTES: &[(&str, Shape, Reader)] = {
         ("drmaa_v_argv", Vector, |job, value| push(&mut job.args, text(value))),
         ("drmaa_v_env", Vector, variable),
         ("drmaa_v_email", Vector, recipient),
+        ("drmaa_wct_slimit", Scalar, |_, value| unsupported(value, "Slurm takes no estimates")),
+        ("drmaa_duration_slimit", Scalar, |_, value| unsupported(value, "Slurm takes no estimates")),
+        ("drmaa_transfer_files", Scalar, |_, value| {
+            unsupported(value, "streams must be on a shared file system")
+        }),
     ]
 };
 
-/// The standard's optional attributes that no backend can honour.
-const REFUSED: [(&str, &str); 3] = [
-    ("drmaa_wct_slimit", "Slurm takes no estimates; set drmaa_wct_hlimit"),
-    ("drmaa_duration_slimit", "Slurm takes no estimates; set drmaa_duration_hlimit"),
-    ("drmaa_transfer_files", "streams must be on a file system that the execution host shares"),
+/// How many of [`ATTRIBUTES`], at its end, no backend can honour. They are not listed as supported.
+const IGNORED: usize = 3;
+
+/// slurm-drmaa never reads these, so a value that can't be honoured must not fail the job.
+const MAY_BE_IGNORED: [&str; 5] = [
+    "drmaa_deadline_time",
+    "drmaa_duration_hlimit",
+    "drmaa_wct_slimit",
+    "drmaa_duration_slimit",
+    "drmaa_transfer_files",
 ];
 
 pub fn names(shape: Shape) -> impl Iterator<Item = &'static str> {
-    ATTRIBUTES.iter().filter(move |(_, other, _)| *other == shape).map(|(name, ..)| *name)
+    ATTRIBUTES[..ATTRIBUTES.len() - IGNORED]
+        .iter()
+        .filter(move |(_, other, _)| *other == shape)
+        .map(|(name, ..)| *name)
 }
 
 /// The values as they were set, by position in [`ATTRIBUTES`].
@@ -73,7 +86,8 @@ impl Attributes {
         let position = find(name, shape)?;
         // drmaa-python turns a limit given as an integer into "". That is refused, but only at submission,
         // since its own tests set one.
-        for value in values.iter().filter(|value| !value.is_empty()) {
+        let is_checked = !MAY_BE_IGNORED.contains(&ATTRIBUTES[position].0);
+        for value in values.iter().filter(|value| is_checked && !value.is_empty()) {
             read(position, &mut JobSpec::default(), value)?;
         }
         self.0.insert(position, values.iter().map(|value| value.to_vec()).collect());
@@ -85,9 +99,14 @@ impl Attributes {
     }
 
     pub fn to_spec(&self) -> Result<JobSpec> {
-        let mut job = JobSpec { shell_fallback: true, ..JobSpec::default() };
+        let mut job = JobSpec { shell_fallback: true, expands_patterns: true, ..JobSpec::default() };
         for (position, values) in &self.0 {
-            values.iter().try_for_each(|value| read(*position, &mut job, value))?;
+            match values.iter().try_for_each(|value| read(*position, &mut job, value)) {
+                Err(error) if MAY_BE_IGNORED.contains(&ATTRIBUTES[*position].0) => {
+                    log::warn!("ignoring {error}")
+                }
+                read => read?,
+            }
         }
         if job.command.0.is_empty() {
             return Err(ErrorKind::Conflict.because("drmaa_remote_command is not set"));
@@ -100,12 +119,9 @@ fn find(name: &[u8], shape: Shape) -> Result<usize> {
     let name = String::from_utf8_lossy(name);
     let why = match ATTRIBUTES.iter().position(|(known, ..)| *known == name) {
         Some(position) if ATTRIBUTES[position].1 == shape => return Ok(position),
-        Some(_) if shape == Shape::Scalar => "is a vector attribute".into(),
-        Some(_) => "is not a vector attribute".into(),
-        None => match REFUSED.iter().find(|(refused, _)| *refused == name) {
-            Some((_, why)) => format!("is not supported: {why}"),
-            None => "is not an attribute".into(),
-        },
+        Some(_) if shape == Shape::Scalar => "is a vector attribute",
+        Some(_) => "is not a vector attribute",
+        None => "is not an attribute",
     };
     Err(ErrorKind::InvalidArgument.because(format!("{} {why}", quoted(&name))))
 }
@@ -123,6 +139,10 @@ fn store<T>(field: &mut T, value: T) -> Result<()> {
 fn push<T>(list: &mut Vec<T>, value: T) -> Result<()> {
     list.push(value);
     Ok(())
+}
+
+fn unsupported(value: &[u8], why: &str) -> Result<()> {
+    given(value).map_or(Ok(()), |_| Err(ErrorKind::Unsupported.because(why)))
 }
 
 fn given(value: &[u8]) -> Option<&[u8]> {
@@ -188,7 +208,14 @@ fn limit(job: &mut JobSpec, value: &[u8], two_fields_are_hours: bool) -> Result<
 
 fn variable(job: &mut JobSpec, entry: &[u8]) -> Result<()> {
     let equals = entry.iter().position(|&byte| byte == b'=').filter(|position| *position > 0);
-    let equals = equals.ok_or_else(|| must_be(ErrorKind::InvalidFormat, entry, "name=value"))?;
+    let Some(equals) = equals else {
+        // Clients name a variable to have it passed on, which all are.
+        log::warn!(
+            "drmaa_v_env: ignoring {}, which is not name=value",
+            quoted(&String::from_utf8_lossy(entry))
+        );
+        return Ok(());
+    };
     push(
         &mut job.env,
         (OsStr::from_bytes(&entry[..equals]).into(), OsStr::from_bytes(&entry[equals + 1..]).into()),

@@ -14,6 +14,7 @@ use super::attributes::Attributes;
 use super::codes::*;
 use super::lists::{drmaa_attr_values_t, drmaa_job_ids_t, new_list};
 use super::session::active;
+use super::submit::submit;
 use super::template::{attributes_of, drmaa_job_template_t};
 use super::{out_pointer, outcome, run_c_call, vector, write_result};
 use crate::ffi::boundary::{bytes, copy_out};
@@ -82,7 +83,7 @@ pub fn run(session: &Session, spec: &JobSpec, room: usize) -> Result<String> {
     if room < 2 {
         return Err(too_small(""));
     }
-    let jobs = session.submit(spec)?;
+    let jobs = submit(session, spec)?;
     let text = jobs[0].to_string();
     if text.len() < room {
         return Ok(text);
@@ -107,6 +108,9 @@ pub fn control(session: &Session, job: &[u8], code: c_int) -> Result<(), Failure
         return match session.control(&id(job)?, action) {
             Err(error) if error.kind == ErrorKind::InvalidState => {
                 wrong_state.map_or(Ok(()), |code| Err(Failure { code, message: error.message }))
+            }
+            Err(error) if action == Action::Terminate && error.kind == ErrorKind::Communication => {
+                Err(error.kind.because(format!("{error}; the library keeps trying until drmaa_exit")).into())
             }
             other => Ok(other?),
         };
@@ -138,14 +142,14 @@ pub fn run_bulk(
     }
     let array = Some(Array::range(first.into(), last.into(), step.into())?);
     let spec = JobSpec { array, ..template.lock().to_spec()? };
-    Ok(session.submit(&spec)?.iter().map(JobId::to_string).collect())
+    Ok(submit(session, &spec)?.iter().map(JobId::to_string).collect())
 }
 
 pub fn state(session: &Session, job: &[u8]) -> Result<c_int> {
     session.status(&id(job)?).map(|status| state_code(status.state)).map_err(|error| match error.kind {
-        // Portals take any other error for the job's end, and a hidden job may be running.
-        ErrorKind::Permission => ErrorKind::Communication.because(error.message),
-        _ => error,
+        ErrorKind::NoSession => error,
+        // Portals take any other error for the job's end, or even for its success, and the job may be running.
+        _ => ErrorKind::Communication.because(error.message),
     })
 }
 
@@ -170,6 +174,7 @@ pub fn wait(session: &Session, job: &[u8], timeout: c_long) -> Result<(JobId, Ar
 /// Submits a job and writes its id. 100 bytes always suffice. Errors: NO_ACTIVE_SESSION, DENIED_BY_DRM,
 /// TRY_LATER, DRM_COMMUNICATION_FAILURE, INVALID_ATTRIBUTE_FORMAT, INVALID_ATTRIBUTE_VALUE and
 /// CONFLICTING_ATTRIBUTE_VALUES. If the id doesn't fit, the job is cancelled and the error is INVALID_ARGUMENT.
+/// By default it keeps trying for 75 s while the scheduler is unreachable, and for 25 s at a limit on jobs.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn drmaa_run_job(
     job_id: *mut c_char,
@@ -213,7 +218,8 @@ pub unsafe extern "C" fn drmaa_run_bulk_jobs(
 }
 
 /// Acts on a job, or with DRMAA_JOB_IDS_SESSION_ALL on each of the session's whose state allows it.
-/// It returns once the scheduler has accepted the action. Terminating an ended job succeeds.
+/// It returns once the scheduler has accepted the action. Terminating an ended job succeeds. A termination
+/// that fails with DRM_COMMUNICATION_FAILURE is tried again in the background until drmaa_exit.
 /// Errors: NO_ACTIVE_SESSION, INVALID_JOB, AUTH_FAILURE, DRM_COMMUNICATION_FAILURE, the action's
 /// INCONSISTENT_STATE, and INTERNAL_ERROR if it worked for only some of the jobs.
 #[unsafe(no_mangle)]

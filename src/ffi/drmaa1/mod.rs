@@ -8,6 +8,7 @@ pub mod jobs;
 mod lists;
 pub mod outcome;
 pub mod session;
+mod submit;
 mod template;
 mod times;
 

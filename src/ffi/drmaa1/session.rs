@@ -4,7 +4,7 @@ use std::ffi::{OsStr, c_char, c_int, c_uint};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
-use drmaa_core::error::{ErrorKind, Result};
+use drmaa_core::error::{ErrorKind, Result, quoted};
 use drmaa_core::sys::sync::Mutex;
 use drmaa_registry::{Contact, Session};
 
@@ -29,6 +29,13 @@ pub fn open(contact: &str) -> Result<(), Failure> {
         return Err(already_active().into());
     }
     drmaa_core::logging::init();
+    // slurm-drmaa ignores the contact, so programs pass a session of Grid Engine's, or what drmaa_get_contact gave.
+    let contact = if contact.starts_with("session=") || contact == Contact::NAMES.join(",") {
+        log::warn!("ignoring the contact {}, which picks no backend", quoted(contact));
+        ""
+    } else {
+        contact
+    };
     let session = Session::open(Some(contact)).map_err(|error| match error.kind {
         ErrorKind::InvalidContact if contact.is_empty() => {
             Failure { code: DRMAA_ERRNO_DEFAULT_CONTACT_STRING_ERROR, message: error.message }

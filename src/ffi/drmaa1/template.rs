@@ -55,7 +55,7 @@ pub unsafe extern "C" fn drmaa_delete_job_template(
     }
 }
 
-/// Sets an attribute to a copy of `value`.
+/// Sets an attribute to a copy of `value`, or unsets it if `value` is NULL.
 /// Errors: INVALID_ARGUMENT for a name that is not supported, INVALID_ATTRIBUTE_FORMAT, INVALID_ATTRIBUTE_VALUE.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn drmaa_set_attribute(
@@ -68,8 +68,8 @@ pub unsafe extern "C" fn drmaa_set_attribute(
     // SAFETY: the caller keeps the rules for pointers at the top of drmaa.h.
     unsafe {
         run_c_call(error_diagnosis, error_diag_len, || {
-            let (name, value) = (bytes(name, "name")?, bytes(value, "value")?);
-            Ok(attributes_of(jt)?.lock().set(name, Shape::Scalar, &[value])?)
+            let (name, value) = (bytes(name, "name")?, bytes(value, "value").ok());
+            Ok(attributes_of(jt)?.lock().set(name, Shape::Scalar, value.as_slice())?)
         })
     }
 }
@@ -105,7 +105,7 @@ pub unsafe extern "C" fn drmaa_set_vector_attribute(
     // SAFETY: the caller keeps the rules for pointers at the top of drmaa.h.
     unsafe {
         run_c_call(error_diagnosis, error_diag_len, || {
-            let (name, values) = (bytes(name, "name")?, vector(value, "value")?);
+            let (name, values) = (bytes(name, "name")?, vector(value, "value").unwrap_or_default());
             Ok(attributes_of(jt)?.lock().set(name, Shape::Vector, &values)?)
         })
     }

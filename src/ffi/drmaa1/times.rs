@@ -32,14 +32,19 @@ pub fn moment(text: &str, now: &ZonedDateTime) -> Option<i64> {
     )
 }
 
-/// `[[[[CC]YY/]MM/]DD] hh:mm[:ss] [{-|+}UU:uu]`. With fields missing, it is the next moment that matches.
+/// `[[[[CC]YY/]MM/]DD] hh:mm[:ss] [{-|+}UU:uu]`. With fields missing, it is the next moment that matches. As in
+/// slurm-drmaa, the date may have dashes and end in `T`, and the zone may be `Z` or whole hours.
 fn standard(text: &str, now: &ZonedDateTime) -> Option<Timestamp> {
-    let (text, zone) = match text.split_at_checked(text.find(['+', '-']).unwrap_or(text.len()))? {
-        (text, "") => (text, now.time_zone().clone()),
-        (text, offset) => (text, TimeZone::fixed(utc_offset(offset)?)),
+    let date = text.split_once(':')?.0.trim_end_matches(|c: char| c.is_ascii_digit());
+    let zone_text = text[date.len()..].trim_start_matches(|c: char| c.is_ascii_digit() || c == ':');
+    let clock = &text[date.len()..text.len() - zone_text.len()];
+    let zone = match zone_text.trim() {
+        "" => now.time_zone().clone(),
+        "Z" => TimeZone::UTC,
+        offset => TimeZone::fixed(utc_offset(offset)?),
     };
-    let (date, clock) = text.trim().rsplit_once(' ').unwrap_or(("", text.trim()));
     let (time, seconds) = match clock.split(':').map(number).collect::<Option<Vec<i8>>>()?[..] {
+        [24, 0] | [24, 0, 0] => (Time::constant(23, 59, 0, 0), 60),
         [hour, minute] => (Time::new(hour, minute, 0, 0).ok()?, 0),
         [hour, minute, seconds @ ..=61] => (Time::new(hour, minute, 0, 0).ok()?, seconds),
         _ => return None,
@@ -56,7 +61,7 @@ fn standard(text: &str, now: &ZonedDateTime) -> Option<Timestamp> {
         let slack = if clock.matches(':').count() == 1 { 59 } else { 0 };
         days.filter_map(at).find(|moment| moment.as_second() + slack >= now.timestamp().as_second())
     };
-    match date.trim().split('/').collect::<Vec<_>>()[..] {
+    match date.trim().trim_end_matches('T').trim_end().split(['/', '-']).collect::<Vec<_>>()[..] {
         [""] => next(&|_| true),
         [day] => number(day).and_then(|day: i8| next(&|date| date.day() == day)),
         [month, day] => number(month)
@@ -75,7 +80,8 @@ fn standard(text: &str, now: &ZonedDateTime) -> Option<Timestamp> {
 }
 
 fn utc_offset(text: &str) -> Option<Offset> {
-    let (hours, minutes) = text[1..].split_once(':')?;
+    let digits = text.strip_prefix(['+', '-']).unwrap_or(text);
+    let (hours, minutes) = digits.split_once(':').unwrap_or((digits, "0"));
     let (hours, minutes) = (
         number::<u8>(hours).filter(|hours| *hours <= 14)?,
         number::<u8>(minutes).filter(|minutes| *minutes < 60)?,
@@ -112,18 +118,22 @@ mod tests {
             ("2031/06/07 08:09:10+01:00", "2031-06-07T07:09:10Z"),
             ("2031-01-02T03:04:05Z", "2031-01-02T03:04:05Z"),
             ("2031-01-02 03:04", "2031-01-02T02:04:00Z"),
+            ("31-6-7T8:09 +2", "2031-06-07T06:09:00Z"),
+            ("06-07 08:09Z", "2030-06-07T08:09:00Z"),
+            ("2031-01-02T03:04:05+0130", "2031-01-02T01:34:05Z"),
+            ("2031/06/07 24:00Z", "2031-06-08T00:00:00Z"),
             ("1900000000", "2030-03-17T17:46:40Z"),
         ] {
             assert_eq!(moment(text, &now), Some(utc.parse::<Timestamp>().unwrap().as_second()), "{text}");
         }
         for text in [
             "soon",
-            "24:00",
+            "24:01",
             "12:60",
             "12:00:62",
             "32 12:00",
             "02/30 12:00",
-            "12:00 +1",
+            "12:00 +15",
             "1/2/3/4 12:00",
             "+",
             "é-é",

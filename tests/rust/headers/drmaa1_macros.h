@@ -33,7 +33,7 @@
 #define DRMAA_V_ENV "drmaa_v_env"
 #define DRMAA_V_EMAIL "drmaa_v_email"
 
-/* Optional attributes that are refused */
+/* Optional attributes that are accepted and ignored */
 #define DRMAA_WCT_SLIMIT "drmaa_wct_slimit"
 #define DRMAA_DURATION_SLIMIT "drmaa_duration_slimit"
 #define DRMAA_TRANSFER_FILES "drmaa_transfer_files"

@@ -36,9 +36,18 @@ const MACROS: &str = r#"
 #define DRMAA2_UNSET_JINFO NULL
 #define DRMAA2_UNSET_VERSION NULL"#;
 
+fn respell(line: &str) -> String {
+    if line.starts_with("typedef enum") {
+        return line.into();
+    }
+    line.replace("enum drmaa2_", "drmaa2_")
+        .replace("  drmaa2_private ", "  void *")
+        .replace("extern const drmaa2_limit_key ", "extern const char *const ")
+}
+
 #[test]
 fn drmaa2_h_is_current() {
-    super::check("drmaa2.h", "src/ffi/drmaa2/mod.rs", |config| {
+    super::check("drmaa2.h", "src/ffi/drmaa2/mod.rs", respell, |config| {
         config.header = Some(OPENING.into());
         config.include_guard = Some("DRMAA2_H".into());
         config.sys_includes.push("time.h".into());

@@ -1,10 +1,14 @@
 """What a job finds when it starts, on every backend that runs it."""
 
 import os
+import pwd
+import re
 import resource
 from pathlib import Path
 
 import pytest
+
+from harness.drmaa1 import ALL, HELD, RELEASE, Code, refusal
 
 pytestmark = pytest.mark.processes
 
@@ -52,16 +56,72 @@ def test_paths_stay_text(backend, connect):
     for name in ["my dir", "100%j %%2", "back\\slash%j", "it's\n$(x)", "\udcffé"]:
         Path(name).mkdir()
         Path(name, name).write_text("fed\n")
+        # In a file's own name a % starts a pattern, unless the path has a backslash.
+        file = name if "\\" in name else name.replace("%", "%%")
         streams = {
-            "input_path": f":{name}",
-            "output_path": f"host:$drmaa_wd_ph$/{name}.out",
-            "error_path": f":{name}.err",
+            "input_path": f":{file}",
+            "output_path": f"host:$drmaa_wd_ph$/{file}.out",
+            "error_path": f":{file}.err",
         }
         jobs[name] = session.run("/bin/sh", "-c", "cat; pwd >&2", wd=name, job_name=name, **streams)
     for name, job in jobs.items():
         assert session.wait(job).end == 0, name
         assert Path(name, f"{name}.out").read_text() == "fed\n"
         assert Path(name, f"{name}.err").read_bytes() == os.fsencode(os.path.abspath(name)) + b"\n"
+
+
+@pytest.mark.parametrize("exists_at_submission", [True, False])
+def test_patterns_expand_in_a_files_name_alone(backend, connect, exists_at_submission):
+    session, folder = connect(backend.contact), Path("in%j")
+    if exists_at_submission:
+        folder.mkdir()
+    settings = {"wd": folder.name, "job_name": "fit", **HELD}
+    paths = {"output_path": ":$drmaa_wd_ph$/log-%A_%3a", "error_path": ":%x.$drmaa_incr_ph$.100%"}
+    tasks = session.bulk(session.template("/bin/sh", "-c", "echo $0", "$drmaa_incr_ph$", **paths, **settings), 1, 2)
+    job = session.run("/bin/echo", "native", native_specification="-o %j.%u", **settings)
+    folder.mkdir(exist_ok=True)
+    session.control(ALL, RELEASE)
+    assert [session.wait(each).end for each in (*tasks, job)] == [0, 0, 0]
+    array, user = tasks[0].split("_")[0], pwd.getpwuid(os.getuid()).pw_name
+    assert {file.name: file.read_text() for file in folder.iterdir()} == {
+        f"log-{array}_001": "1\n",
+        f"log-{array}_002": "2\n",
+        "fit.1.100%": "",
+        "fit.2.100%": "",
+        f"{job}.{user}": "native\n",
+    }
+
+
+@pytest.mark.parametrize("option", ["--array=%1", "-a 2-6:2%1"])
+def test_a_bulk_job_can_be_throttled(backend, connect, option):
+    session = connect(backend.contact)
+    template = session.template("mkdir alone && sleep 0.5 && rmdir alone", native_specification=option)
+    assert [session.wait(task).end for task in session.bulk(template, 2, 7, 2)] == [0, 0, 0]
+
+
+def test_a_throttle_must_name_the_calls_own_tasks(backend, connect):
+    session = connect(backend.contact)
+    template = session.template("/bin/true", native_specification="--array=1-3%2")
+    assert refusal(session.bulk, template, 1, 4).code == refusal(session.submit, template).code == Code.CONFLICT
+    assert refusal(session.run, "/bin/true", native_specification="--array=%x").code == Code.INVALID_VALUE
+    assert session.wait(session.run("/bin/true", native_specification="--array=%2")).end == 0
+
+
+def test_a_plain_job_is_told_that_it_has_one_task(backend, connect):
+    session = connect(backend.contact)
+    cases = {"": 1, "-c 2": 1, "-n 2": 2}
+    jobs = [session.run("exit $SLURM_NTASKS", native_specification=options) for options in cases]
+    assert [session.wait(job).end for job in jobs] == list(cases.values())
+
+
+def test_a_job_gets_no_size_or_index_from_the_callers_job(backend, connect, monkeypatch):
+    session = connect(backend.contact)
+    stale = ["SLURM_ARRAY_TASK_ID", "SLURM_MEM_PER_GPU", "SLURM_CPUS_PER_TASK", "SLURM_STEP_ID", "PMI_RANK"]
+    for name in ["DRMAA_JOB_ID", "PMIX_MCA_psec", *stale]:
+        monkeypatch.setenv(name, "77")
+    assert session.wait(session.run("/usr/bin/env", output_path=":out")).end == 0
+    names = set(re.findall(r"^(\w+)=", Path("out").read_text(), re.M))
+    assert names & {"PMIX_MCA_psec", *stale} == {"PMIX_MCA_psec"}
 
 
 def test_programs_and_shell_text(backend, connect):

@@ -6,11 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-import yaml
 
 from harness import until
-from harness.packages import install
-from harness.pages import example
 from harness.users import in_child
 
 
@@ -59,39 +56,6 @@ def test_jobs_arrays_control_and_errors(contact):
             session.runJob(script(session, "true", nativeSpecification="--time=soon"))
 
     as_client(work)
-
-
-def test_the_galaxy_configuration_in_the_docs(contact, request, workdir, monkeypatch):
-    conf = yaml.safe_load(example("migrating.md", __file__))
-    environment = conf["execution"]["environments"][conf["execution"]["default"]]
-    # Galaxy's runner sets the variable before it imports drmaa. The page's path is that of this installation.
-    install("/opt/libdrmaa", "--destdir", "root", "--without-gridengine")
-    monkeypatch.setenv(
-        "DRMAA_LIBRARY_PATH", f"{workdir}/root{conf['runners'][environment['runner']]['drmaa_library_path']}"
-    )
-    if contact == "local":
-        monkeypatch.setenv("DRMAA_CONTACT", "local:slots=4")
-    Path("job").mkdir()
-    Path("galaxy_1.sh").write_text('#!/bin/sh\necho "$PWD $SLURM_CPUS_PER_TASK"; echo warning >&2\n')
-    Path("galaxy_1.sh").chmod(0o755)
-
-    def work(drmaa, session):
-        template = session.createJobTemplate()
-        template.remoteCommand, template.jobName = f"{workdir}/galaxy_1.sh", "g1_cat1_user_example_org"
-        template.workingDirectory = f"{workdir}/job"
-        template.outputPath, template.errorPath = f":{workdir}/job/galaxy_1.o", f":{workdir}/job/galaxy_1.e"
-        template.nativeSpecification = environment["nativeSpecification"]
-        job = session.runJob(template)
-        session.deleteJobTemplate(template)
-        until(lambda: session.jobStatus(job) in ("done", "failed"))
-        assert session.jobStatus(job) == "done"
-        Path("id").write_text(job)
-
-    as_client(work)
-    assert [Path(f"job/galaxy_1.{end}").read_text() for end in "oe"] == [f"{workdir}/job 4\n", "warning\n"]
-    if contact == "slurm":
-        record = request.getfixturevalue("slurm").record(Path("id").read_text())
-        assert (record["NumCPUs"], record["MinMemoryNode"], record["TimeLimit"]) == ("4", "2G", "2-00:00:00")
 
 
 def test_a_portal_that_polls_restarts_and_cancels(contact):

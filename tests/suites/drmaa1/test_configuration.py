@@ -55,7 +55,8 @@ def test_who_chooses_the_contact(connect, monkeypatch):
     assert chosen() == "dummy:exit=2"
     monkeypatch.setenv("DRMAA_CONTACT", "dummy:exit=3")
     assert (chosen(), chosen("Dummy")) == ("dummy:exit=3", "dummy")
-    for contact in ("session=1", "slurm:transport=pigeon", "slurm:colour=red", "dummy:exit=256"):
+    assert chosen("session=1") == chosen("slurm,local,pilot,dummy") == "dummy:exit=3"
+    for contact in ("slrum", "slurm:transport=pigeon", "slurm:colour=red", "dummy:exit=256"):
         assert refusal(connect, contact).code == Code.INVALID_CONTACT
     monkeypatch.setenv("DRMAA_CONTACT", "sge")
     assert refusal(connect).code == Code.DEFAULT_CONTACT
@@ -128,7 +129,8 @@ def test_what_the_dummy_can_be_told(connect):
     waiting, job = run("queue=600"), run("outage=3,exit=6")
     assert refusal(run, "").code == refusal(session.control, waiting, TERMINATE).code == Code.COMMUNICATION
     assert session.state(waiting) == QUEUED
-    assert (result := session.wait(ANY)).job == job and result.end == 6
+    ends = {result.job: result.end for result in (session.wait(ANY) for _ in range(2))}
+    assert ends == {job: 6, waiting: "aborted"}
 
 
 def test_a_loop_that_only_polls_stays_the_same_size(connect):
@@ -143,3 +145,24 @@ def test_a_loop_that_only_polls_stays_the_same_size(connect):
 
     warm = allocated_after(15)
     assert allocated_after(40) - warm < 2 << 20
+
+
+@pytest.mark.unprivileged
+def test_a_file_that_may_not_be_read_is_skipped_unless_it_was_named(connect, capfd, monkeypatch):
+    file = Path.home() / ".slurm_drmaa.conf"
+    file.touch(0)
+    connect("dummy").close()
+    assert f"can't read {file}" in capfd.readouterr().err
+    monkeypatch.setenv("SLURM_DRMAA_CONF", str(file))
+    assert refusal(connect, "dummy").code == Code.INTERNAL
+
+
+def test_what_is_ignored_is_logged(connect, capfd, monkeypatch):
+    ignored = {"wct_slimit": "1:00", "transfer_files": "o", "deadline_time": "soon", "v_env": ["PATH"]}
+    for level in ("", "WARNING"):
+        monkeypatch.setenv("DRMAA_LOG_LEVEL", level)
+        session = connect("dummy")
+        assert session.wait(session.run("x", **ignored)).end == 0
+        session.close()
+        log = capfd.readouterr().err
+        assert {f"drmaa_{name}" in log for name in ignored} == {bool(level)}

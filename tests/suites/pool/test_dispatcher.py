@@ -173,6 +173,7 @@ def test_machines_share_a_state_directory_with_a_long_path(connect, pool, monkey
         assert (theirs, ours, session.wait(ours).end) == (pool_id(1), pool_id(1_000_001), 0)
         error = refusal(session.wait, theirs)
         assert error.code == Code.INVALID_JOB and "local@login2" in error.text
+        assert refusal(session.state, theirs).code == Code.COMMUNICATION
     finally:
         stop_pools(state)
 

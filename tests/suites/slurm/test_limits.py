@@ -3,13 +3,14 @@
 import fcntl
 import os
 import re
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from harness import until
 from harness.cluster import Cluster
-from harness.drmaa1 import HELD, TERMINATE, Code, refusal
+from harness.drmaa1 import HELD, TERMINATE, USER_HOLD, Code, refusal
 from harness.users import ORDINARY
 
 FILTER = """
@@ -77,7 +78,7 @@ def test_an_array_that_can_never_fit_is_denied(limited, connect, contact):
 
 @pytest.mark.unprivileged
 def test_jobs_that_would_fit_later_are_to_be_tried_later(limited, connect, contact):
-    session = connect(contact)
+    session = connect(contact, conf="submit_limit_timeout: 1")
     template = session.template("/bin/true", **limited)
     first = session.submit(template)
     assert refusal(session.bulk, template, 10, 10 * LIMIT, 10).code == Code.TRY_LATER
@@ -85,6 +86,19 @@ def test_jobs_that_would_fit_later_are_to_be_tried_later(limited, connect, conta
     assert session.wait(first).end == "aborted"
     assert len(session.bulk(template, 10, 10 * LIMIT, 10)) == LIMIT
     assert refusal(session.submit, template).code == Code.TRY_LATER
+
+
+@pytest.mark.unprivileged
+def test_a_submission_waits_for_room(limited, connect, contact, capfd, monkeypatch):
+    monkeypatch.setenv("DRMAA_LOG_LEVEL", "INFO")
+    session = connect(contact, conf="submit_limit_timeout: 300")
+    template = session.template("/bin/true", **limited)
+    jobs = [session.submit(template) for _ in range(LIMIT)]
+    with ThreadPoolExecutor(1) as thread:
+        one_more = thread.submit(session.submit, template)
+        until(lambda: "will be tried again" in capfd.readouterr().err)
+        session.control(jobs[0], TERMINATE)
+        assert session.state(one_more.result()) == USER_HOLD
 
 
 def test_accounting_that_keeps_no_jobs_is_not_asked(once, connect, contact, fake_command, workdir, monkeypatch):

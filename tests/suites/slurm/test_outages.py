@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from harness import thread_names, until
-from harness.drmaa1 import ALL, HELD, RUNNING, TERMINATE, USER_HOLD, Code, refusal
+from harness.drmaa1 import ALL, HELD, RUNNING, SUSPEND, TERMINATE, USER_HOLD, Code, refusal
 from harness.users import in_child
 
 # A submission without an answer leaves a thread that watches for its job for minutes.
@@ -18,7 +18,7 @@ IMPATIENT = "MessageTimeout=2"
 
 def test_a_controller_restart(new_slurm, connect, contact):
     cluster = new_slurm(IMPATIENT)
-    session = connect(contact, conf="cache_job_state: 0")
+    session = connect(contact, conf="cache_job_state: 0, submit_timeout: 0")
     job = session.run("/bin/sh", "-c", "touch started; until test -e go; do sleep 0.1; done; exit 4")
     until(lambda: Path("started").exists() and session.state(job) == RUNNING)
     with ThreadPoolExecutor(1) as thread:
@@ -27,7 +27,7 @@ def test_a_controller_restart(new_slurm, connect, contact):
             assert refusal(session.run, "/bin/true").code == Code.COMMUNICATION
             assert {session.state(job) for _ in range(100)} == {RUNNING}
             assert refusal(session.state, "9999999").code == Code.COMMUNICATION
-            assert refusal(session.control, job, TERMINATE).code == Code.COMMUNICATION
+            assert refusal(session.control, job, SUSPEND).code == Code.COMMUNICATION
             assert not waited.done()
         Path("go").touch()
         assert waited.result().end == 4
@@ -61,7 +61,7 @@ def test_jobs_that_appear_after_their_submissions_failed_are_cancelled(new_slurm
 
 def test_a_full_controller_means_try_later(new_slurm, connect, contact):
     cluster = new_slurm("MaxJobCount=4\nMaxArraySize=2")
-    session = connect(contact)
+    session = connect(contact, conf="submit_limit_timeout: 0")
     jobs = []
     # Releases differ on whether the fourth job fits.
     error = refusal(lambda: [jobs.append(session.run("/bin/true", **HELD)) for _ in range(5)])

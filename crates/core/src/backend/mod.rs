@@ -191,7 +191,7 @@ pub trait Backend: Send + Sync {
     fn about(&self) -> About;
 
     /// Submits a job or an array: all of it, or nothing. A session has already parsed the job's category and
-    /// native specification into `spec.options`.
+    /// native specification into `spec.options`. DRMAA 1.0 tries again after an error that is [`Error::retryable`].
     fn submit(&self, spec: &JobSpec) -> Result<Submitted>;
 
     /// Reports on any jobs, whoever submitted them, from data at most `max_age` old.
@@ -251,6 +251,9 @@ pub trait Backend: Send + Sync {
 
     /// The caller waits for jobs, so it is worth hearing of their ends at once.
     fn expect_waits(&self) {}
+
+    /// Its last session has closed, so calls that are under way should give up waiting.
+    fn close(&self) {}
 
     /// Whether a job that [`Self::jobs`] lists is, as far as its record shows, the one that had the status `known`.
     fn is_same_job(&self, known: &Status, listed: &Status) -> bool {

@@ -14,6 +14,14 @@ use syntax::Pair;
 /// The largest configuration, in bytes.
 const MAX_SIZE: usize = 1 << 20;
 
+/// The site's configuration, if it has one. The second place is where a default build of slurm-drmaa has it.
+pub fn site_file() -> Option<&'static Path> {
+    ["/etc/slurm_drmaa.conf", "/usr/local/etc/slurm_drmaa.conf"]
+        .into_iter()
+        .map(Path::new)
+        .find(|path| path.exists())
+}
+
 /// What becomes of a job that neither the scheduler nor its accounting knows any more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MissingJobs {
@@ -45,8 +53,10 @@ pub struct Config {
     pub keep_ended_jobs: usize,
     /// Whether Slurm's controller is asked to call back when a job ends: the key `job_end_callback`.
     pub job_end_cue: bool,
-    /// How long a submission that got no answer is searched for: the key `submit_timeout`.
+    /// How long a submission waits for a scheduler that doesn't answer: the key `submit_timeout`.
     pub submit_patience: Duration,
+    /// How long a DRMAA 1.0 submission waits for room under a limit on jobs.
+    pub submit_limit_timeout: Duration,
     /// The `pilot` backend's pools, by name. That backend reads them.
     pub pilot_pools: BTreeMap<String, Pair>,
     /// The `dummy` backend's scripts, by job name. That backend reads them.
@@ -66,7 +76,8 @@ impl Default for Config {
             missing_jobs: MissingJobs::Fail,
             keep_ended_jobs: 100_000,
             job_end_cue: true,
-            submit_patience: Duration::from_secs(30),
+            submit_patience: Duration::from_secs(75),
+            submit_limit_timeout: Duration::from_secs(25),
             pilot_pools: BTreeMap::new(),
             dummy_jobs: BTreeMap::new(),
             files: Vec::new(),
@@ -78,7 +89,9 @@ impl Config {
     /// Reads the site's file, the user's, and the one that `SLURM_DRMAA_CONF` names. Later files win.
     pub fn load() -> Result<Self> {
         let mut config = Self::default();
-        config.read_file(Path::new("/etc/slurm_drmaa.conf"), false)?;
+        if let Some(path) = site_file() {
+            config.read_file(path, false)?;
+        }
         if let Some(home) = host::home() {
             config.read_file(&home.join(".slurm_drmaa.conf"), false)?;
         }
@@ -94,11 +107,17 @@ impl Config {
             return Ok(());
         }
         let mut bytes = Vec::new();
-        std::fs::File::open(path)
-            .and_then(|file| file.take(MAX_SIZE as u64 + 1).read_to_end(&mut bytes))
-            .map_err(|error| {
-                ErrorKind::Configuration.because(format!("can't read {}: {error}", path.display()))
-            })?;
+        let read =
+            std::fs::File::open(path).and_then(|file| file.take(MAX_SIZE as u64 + 1).read_to_end(&mut bytes));
+        if let Err(error) = read {
+            let why = format!("can't read {}: {error}", path.display());
+            // Under sudo, $HOME may be another user's. slurm-drmaa goes on too.
+            if must_exist || error.kind() != std::io::ErrorKind::PermissionDenied {
+                return Err(ErrorKind::Configuration.because(why));
+            }
+            log::error!("{why}; going on without it");
+            return Ok(());
+        }
         self.read(&bytes, &path.to_string_lossy())?;
         self.files.push(path.into());
         Ok(())
@@ -130,6 +149,7 @@ impl Config {
             "keep_ended_jobs" => self.keep_ended_jobs = pair.number(1)? as usize,
             "job_end_callback" | "job_end_cue" => self.job_end_cue = pair.switch()?,
             "submit_timeout" | "submit_patience" => self.submit_patience = seconds(0)?,
+            "submit_limit_timeout" => self.submit_limit_timeout = seconds(0)?,
             "pilot_pools" => self.pilot_pools.extend(by_name()?),
             "dummy_jobs" => self.dummy_jobs.extend(by_name()?),
             "missing_jobs" => {
@@ -155,7 +175,12 @@ impl Config {
 
     /// The category of that name, or with no name the one called `default`, if any.
     pub fn category(&self, name: Option<&str>) -> Result<Option<&Category>> {
-        let Some(name) = name else { return Ok(self.categories.get("default")) };
+        let chosen = name.unwrap_or("default");
+        if self.categories.get(chosen) == Some(&Category::Alternatives(Vec::new())) {
+            return Err(ErrorKind::InvalidValue
+                .because(format!("the job category {} lists no alternatives", quoted(chosen))));
+        }
+        let Some(name) = name else { return Ok(self.categories.get(chosen)) };
         self.categories.get(name).map(Some).ok_or_else(|| {
             let known: Vec<_> = self.categories.keys().map(String::as_str).collect();
             let known = if known.is_empty() { "none".into() } else { known.join(", ") };
@@ -168,7 +193,6 @@ impl Config {
 fn category(entry: &Pair) -> Result<Category> {
     match entry.pairs() {
         Err(_) => Ok(Category::Options(entry.text()?.into())),
-        Ok([]) => Err(entry.place.error(format!("{} lists no alternatives", entry.key))),
         Ok(pairs) => pairs
             .iter()
             .map(|pair| Ok(pair.text()?.into()))

@@ -31,6 +31,17 @@ impl JobId {
     pub fn local(&self) -> Self {
         Self { task: self.task, ..Self::new(self.number) }
     }
+
+    /// Jobs for a message, such as `job 7` or `jobs 7, 8, 9 and 40 more`.
+    pub(crate) fn name_some(jobs: &[Self]) -> String {
+        const MOST: usize = 10;
+        let ids = jobs.iter().take(MOST).map(Self::to_string).collect::<Vec<_>>().join(", ");
+        match jobs.len() {
+            1 => format!("job {ids}"),
+            ..=MOST => format!("jobs {ids}"),
+            count => format!("jobs {ids} and {} more", count - MOST),
+        }
+    }
 }
 
 impl fmt::Display for JobId {

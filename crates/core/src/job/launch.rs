@@ -7,7 +7,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::options::Options;
-use super::{JobSpec, Limit, Piece, Text};
+use super::{JobSpec, Limit, Piece, Text, pattern};
 use crate::error::{ErrorKind, Result};
 use crate::sys::host;
 
@@ -18,7 +18,7 @@ pub enum Stream {
     File(Text),
     /// A file in this directory, which the backend names after the job.
     Inside(Text),
-    /// An absolute path from the native specification, with `sbatch`'s `%j` and the like in it.
+    /// An absolute path with `sbatch`'s `%j` and the like in it.
     Pattern(Text),
     /// For stderr: wherever stdout goes.
     Joined,
@@ -77,17 +77,34 @@ impl Launch {
         };
         let word = |text: &Text| Ok(fill_in(text)?.replace(&Piece::WorkDir, &working_dir));
         let path = |text: &Text| word(text).map(|path| path.below(&working_dir));
+        let has_backslash = |text: &Text| text.bytes().any(|byte| byte == b'\\');
         let native = |name| {
-            options.value(name).map(|pattern| match pattern.eq_ignore_ascii_case("none") {
+            let given = options.value(name)?;
+            let text = Text::from(given);
+            Some(match given.eq_ignore_ascii_case("none") {
                 true => Stream::Null,
-                false => Stream::Pattern(Text::from(pattern).below(&working_dir)),
+                false if has_backslash(&text) || has_backslash(&working_dir) => {
+                    Stream::Pattern(text.below(&working_dir))
+                }
+                false => Stream::Pattern(text.below(&pattern::escape(&working_dir))),
+            })
+        };
+        let file = |text: &Text| {
+            let whole = path(text)?;
+            // To Slurm, a path with a backslash has no patterns.
+            let may_expand = spec.expands_patterns && !has_backslash(&whole);
+            Ok(match may_expand.then(|| pattern::split_off_file_name(text)).flatten() {
+                Some((folder, name)) => {
+                    Stream::Pattern(fill_in(&name)?.below(&pattern::escape(&path(&folder)?)))
+                }
+                None => Stream::File(whole),
             })
         };
         let first_index = spec.array.as_ref().map_or(0, |array| array.indices[0]);
         let output = |text: &Text| {
             let path = path(text)?;
             let is_directory = path.ends_with_slash() || Path::new(&path.for_task(first_index)).is_dir();
-            Ok(if is_directory { Stream::Inside(path) } else { Stream::File(path) })
+            if is_directory { Ok(Stream::Inside(path)) } else { file(text) }
         };
         let given_stderr = spec.stderr.as_ref().filter(|_| !spec.join_streams);
         let stdout = match (native("output"), &spec.stdout) {
@@ -106,7 +123,7 @@ impl Launch {
         };
         let stdin = match (native("input"), &spec.stdin) {
             (Some(pattern), _) => pattern,
-            (None, Some(given)) => Stream::File(path(given)?),
+            (None, Some(given)) => file(given)?,
             (None, None) => Stream::Null,
         };
         let local = |text: &Text| word(text).and_then(from_here);
@@ -115,7 +132,7 @@ impl Launch {
             shell_fallback: spec.shell_fallback,
             args: spec.args.iter().map(word).collect::<Result<_>>()?,
             env: spec.env.clone(),
-            stderr: if stderr == stdout && matches!(stderr, Stream::File(_)) {
+            stderr: if stderr == stdout && matches!(stderr, Stream::File(_) | Stream::Pattern(_)) {
                 Stream::Joined
             } else {
                 stderr

@@ -1,10 +1,12 @@
 //! The types that every layer shares: a job's description, its id and its status.
 
 pub mod dependency;
+pub mod enclosing;
 mod id;
 mod identity;
 pub mod launch;
 pub mod options;
+pub mod pattern;
 mod resources;
 pub mod script;
 mod spec;

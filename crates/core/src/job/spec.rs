@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Text;
 use super::dependency::Dependency;
-use super::options::Options;
+use super::options::{Options, values};
 use super::resources::{Memory, ResourceRequest};
+use super::tasks::Tasks;
 use crate::error::{ErrorKind, Result, quoted};
 use crate::gres::GresRequest;
 
@@ -35,6 +36,9 @@ pub struct JobSpec {
     pub stdin: Option<Text>,
     pub stdout: Option<Text>,
     pub stderr: Option<Text>,
+    /// Expand `sbatch`'s patterns, such as `%j`, in the last component of those three paths.
+    #[serde(default)]
+    pub expands_patterns: bool,
     /// Send stderr where stdout goes.
     pub join_streams: bool,
     /// Add to existing output files instead of truncating them.
@@ -162,6 +166,28 @@ impl JobSpec {
         }
         options.overlay(self.options.clone());
         Ok(Cow::Owned(options))
+    }
+
+    /// The same job with `native` moved into `options`, and a limit such as `--array=%4` moved into `array`.
+    pub(crate) fn with_native_parsed(mut self) -> Result<Self> {
+        (self.options, self.native) = (self.native_options()?.into_owned(), Vec::new());
+        let limit = |text: &str| {
+            let (range, most) = text.split_once('%')?;
+            let tasks = if range.is_empty() { None } else { Some(Tasks::parse(range)?) };
+            Some((tasks, values::number::<u32>(most)?))
+        };
+        let Some((tasks, most)) = self.options.read("array", limit)? else { return Ok(self) };
+        let indices = self.array.iter().flat_map(|array| array.indices.iter().copied());
+        if tasks.is_some_and(|tasks| !tasks.iter().eq(indices)) {
+            return Err(ErrorKind::Conflict.because(format!(
+                "--array names other tasks than the call submits; write --array=%{most} to limit those of a bulk job"
+            )));
+        }
+        if let Some(array) = &mut self.array {
+            array.max_parallel = Some(most).filter(|most| *most > 0);
+        }
+        self.options.remove("array");
+        Ok(self)
     }
 
     /// The CPUs, memory, GPUs and time that the job asks for, by its fields and by the options that beat them.

@@ -2,7 +2,7 @@
 
 use super::JobSpec;
 use super::options::Options;
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::hostlist;
 
 impl Options {
@@ -10,6 +10,11 @@ impl Options {
     /// and the working directory.
     pub fn of(spec: &JobSpec) -> Result<Self> {
         let native = spec.native_options()?;
+        if native.has("array") {
+            return Err(
+                ErrorKind::InvalidValue.because("--array belongs in the job's own native specification")
+            );
+        }
         let mut options = of_fields(spec, spec.cpus_and_gpus(&native));
         options.overlay(native.into_owned());
         if spec.mail.blocked {

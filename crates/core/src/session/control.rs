@@ -1,14 +1,18 @@
 //! Holding, releasing, suspending, resuming and terminating jobs.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::SessionCore;
+use super::monitor::Monitor;
+use super::monitor_state::MonitorState;
 use super::schedule::Urgency;
 use super::table::{JobTable, Origin};
+use super::{SessionCore, retry};
 use crate::backend::ids_of;
 use crate::error::{Error, ErrorKind, Result};
 use crate::job::{Action, JobId, State};
+use crate::sys::sync::Guard;
 
 /// What came of an action on several jobs.
 #[derive(Debug, Default)]
@@ -40,8 +44,17 @@ impl SessionCore {
             .map_or(Ok(()), |(_, error)| Err(error))
     }
 
-    /// Acts on those of `jobs` whose state allows it.
+    /// Acts on those of `jobs` whose state allows it. A termination that fails because the scheduler can't be
+    /// reached is tried again for as long as the session is open.
     pub fn control_many(&self, jobs: &[JobId], action: Action) -> Result<Controlled> {
+        let controlled = self.control_once(jobs, action);
+        if action == Action::Terminate {
+            self.monitor.terminate_later(self.key, retry::unanswered(jobs, &controlled));
+        }
+        controlled
+    }
+
+    fn control_once(&self, jobs: &[JobId], action: Action) -> Result<Controlled> {
         let asked = Instant::now();
         self.adopt(jobs, None)?;
         let mut state = self.monitor.lock();
@@ -52,8 +65,21 @@ impl SessionCore {
             let would_refuse = jobs.iter().any(|id| refusal(table, id, action).is_some());
             state = self.refresh(state, jobs, asked, would_refuse.then_some(Duration::ZERO), None)?;
         }
+        self.monitor.control(state, self.key, jobs, action)
+    }
+}
+
+impl Monitor {
+    /// Sends an action for those of a table's jobs whose state allows it.
+    pub(super) fn control(
+        self: &Arc<Self>,
+        mut state: Guard<'_, MonitorState>,
+        key: u64,
+        jobs: &[JobId],
+        action: Action,
+    ) -> Result<Controlled> {
         let outage = state.failure.as_ref().map(|(_, error)| error.clone());
-        let table = self.table(&mut state)?;
+        let table = state.table(key)?;
         let (mut targets, mut earlier, mut refused) = (Vec::new(), Vec::new(), Vec::new());
         for id in jobs.iter().collect::<BTreeSet<_>>() {
             match (refusal(table, id, action), &outage) {
@@ -72,14 +98,14 @@ impl SessionCore {
             return Ok(Controlled { accepted: 0, refused });
         }
 
-        let answer = self.backend().control_tracked(&targets, action);
+        let answer = self.backend.control_tracked(&targets, action);
         let targets = ids_of(&targets);
         let failed: BTreeSet<_> = match &answer {
             Ok(failures) => failures.iter().map(|(id, _)| id).collect(),
             Err(_) => targets.iter().collect(),
         };
-        let (mut state, now) = (self.monitor.lock(), Instant::now());
-        if let Ok(table) = self.table(&mut state) {
+        let (mut state, now) = (self.lock(), Instant::now());
+        if let Ok(table) = state.table(key) {
             for (id, earlier) in targets.iter().zip(earlier) {
                 if failed.contains(id) {
                     table.note_action(id, earlier);
@@ -88,12 +114,12 @@ impl SessionCore {
                     table.on_controlled(id, action, now);
                 }
             }
-            self.monitor.schedule_poll(
+            self.schedule_poll(
                 &mut state,
                 &targets,
                 action.leads_to().map_or(Urgency::Completing, Urgency::of),
             );
-            self.monitor.wake_callers();
+            self.wake_callers();
         }
         let accepted = targets.len() - failed.len();
         refused.extend(answer?);

@@ -47,6 +47,7 @@ impl Monitor {
                 self.schedule_poll(&mut state, &[], urgency);
             }
             state.deferred.failure = reports.err();
+            state = self.log_lost(state);
             self.wake_callers();
         }
         (state.deferred.running, state.deferred.jobs) = (None, BTreeSet::new());

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use crate::config::MissingJobs;
-use crate::job::{Action, Cause, Outcome, State, Status};
+use crate::job::{Action, Cause, JobId, Outcome, State, Status};
+use crate::logging;
 
 const ASSUMED: &str = "lost after it started; missing_jobs says to assume success";
 
@@ -37,4 +38,13 @@ pub fn must_reveal(last: &Status, new: &Status, policy: MissingJobs) -> bool {
 pub fn cancelled(given_up: &Status) -> Arc<Status> {
     let reason = Some("cancelled; the scheduler has no record of its end".into());
     Arc::new(Status { state: State::Ended(Outcome::aborted(Cause::Cancelled)), reason, ..given_up.clone() })
+}
+
+pub fn log_lost(jobs: &[JobId]) {
+    if !jobs.is_empty() {
+        logging::notice(format_args!(
+            "lost {}: the scheduler has no record of the outcome",
+            JobId::name_some(jobs)
+        ));
+    }
 }

@@ -6,6 +6,7 @@ mod missing;
 mod monitor;
 mod monitor_state;
 mod refresh;
+mod retry;
 mod schedule;
 mod stored;
 mod table;
@@ -111,15 +112,23 @@ impl SessionCore {
         Ok(spec)
     }
 
+    /// The job as a backend gets it: resolved, and with its native specification parsed.
+    #[doc(hidden)]
+    pub fn prepare(&self, spec: &JobSpec) -> Result<JobSpec> {
+        self.resolve(spec)?.with_native_parsed()
+    }
+
     /// Submits a job or an array, and gives one id for each task, in the order of the indices.
     pub fn submit(&self, spec: &JobSpec) -> Result<Vec<JobId>> {
-        let mut spec = self.resolve(spec)?;
-        (spec.options, spec.native) = (spec.native_options()?.into_owned(), Vec::new());
+        self.submit_prepared(&self.prepare(spec)?)
+    }
+
+    fn submit_prepared(&self, spec: &JobSpec) -> Result<Vec<JobId>> {
         let mut jobs: Vec<_> = if spec.placements.is_empty() {
-            let Submitted { ids, status } = self.backend().submit(&spec)?;
+            let Submitted { ids, status } = self.backend().submit(spec)?;
             ids.into_iter().map(|id| (id, status.clone())).collect()
         } else {
-            self.spreader.submit_tasks(self.backend(), &spec, self.config()?.cache_job_state)?
+            self.spreader.submit_tasks(self.backend(), spec, self.config()?.cache_job_state)?
         };
         log::debug!("submitted {} job(s) from {}", jobs.len(), jobs[0].0);
         let (mut state, now) = (self.monitor.lock(), Instant::now());
@@ -197,12 +206,14 @@ impl SessionCore {
         let lost = || Arc::new(missing::conclude(&Status::default(), None, MissingJobs::Fail));
         let statuses =
             jobs.iter().map(|id| table.get(id).map_or_else(lost, |entry| entry.status.clone())).collect();
-        for id in unknown {
-            if table.get(&id).is_none() {
-                table.insert(id, lost(), Origin::Unknown, asked);
+        for id in &unknown {
+            if table.get(id).is_none() {
+                table.insert(id.clone(), lost(), Origin::Unknown, asked);
             }
         }
         jobs.iter().for_each(|id| table.mark_reported(id));
+        drop(state);
+        missing::log_lost(&unknown);
         Ok(statuses)
     }
 

@@ -4,6 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::missing;
 use super::monitor_state::{DeferredWork, MonitorState};
 use super::schedule::{Schedule, Urgency};
 use crate::backend::{Backend, Notifier, Query, Tracked};
@@ -100,10 +101,16 @@ impl Monitor {
         } else {
             None
         };
+        let was_last = table.is_some() && state.tables.is_empty();
         drop(state);
         self.shared.changed.notify_all();
         self.shared.rescheduled.notify_all();
-        drop(table);
+        if was_last {
+            self.backend.close();
+        }
+        if let Some(mut table) = table {
+            table.pending_terminations.give_up("the session closed before the scheduler answered");
+        }
         if let Some(thread) = thread {
             let _ = thread.join();
         }
@@ -198,6 +205,18 @@ impl Monitor {
         self.reschedule(state, |schedule| schedule.on_activity(urgency, Instant::now()));
     }
 
+    /// Logs the jobs that reports have just shown to be lost. The lock is released meanwhile.
+    pub fn log_lost<'a>(&'a self, mut state: Guard<'a, MonitorState>) -> Guard<'a, MonitorState> {
+        let lost: Vec<_> =
+            state.tables.values_mut().flat_map(|table| std::mem::take(&mut table.newly_lost)).collect();
+        if lost.is_empty() {
+            return state;
+        }
+        drop(state);
+        missing::log_lost(&lost);
+        self.shared.state.lock()
+    }
+
     pub fn wake_callers(&self) {
         self.shared.changed.notify_all();
     }
@@ -255,6 +274,7 @@ impl Monitor {
                 (false, Urgency::Running, None)
             }
         };
+        state = self.log_lost(state);
         if let Some((jobs, work)) = deferred {
             state = self.defer(state, jobs, work, began);
         }

@@ -170,7 +170,7 @@ impl SessionCore {
 }
 
 impl Monitor {
-    fn adopt(self: &Arc<Self>, key: u64, new: &[JobId], max_age: Duration) -> Result<Vec<JobId>> {
+    pub(super) fn adopt(self: &Arc<Self>, key: u64, new: &[JobId], max_age: Duration) -> Result<Vec<JobId>> {
         let reports = self.backend.look_up(new, max_age)?;
         let is_complete = reports.len() >= new.len();
         let (mut state, now) = (self.lock(), Instant::now());

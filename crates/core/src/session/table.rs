@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::missing;
+use super::retry::PendingTerminations;
 use crate::backend::{Report, Tracked};
 use crate::config::Config;
 use crate::job::{Action, Actor, JobId, State, Status, Usage};
@@ -84,6 +85,9 @@ pub struct JobTable {
     reaped_status: Arc<Status>,
     /// Every change since the caller last asked, once it has asked for them to be recorded.
     pub changes: Option<Vec<(JobId, Arc<Status>)>>,
+    /// The jobs that have been lost and are not in the log yet.
+    pub newly_lost: Vec<JobId>,
+    pub pending_terminations: PendingTerminations,
 }
 
 impl JobTable {
@@ -100,6 +104,8 @@ impl JobTable {
             peak: 0,
             reaped_status: Arc::default(),
             changes: None,
+            newly_lost: Vec::new(),
+            pending_terminations: PendingTerminations::default(),
         }
     }
 
@@ -188,6 +194,9 @@ impl JobTable {
             _ => {
                 entry.is_undetermined = missing::must_reveal(&entry.status, &status, self.config.missing_jobs)
             }
+        }
+        if source == StatusSource::Scheduler && missing::was_given_up(&status) {
+            self.newly_lost.push(id.clone());
         }
         // A scheduler need not record who suspended a job.
         if status.state == State::Suspended(Actor::System) && entry.last_action == Some(Action::Suspend) {

@@ -24,7 +24,7 @@ type Task = (JobId, Arc<Status>);
 /// A job without placements is shown as having one that adds nothing.
 pub fn plan(backend: &dyn Backend, spec: &JobSpec) -> Result<Plan> {
     let placements = if spec.placements.is_empty() { vec![String::new()] } else { spec.placements.clone() };
-    Plan::new(&backend.cluster()?, &JobSpec { placements, ..spec.clone() })
+    Plan::new(&backend.cluster()?, &JobSpec { placements, ..spec.clone() }.with_native_parsed()?)
 }
 
 /// Spreads a run of jobs on one backend, from one snapshot for as long as that is fresh.
@@ -49,8 +49,8 @@ impl Spreader {
         spec: &JobSpec,
         max_age: Duration,
     ) -> Result<Vec<Task>> {
-        let fetched =
-            self.recent.get(max_age, || backend.cluster().map(|cluster| Arc::new(Mutex::new(cluster))))?;
+        let fetch = || backend.cluster().map(|cluster| Arc::new(Mutex::new(cluster)));
+        let fetched = self.recent.get(max_age, fetch).map_err(Error::retryable)?;
         let mut cluster = fetched.lock();
         let plan = Plan::new(&cluster, spec)?;
         for part in plan.parts.iter().filter(|part| !part.is_held) {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
+use drmaa_core::job::enclosing;
 use drmaa_core::sys::{host, supervise};
 
 use crate::channel::Run;
@@ -19,10 +20,6 @@ pub const INDEX_VARIABLE: &str = "SLURM_ARRAY_TASK_ID";
 /// Each lists a process's GPUs, in the same order.
 pub const DEVICE_LISTS: &str =
     "CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES GPU_DEVICE_ORDINAL ZE_AFFINITY_MASK";
-
-/// They say what size a job is, so those of the job that the submitter runs in would mislead.
-const SIZES: &str = "SLURM_CPUS_PER_TASK SLURM_TRES_PER_TASK SLURM_NTASKS SLURM_NPROCS SLURM_NTASKS_PER_NODE \
-    SLURM_MEM_PER_NODE SLURM_MEM_PER_CPU SLURM_MEM_PER_GPU SLURM_RESTART_COUNT DRMAA_INDEX_VAR";
 
 /// They say how to reach Slurm, and nothing about a job.
 pub const SETTINGS: &str = "SLURM_CONF SLURM_CONF_SERVER SLURM_JWT SLURM_DRMAA_CONF SLURM_TIME_FORMAT";
@@ -68,7 +65,7 @@ impl Inherited {
         let is_stale = |name: &str| {
             let is_of_an_allocation =
                 name.starts_with("SLURM") && !is_among(name, SETTINGS) || is_among(name, DEVICE_LISTS);
-            is_among(name, SIZES) || name.starts_with("SLURM_ARRAY_") || is_remote && is_of_an_allocation
+            enclosing::describes_task(name) || is_remote && is_of_an_allocation
         };
         let mut variables = Variables::default();
         for (name, value) in

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use drmaa_core::job::JobKey;
 use drmaa_core::job::launch::{Launch, Stream};
+use drmaa_core::job::pattern::{self, Token};
 use drmaa_core::sys::host;
 
 /// The paths of stdin, stdout and stderr. `None` means the same file as the stream before.
@@ -26,39 +27,29 @@ pub fn paths(launch: &Launch, job: JobKey, name: &OsStr, node: &str) -> [Option<
 }
 
 /// Fills in a file name pattern as `sbatch` does. `%j` includes a task's index, since it has no id of its own.
-fn expand(mut pattern: &[u8], job: JobKey, name: &OsStr, node: &str) -> PathBuf {
-    let mut path = Vec::new();
-    let is_literal = pattern.contains(&b'\\');
-    while let Some((&byte, rest)) = pattern.split_first() {
-        pattern = rest;
-        if byte == b'\\' {
-            path.extend(pattern.split_off_first());
-            continue;
-        }
-        let digits = rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
-        let width = String::from_utf8_lossy(&rest[..digits]).parse().unwrap_or(0usize).min(10);
-        let padded = |number: u64| format!("{number:0width$}");
-        let value = match rest.get(digits).filter(|_| byte == b'%' && !is_literal) {
-            Some(b'%') => b"%".into(),
-            Some(b'A') => padded(job.number).into(),
-            Some(b'a') => padded(job.task.unwrap_or(u32::MAX - 1).into()).into(),
-            Some(b'j' | b'J') => {
+fn expand(pattern: &[u8], job: JobKey, name: &OsStr, node: &str) -> PathBuf {
+    let value = |token| -> Vec<u8> {
+        let (letter, width) = match token {
+            Token::Byte(byte) => return vec![byte],
+            Token::Field { letter, width } => (letter, width),
+        };
+        let (padded, task) = (|number: u64| format!("{number:0width$}"), job.task.unwrap_or(u32::MAX - 1));
+        match letter {
+            b'A' => padded(job.number).into(),
+            b'a' => padded(task.into()).into(),
+            b'b' => padded((task % 10).into()).into(),
+            b'j' | b'J' => {
                 (padded(job.number) + &job.task.map_or(String::new(), |task| format!("_{task}"))).into()
             }
-            Some(b'n' | b't') => padded(0).into(),
-            Some(b'N') => node.split('.').next().unwrap_or(node).into(),
-            Some(b's') => b"batch".into(),
-            Some(b'u') => host::user_name(host::uid()).into(),
-            Some(b'x') => name.as_bytes().to_vec(),
-            _ => {
-                path.push(byte);
-                continue;
-            }
-        };
-        path.extend::<Vec<u8>>(value);
-        pattern = &rest[digits + 1..];
-    }
-    std::ffi::OsString::from_vec(path).into()
+            b'N' => node.split('.').next().unwrap_or(node).into(),
+            b's' => b"batch".into(),
+            b'u' => host::user_name(host::uid()).into(),
+            b'x' => name.as_bytes().into(),
+            // The node's and the task's number in the job.
+            _ => padded(0).into(),
+        }
+    };
+    std::ffi::OsString::from_vec(pattern::tokens(pattern).into_iter().flat_map(value).collect()).into()
 }
 
 #[cfg(test)]

@@ -177,7 +177,10 @@ impl Pilot {
             }
             None => self.slurm.submit(spec),
         };
-        submitted.map_err(|error| error.kind.because(format!("{error} (no pilot can run it either: {why})")))
+        submitted.map_err(|error| Error {
+            message: format!("{error} (no pilot can run it either: {why})"),
+            ..error
+        })
     }
 
     /// The reports on the jobs that went to Slurm, as often as its budget allows.
@@ -278,7 +281,7 @@ impl Backend for Pilot {
         let why = match job {
             Err(why) => why,
             Ok(job) => {
-                let layout = self.layout(LAYOUT_MAX_AGE)?;
+                let layout = self.layout(LAYOUT_MAX_AGE).map_err(Error::retryable)?;
                 match layout.place(job) {
                     Ok(Placement { needs, partition }) => {
                         let passes_limit = &|name: &str| layout.passes_limit(name);
@@ -356,6 +359,10 @@ impl Backend for Pilot {
 
     fn expect_waits(&self) {
         self.slurm.expect_waits();
+    }
+
+    fn close(&self) {
+        self.slurm.close();
     }
 
     fn usage(&self, jobs: &[JobId]) -> Vec<(JobId, Usage)> {

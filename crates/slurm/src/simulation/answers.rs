@@ -92,6 +92,7 @@ impl SlurmApi for Model {
     fn site(&self, _: Duration) -> Result<SiteSettings> {
         let Cluster { settings, .. } = &*self.lock();
         Ok(SiteSettings {
+            has_slurmdbd: settings.has_accounting,
             has_accounting: settings.has_accounting,
             min_job_age: Some(Duration::from_secs_f64(settings.min_job_age)),
             has_private_jobs: settings.has_private_jobs,

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use drmaa_core::backend::Submitted;
 use drmaa_core::error::{Error, ErrorKind, Result};
+use drmaa_core::job::options::Options;
 use drmaa_core::job::{Actor, JobSpec, State, Status};
 use drmaa_core::sys::host;
 
@@ -24,10 +25,15 @@ pub fn submit(
     orphans: &Arc<Orphans>,
     spec: &JobSpec,
 ) -> Result<Submitted> {
-    let (batch, tasks) = (BatchJob::new(spec, &live.commands)?, spec.tasks());
+    let (mut batch, tasks) = (BatchJob::new(spec, &live.commands)?, spec.tasks());
+    check_clusters(live, &mut batch.options)?;
     let (clusters, mut transport) = (batch.options.text("clusters"), &*live.transport);
     // A second attempt goes through sbatch, in case the transport was at fault.
-    let send = |tag| std::mem::replace(&mut transport, &live.commands).submit(&batch, tag);
+    let send = |tag| {
+        let sent = std::mem::replace(&mut transport, &live.commands).submit(&batch, tag);
+        live.outages.note(clusters, sent.attempt.error());
+        sent
+    };
     let placed =
         submitter.submit_without_duplicates(clusters, send, |reconciler| orphans.watch_for(reconciler));
     let (id, identity) = placed.map_err(|error| deny_if_too_large(live, error, clusters, tasks.len()))?;
@@ -45,6 +51,20 @@ pub fn submit(
         ids: tasks.into_iter().map(|task| id.with_task(task)).collect(),
         status: Arc::new(status),
     })
+}
+
+/// Without slurmdbd, `sbatch` takes any `--clusters` for an outage, even one that names the local cluster.
+fn check_clusters(live: &LiveCluster, options: &mut Options) -> Result<()> {
+    let Some(names) = options.text("clusters") else { return Ok(()) };
+    let Some(site) = live.site(SETTINGS_MAX_AGE).ok().filter(|site| !site.has_slurmdbd) else {
+        return Ok(());
+    };
+    if site.cluster.as_deref() != Some(names) {
+        return Err(ErrorKind::Denied
+            .because(format!("--clusters={names} needs slurmdbd, which this cluster doesn't use")));
+    }
+    options.remove("clusters");
+    Ok(())
 }
 
 /// Trying later won't help an array that is larger than a limit.

@@ -50,7 +50,11 @@ impl Reconciler {
             };
             match found {
                 Ok(None) if !answered => answered = true,
-                Err(error) if error.kind != ErrorKind::Unsupported && api.now() - began < timeout => {
+                Err(error)
+                    if error.kind != ErrorKind::Unsupported
+                        && api.now() - began < timeout
+                        && !api.is_closed() =>
+                {
                     answered = false
                 }
                 settled => return settled,

@@ -47,7 +47,7 @@ impl Submitter {
             let error = match attempt {
                 SubmitResult::Accepted(id) if is_plain => return Ok((id, expected)),
                 SubmitResult::Accepted(id) => return Ok((id.clone(), self.identify(&id, expected))),
-                SubmitResult::Refused(error) => return Err(error),
+                SubmitResult::Refused(error) => return Err(error.retryable()),
                 SubmitResult::Unanswered(error) => error,
                 SubmitResult::Unclear(error) => {
                     may_repeat = false;
@@ -67,7 +67,7 @@ impl Submitter {
                 Err(why) => Some(format!("; it may have been submitted all the same ({why})")),
             };
             give_up(reconciler);
-            if doubt.is_some() || !std::mem::take(&mut may_repeat) {
+            if doubt.is_some() || !std::mem::take(&mut may_repeat) || api.is_closed() {
                 let doubt = doubt.unwrap_or_default();
                 return Err(error
                     .kind

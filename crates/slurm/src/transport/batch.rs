@@ -1,12 +1,14 @@
 //! A job as `sbatch` takes it: options, a script and an environment. Both transports start from this.
 
 use std::ffi::OsString;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use drmaa_core::error::{ErrorKind, Result};
+use drmaa_core::job::enclosing::EnclosingJob;
 use drmaa_core::job::launch::{Launch, Stream};
 use drmaa_core::job::options::Options;
+use drmaa_core::job::pattern::{self, Token};
 use drmaa_core::job::{JobSpec, Piece, ResourceRequest, Text, script, tasks};
 use drmaa_core::sys::process::Environment;
 
@@ -46,8 +48,15 @@ impl BatchJob {
         options.set("chdir", Some(fixed_directory));
         let redirections = place_streams(spec, &launch, &mut options);
 
+        let enclosing = EnclosingJob::find();
+        let is_stale = |(name, value): &(OsString, OsString)| {
+            is_replaced(name)
+                || enclosing
+                    .as_ref()
+                    .is_some_and(|job| job.is_described_by(&name.to_string_lossy(), &value.to_string_lossy()))
+        };
         let (withheld, mut environment): (Environment, Environment) = std::env::vars_os()
-            .filter(|(name, _)| !is_replaced(name))
+            .filter(|variable| !is_stale(variable))
             .partition(|(name, _)| steers_commands(name));
         environment.extend(commands.configuration_file().map(|file| ("SLURM_CONF".into(), file.into())));
         // sbatch must not see the withheld variables, and the job must.
@@ -92,9 +101,10 @@ fn place_streams(spec: &JobSpec, launch: &Launch, options: &mut Options) -> Vec<
     let directory_is_missing = !Path::new(&directory).is_dir();
     // A backslash means something else in each release. And from 23.02, Slurm would create a missing
     // working directory on the way to an output file, and the job would run in it.
+    let is_below =
+        |path: &Text, folder: &Text| Path::new(&path.for_task(first)).starts_with(folder.for_task(first));
     let needs_script = |path: &Text| {
-        path.bytes().any(|byte| byte == b'\\')
-            || directory_is_missing && Path::new(&path.for_task(first)).starts_with(&directory)
+        path.bytes().any(|byte| byte == b'\\') || directory_is_missing && is_below(path, &launch.working_dir)
     };
     let (id_pattern, id_word) = match spec.array {
         Some(_) => ("%A_%a", "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID"),
@@ -114,15 +124,24 @@ fn place_streams(spec: &JobSpec, launch: &Launch, options: &mut Options) -> Vec<
         };
         let path = match stream {
             Stream::Null => Some("/dev/null".into()),
-            Stream::Pattern(path) => Some(pattern(path, false)),
+            Stream::Pattern(path)
+                if directory_is_missing && is_below(path, &pattern::escape(&launch.working_dir)) =>
+            {
+                redirections.push(format!("{operator}{}", pattern_as_word(path)));
+                script_opens_stdout |= option == "output";
+                Some("/dev/null".into())
+            }
+            Stream::Pattern(path) => Some(pattern_for_slurm(path)),
             Stream::File(path) | Stream::Inside(path) if needs_script(path) => {
                 redirections.push(format!("{operator}{}{}", script::word(path, INDEX), file_name(id_word)));
                 script_opens_stdout |= option == "output";
                 Some("/dev/null".into())
             }
-            Stream::File(path) | Stream::Inside(path) => {
-                Some([pattern(path, true), file_name(id_pattern).into()].into_iter().collect())
-            }
+            Stream::File(path) | Stream::Inside(path) => Some(
+                [pattern_for_slurm(&pattern::escape(path)), file_name(id_pattern).into()]
+                    .into_iter()
+                    .collect(),
+            ),
             Stream::Joined => {
                 redirections.extend(script_opens_stdout.then(|| "2>&1".into()));
                 None
@@ -135,14 +154,29 @@ fn place_streams(spec: &JobSpec, launch: &Launch, options: &mut Options) -> Vec<
     redirections
 }
 
-/// A path in Slurm's pattern language.
-fn pattern(path: &Text, is_literal: bool) -> OsString {
-    let piece = |piece: &Piece| match piece {
-        Piece::Literal(bytes) if is_literal => {
-            bytes.split(|&byte| byte == b'%').collect::<Vec<_>>().join(&b"%%"[..])
-        }
-        Piece::Literal(bytes) => bytes.clone(),
-        _ => b"%a".into(),
+fn pattern_for_slurm(pattern: &Text) -> OsString {
+    pattern.replace(&Piece::Index, &"%a".into()).for_task(0)
+}
+
+/// A bash word that expands as Slurm would expand the pattern.
+fn pattern_as_word(pattern: &Text) -> String {
+    let word = |token| {
+        let (letter, width) = match token {
+            Token::Byte(byte) => return script::quote(&[byte]),
+            Token::Field { letter, width } => (letter, width),
+        };
+        let number = match letter {
+            b'A' => "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}",
+            b'a' => "${SLURM_ARRAY_TASK_ID:-4294967294}",
+            b'b' => "$((${SLURM_ARRAY_TASK_ID:-4294967294} % 10))",
+            b'j' | b'J' => "$SLURM_JOB_ID",
+            b'N' => return "\"$SLURMD_NODENAME\"".into(),
+            b's' => return "batch".into(),
+            b'u' => return "\"$SLURM_JOB_USER\"".into(),
+            b'x' => return "\"$SLURM_JOB_NAME\"".into(),
+            _ => "0",
+        };
+        format!("\"$(builtin printf %0{width}d {number})\"")
     };
-    OsString::from_vec(path.0.iter().flat_map(piece).collect())
+    pattern::tokens(pattern_for_slurm(pattern).as_bytes()).into_iter().map(word).collect()
 }

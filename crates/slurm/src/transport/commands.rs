@@ -8,9 +8,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drmaa_core::error::{ErrorKind, Result};
+use drmaa_core::sys::host;
 use drmaa_core::sys::process::{Environment, Output};
-use drmaa_core::sys::{executable, host};
 
+pub use super::installation::trace;
+use super::installation::{COMMAND_FOLDERS, CONFIGURATION_FILES};
 use super::runner::{LocalRunner, Runner};
 use crate::errors;
 
@@ -19,24 +21,6 @@ pub const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// To print its version, a command only reads the configuration.
 const VERSION_TIMEOUT: Duration = Duration::from_secs(15);
-
-const CONFIGURATION_FILES: [&str; 4] = [
-    "/etc/slurm/slurm.conf",
-    "/etc/slurm-llnl/slurm.conf",
-    "/usr/local/etc/slurm.conf",
-    "/run/slurm/conf/slurm.conf",
-];
-
-/// The first sign that this machine is meant to use Slurm.
-pub fn trace() -> Option<String> {
-    let variable = ["SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JOB_ID"]
-        .into_iter()
-        .find(|name| host::variable(name).is_some());
-    let file = || CONFIGURATION_FILES.into_iter().map(PathBuf::from).find(|path| path.exists());
-    let found =
-        || executable::on_path("sbatch").or_else(file).map(|path| format!("{} exists", path.display()));
-    variable.map(|name| format!("{name} is set")).or_else(found)
-}
 
 /// Whether a variable changes what one of Slurm's commands does.
 pub fn steers_commands(name: &OsStr) -> bool {
@@ -93,7 +77,7 @@ impl Commands {
             [("SLURM_TIME_FORMAT", "%s"), ("SLURM_BITSTR_LEN", "0")].map(|(n, v)| (n.into(), v.into())),
         );
         let path = host::variable("PATH").unwrap_or_default();
-        let folders = std::env::split_paths(&path).chain(["/usr/local/bin".into(), "/usr/bin".into()]);
+        let folders = std::env::split_paths(&path).chain(COMMAND_FOLDERS.map(PathBuf::from));
         let folders = folders.filter_map(|folder| std::path::absolute(folder).ok()).collect();
         let commands = Self { runner: Arc::new(LocalRunner { folders, environment }), timeout: TIMEOUT };
         commands.path("sbatch").map_err(|error| broken(error.message))?;

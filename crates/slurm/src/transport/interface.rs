@@ -45,6 +45,15 @@ pub enum SubmitResult {
     Unclear(Error),
 }
 
+impl SubmitResult {
+    pub fn error(&self) -> Option<&Error> {
+        match self {
+            Self::Accepted(_) => None,
+            Self::Refused(error) | Self::Unanswered(error) | Self::Unclear(error) => Some(error),
+        }
+    }
+}
+
 /// Who made a request.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Sender {

@@ -4,6 +4,7 @@
 pub(crate) mod batch;
 mod by_commands;
 pub mod commands;
+pub(crate) mod installation;
 pub(crate) mod interface;
 pub(crate) mod native;
 pub(crate) mod refusal;

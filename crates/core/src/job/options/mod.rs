@@ -26,10 +26,17 @@ impl Options {
         for (name, value) in words::split(text).map_err(|error| error.within("native specification"))? {
             options.set(&name, value.map(Into::into));
         }
-        // sbatch refuses the two together. As in slurm-drmaa, the larger number wins.
+        // sbatch refuses the two together. As in slurm-drmaa, the larger number wins, or else the first.
         let megabytes = |name| options.text(name).and_then(values::megabytes);
         if let (Some(per_node), Some(per_cpu)) = (megabytes("mem"), megabytes("mem-per-cpu")) {
-            options.remove(if per_cpu > per_node { "mem" } else { "mem-per-cpu" });
+            let is_per_cpu_first =
+                options.iter().map(|(name, _)| name).find(|name| MEMORY[..2].contains(name))
+                    == Some("mem-per-cpu");
+            options.remove(if (per_cpu, is_per_cpu_first) > (per_node, false) {
+                "mem"
+            } else {
+                "mem-per-cpu"
+            });
         }
         Ok(options)
     }
@@ -122,7 +129,12 @@ mod tests {
             ("--gres=gres:gpu:1,gres/x:2", "--gres=gpu:1,x:2"),
             ("--mem=1G --mem-per-cpu=200", "--mem=1G"),
             ("--mem=100 --mem-per-cpu=200", "--mem-per-cpu=200"),
+            ("--mem-per-cpu=5 --mem=5", "--mem-per-cpu=5"),
+            ("--mem=5 --mem-per-cpu=5", "--mem=5"),
             ("--requeue --no-requeue -Q --parsable", "--no-requeue"),
+            ("--comment=it's -J #1", "--comment=it's --job-name=#1"),
+            ("--requeue=1 --share=Yes --exclusive=user", "--requeue --oversubscribe --exclusive=user"),
+            ("--mem==+5 -N 2- -c 0 --comment==+", "--mem=5 --nodes=2 --comment==+"),
             ("--site-option value --site-flag -c2", "--site-option=value --site-flag --cpus-per-task=2"),
         ] {
             assert_eq!(shown(Options::parse(text).unwrap()), meaning);
@@ -135,10 +147,15 @@ mod tests {
             ("--comment='open", "quote"),
             ("-p", "--partition needs a value"),
             ("--hold=1", "--hold takes no value"),
+            ("--share=no", "--oversubscribe takes no value"),
+            ("--comment=it's late", "quote"),
+            ("-V", "-V looks like Grid Engine's option"),
+            ("-cwd", "-cwd looks like Grid Engine's option"),
+            ("-q all.q -pe smp 4", "-pe looks like Grid Engine's option"),
+            ("-W", "\"-W\", which is sbatch's --wait, can't"),
             ("-p a script.sh", "\"script.sh\" is not an option"),
             ("-n1 : -n2", "\":\" is not an option"),
             ("--wr=x", "--wrap"),
-            ("-W", "--wait"),
             ("--array=1-3", "bulk"),
             ("-Z", "-Z"),
             ("--", "\"--\" is not an option"),

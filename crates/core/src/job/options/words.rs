@@ -30,6 +30,14 @@ const ALIASES: [(&str, &str); 5] = [
     ("time_limit", "time"),
 ];
 
+/// slurm-drmaa passes over an `=` or a `+` before their values, and ends them at the next `=`.
+const NOT_FREE_TEXT: &str =
+    "account cpus-per-task gres mem mem-per-cpu mincpus nodes ntasks ntasks-per-node partition qos time tmp";
+
+/// Options of Grid Engine's `qsub` that `sbatch` lacks, or would misread.
+const GRID_ENGINE: &str =
+    "-V -cwd -l -pe -shell -j -P -R -r -hard -soft -notify -hold_jid -binding -terse -sync -clear";
+
 #[derive(Clone, Copy, PartialEq)]
 enum Takes {
     Nothing,
@@ -84,13 +92,39 @@ pub fn split(text: &str) -> Result<Vec<(String, Option<String>)>> {
     if text.contains('\0') {
         return Err(invalid("it holds a NUL byte".into()));
     }
-    let words = shlex::split(&text.replace("\r\n", "\n"))
-        .ok_or_else(|| invalid(format!("{} has an unclosed quote or ends in a backslash", quoted(text))))?;
+    let text = text.replace("\r\n", "\n");
+    let unclosed = || invalid(format!("{} has an unclosed quote or ends in a backslash", quoted(&text)));
+    let read = shlex::split(&text).ok_or_else(unclosed).and_then(read_words);
+    read.or_else(|error| read_unquoted(&text).ok_or_else(|| with_grid_engine_hint(error, &text)))
+}
+
+/// slurm-drmaa knows no quoting, so its users write `--comment=it's` or `-J #1`. A quote at the start of a value was
+/// meant as one, though.
+fn read_unquoted(text: &str) -> Option<Vec<(String, Option<String>)>> {
+    let words: Vec<_> = text.split_ascii_whitespace().map(String::from).collect();
+    let opens_quote = |word: &String| word.split('=').any(|part| part.starts_with(['\'', '"']));
+    (!words.iter().any(opens_quote)).then(|| read_words(words).ok()).flatten()
+}
+
+fn with_grid_engine_hint(error: Error, text: &str) -> Error {
+    match text.split_ascii_whitespace().find(|word| GRID_ENGINE.split(' ').any(|option| option == *word)) {
+        Some(word) => invalid(format!(
+            "{word} looks like Grid Engine's option, and only sbatch's can be used ({error})"
+        )),
+        None => error,
+    }
+}
+
+fn read_words(words: Vec<String>) -> Result<Vec<(String, Option<String>)>> {
     let mut words = words.into_iter().peekable();
     let mut options = Vec::new();
     while let Some(word) = words.next() {
         let mut found = Vec::new();
-        if let Some(long) = word.strip_prefix("--").filter(|long| long.starts_with(char::is_alphanumeric)) {
+        if word == "-cwd" {
+            return Err(invalid("to sbatch it would be -c with the value \"wd\"".into()));
+        } else if let Some(long) =
+            word.strip_prefix("--").filter(|long| long.starts_with(char::is_alphanumeric))
+        {
             let (name, attached) =
                 long.split_once('=').map_or((long, None), |(name, value)| (name, Some(value)));
             match long_option(name) {
@@ -117,19 +151,25 @@ pub fn split(text: &str) -> Result<Vec<(String, Option<String>)>> {
                     break;
                 }
             }
-        } else {
+        } else if word != "-" {
             return Err(invalid(format!("{} is not an option", quoted(&word))));
         }
         for (Known { name, takes, .. }, attached) in found {
-            let value = match (takes, attached) {
+            let value = match (takes, attached.filter(|value| !is_switched_on(name, value))) {
                 (Takes::Nothing, Some(_)) => return Err(invalid(format!("--{name} takes no value"))),
                 (Takes::Value, None) => {
                     Some(words.next().ok_or_else(|| invalid(format!("--{name} needs a value")))?)
                 }
                 (_, attached) => attached.map(Into::into),
             };
-            if is_for_the_job(name)? {
-                options.push((name.into(), value.map(|value| respell(name, value))));
+            let value = value.map(|value| respell(name, value));
+            let limits_array = name == "array" && value.as_ref().is_some_and(|value| value.contains('%'));
+            let asks_nothing = matches!(
+                (name, value.as_deref()),
+                ("cpus-per-task" | "mincpus" | "nodes" | "ntasks" | "ntasks-per-node", Some("0"))
+            );
+            if !asks_nothing && (limits_array || is_for_the_job(name, &word)?) {
+                options.push((name.into(), value));
             }
         }
     }
@@ -140,7 +180,7 @@ pub fn check_name(name: &str) -> Result<()> {
     let is_full_name = name.starts_with(char::is_alphanumeric)
         && !name.contains('=')
         && long_option(name).is_none_or(|option| option.name == name);
-    if is_full_name && is_for_the_job(name)? {
+    if is_full_name && is_for_the_job(name, &format!("--{name}"))? {
         Ok(())
     } else {
         Err(invalid(format!("{} is not the full name of a job's option", quoted(name))))
@@ -148,22 +188,37 @@ pub fn check_name(name: &str) -> Result<()> {
 }
 
 /// Tells options about the job from those about `sbatch` itself, and refuses any that would take the
-/// job out of the session's hands.
-fn is_for_the_job(name: &str) -> Result<bool> {
+/// job out of the session's hands. `word` is how the user wrote it.
+fn is_for_the_job(name: &str, word: &str) -> Result<bool> {
     let why = match name {
         "parsable" | "quiet" | "verbose" | "ignore-pbs" => return Ok(false),
-        "array" => "submit a bulk job instead, so that each task has an id",
+        "array" => {
+            "submit a bulk job instead, so that each task has an id; --array=%N limits how many run at once"
+        }
         "wrap" => "the job's command is given apart from its options",
         "wait" => "wait for the job after submitting it",
         "test-only" | "help" | "usage" | "version" | "autocomplete" | "external" => "it would run no job",
         _ => return Ok(true),
     };
-    Err(invalid(format!("--{name} can't be used here: {why}")))
+    let (written, full) = (word.split('=').next().unwrap_or_default(), format!("--{name}"));
+    let option =
+        if written == full { full } else { format!("{}, which is sbatch's {full},", quoted(written)) };
+    Err(invalid(format!("{option} can't be used here: {why}")))
+}
+
+/// slurm-drmaa ignores a value after these options, so `--requeue=1` means `--requeue`.
+fn is_switched_on(name: &str, value: &str) -> bool {
+    matches!(name, "contiguous" | "exclusive" | "no-kill" | "no-requeue" | "oversubscribe" | "requeue")
+        && ["", "1", "y", "yes", "true", "on"].iter().any(|word| word.eq_ignore_ascii_case(value))
 }
 
 /// Turns the values that slurm-drmaa's users write into sbatch's.
-fn respell(name: &str, value: String) -> String {
+fn respell(name: &str, mut value: String) -> String {
+    if NOT_FREE_TEXT.split(' ').any(|other| other == name) {
+        value = value.trim_start_matches(['=', '+']).split('=').next().unwrap_or_default().into();
+    }
     match name {
+        "nodes" => value.trim_end_matches('-').into(),
         // Hours and minutes there; minutes and seconds to sbatch.
         "time" if value.matches(':').count() == 1 && !value.contains('-') => value + ":00",
         "gres" => {

@@ -26,6 +26,7 @@ use std::time::{Duration, Instant};
 use drmaa_core::backend::Notifier;
 use drmaa_core::error::{ErrorKind, Result};
 use drmaa_core::job::{Action, JobId};
+use drmaa_core::logging;
 use drmaa_core::sys::host;
 use drmaa_core::sys::sync::Mutex;
 
@@ -124,11 +125,14 @@ impl Native {
 
     /// Stops using a helper. Another is started after a pause, which grows while they keep failing.
     fn retire(&self, helper: &Arc<HelperClient>, why: String) {
-        log::warn!("using Slurm's commands for now: {why}");
         let mut state = self.state.lock();
         if state.helper.as_ref().is_ok_and(|current| Arc::ptr_eq(current, helper)) {
-            state.helper = Err(why);
+            state.helper = Err(why.clone());
             state.retry.0 = Instant::now() + state.retry.1;
+            drop(state);
+            logging::notice(format_args!(
+                "using Slurm's commands in place of the native transport for now: {why}"
+            ));
         }
     }
 
