@@ -168,21 +168,17 @@
 
 #define DRMAA_PS_FAILED 64
 
-typedef struct drmaa_attr_names_s drmaa_attr_names_t;
-typedef struct drmaa_attr_names_s drmaa_attr_names_s;
-#define drmaa_attr_names_t drmaa_attr_names_s
+typedef struct drmaa_attr_names_t drmaa_attr_names_t;
+#define drmaa_attr_names_s drmaa_attr_names_t
 
-typedef struct drmaa_attr_values_s drmaa_attr_values_t;
-typedef struct drmaa_attr_values_s drmaa_attr_values_s;
-#define drmaa_attr_values_t drmaa_attr_values_s
+typedef struct drmaa_attr_values_t drmaa_attr_values_t;
+#define drmaa_attr_values_s drmaa_attr_values_t
 
-typedef struct drmaa_job_ids_s drmaa_job_ids_t;
-typedef struct drmaa_job_ids_s drmaa_job_ids_s;
-#define drmaa_job_ids_t drmaa_job_ids_s
+typedef struct drmaa_job_ids_t drmaa_job_ids_t;
+#define drmaa_job_ids_s drmaa_job_ids_t
 
-typedef struct drmaa_job_template_s drmaa_job_template_t;
-typedef struct drmaa_job_template_s drmaa_job_template_s;
-#define drmaa_job_template_t drmaa_job_template_s
+typedef struct drmaa_job_template_t drmaa_job_template_t;
+#define drmaa_job_template_s drmaa_job_template_t
 
 #if defined(DRMAA_GRIDENGINE)
 /**

@@ -17,7 +17,7 @@ from typing import Any
 
 from . import DATA, drmaa1, run
 from .cluster import Cluster
-from .users import in_child
+from .users import ORDINARY, in_child
 
 Case = dict[str, Any]
 Result = dict[str, str]
@@ -67,7 +67,8 @@ def observe(library: Path, cluster: Cluster, case: Case) -> Result:
     attributes = {key: value for key, value in case.items() if key not in ("ours", "runs", "bulk", "conf", "contact")}
     attributes["native_specification"] = attributes.pop("native", None)
     (Path.home() / ".slurm_drmaa.conf").write_text(case.get("conf", f"pool_delay: 1, job_categories: {{{CATEGORIES}}}"))
-    Path("sub").mkdir()
+    for folder in ("sub", ORDINARY.pw_name):
+        Path(folder).mkdir()
     defaults = {"job_name": "case"}
     if "runs" in case:
         defaults |= {"output_path": ":out", "native_specification": f"-p main {case.get('native', '')}"}

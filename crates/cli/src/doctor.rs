@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use drmaa_core::backend::Warning;
-use drmaa_core::config::{Config, MissingJobs};
+use drmaa_core::config::{Config, MissingJobs, SITE_FILES};
 use drmaa_core::error::{Error, ErrorKind, Result};
 use drmaa_core::logging;
 use drmaa_core::sys::{executable, host, state_dir};
@@ -111,7 +111,7 @@ impl Findings {
         for file in &config.files {
             let why = match file {
                 _ if Some(file) == named.as_ref() => "named by SLURM_DRMAA_CONF",
-                _ if Some(&**file) == drmaa_core::config::site_file() => "the site's",
+                _ if SITE_FILES.iter().any(|site| file == Path::new(site)) => "the site's",
                 _ => "yours",
             };
             self.note("configuration", format!("{} ({why})", file.display()));

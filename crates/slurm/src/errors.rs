@@ -7,6 +7,9 @@ use drmaa_core::sys::process::Output;
 /// What `sbatch` puts before the text of Slurm's error code.
 pub(crate) const VERDICT: &str = "Batch job submission failed: ";
 
+/// How Slurm's commands end the line about a `--clusters` that names no cluster.
+pub(crate) const UNKNOWN_CLUSTER: &str = "known by database";
+
 /// The request never reached the controller, or was turned away unread.
 const NOT_DELIVERED: &[&str] = &[
     "connect failure",
@@ -65,6 +68,7 @@ const KINDS: &[(ErrorKind, &[&str])] = &[
     ),
     (ErrorKind::Permission, &["access/permission denied", "invalid user id", "access denied"]),
     (ErrorKind::InvalidJob, &["invalid job id"]),
+    (ErrorKind::InvalidValue, &[UNKNOWN_CLUSTER]),
     (
         ErrorKind::InvalidState,
         &[

@@ -34,7 +34,8 @@ impl OutageLog {
             },
         };
         drop(outages);
-        let whose = cluster.map_or(String::new(), |name| format!(" of {name}"));
-        logging::notice(format_args!("the Slurm controller{whose} {news}"));
+        // Another cluster is also out of reach when slurmdbd is.
+        let what = cluster.map_or("the Slurm controller".into(), |name| format!("the cluster {name}"));
+        logging::notice(format_args!("{what} {news}"));
     }
 }

@@ -7,9 +7,8 @@ use drmaa_registry::Session;
 /// Options that only a cluster can honour.
 const FOR_A_CLUSTER: [&str; 4] = ["partition", "account", "qos", "clusters"];
 
-/// How the options begin with which `sbatch` may give a job more than one task.
-const FOR_SEVERAL_TASKS: [&str; 7] =
-    ["ntasks", "node", "gpus", "cpus-per-gpu", "overcommit", "spread", "segment"];
+/// How the options begin with which `sbatch` may give a job several nodes, and so a task on each.
+const FOR_SEVERAL_NODES: [&str; 5] = ["node", "gpus", "cpus-per-gpu", "spread", "segment"];
 
 pub fn submit(session: &Session, spec: &JobSpec) -> Result<Vec<JobId>> {
     let mut spec = session.prepare(spec)?;
@@ -22,10 +21,18 @@ pub fn submit(session: &Session, spec: &JobSpec) -> Result<Vec<JobId>> {
         )));
     }
     // sbatch leaves these unset unless it is given --ntasks, and slurm-drmaa's users rely on them.
-    let may_have_several =
-        |(name, _): (&str, _)| FOR_SEVERAL_TASKS.iter().any(|start| name.starts_with(start));
-    if spec.placements.is_empty() && !spec.options.iter().any(may_have_several) {
+    if has_one_task_by_default(&spec) {
         spec.env.splice(..0, ["SLURM_NTASKS", "SLURM_NPROCS"].map(|name| (name.into(), "1".into())));
     }
     session.submit_retrying(&spec)
+}
+
+fn has_one_task_by_default(spec: &JobSpec) -> bool {
+    let has_option = |start: &str| spec.options.iter().any(|(name, _)| name.starts_with(start));
+    let is_on_one_node = match (spec.options.text("nodes"), spec.options.text("nodelist")) {
+        (Some(count), _) => matches!(count, "1" | "1-1"),
+        (None, Some(hosts)) => !hosts.contains([',', '[', '/', ' ']),
+        (None, None) => !FOR_SEVERAL_NODES.into_iter().any(has_option),
+    };
+    is_on_one_node && spec.placements.is_empty() && !has_option("ntasks")
 }

@@ -81,7 +81,9 @@ fn standard(text: &str, now: &ZonedDateTime) -> Option<Timestamp> {
 
 fn utc_offset(text: &str) -> Option<Offset> {
     let digits = text.strip_prefix(['+', '-']).unwrap_or(text);
-    let (hours, minutes) = digits.split_once(':').unwrap_or((digits, "0"));
+    let (hours, minutes) = (digits.split_once(':'))
+        .or(digits.split_at_checked(2).filter(|_| digits.len() == 4))
+        .unwrap_or((digits, "0"));
     let (hours, minutes) = (
         number::<u8>(hours).filter(|hours| *hours <= 14)?,
         number::<u8>(minutes).filter(|minutes| *minutes < 60)?,
@@ -122,6 +124,7 @@ mod tests {
             ("06-07 08:09Z", "2030-06-07T08:09:00Z"),
             ("2031-01-02T03:04:05+0130", "2031-01-02T01:34:05Z"),
             ("2031/06/07 24:00Z", "2031-06-08T00:00:00Z"),
+            ("2031/06/07 08:09 -0130", "2031-06-07T09:39:00Z"),
             ("1900000000", "2030-03-17T17:46:40Z"),
         ] {
             assert_eq!(moment(text, &now), Some(utc.parse::<Timestamp>().unwrap().as_second()), "{text}");

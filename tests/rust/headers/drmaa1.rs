@@ -1,11 +1,9 @@
 //! `include/drmaa.h`
 
-/// The opaque types' tags end in `_s`. The macro lets a program write `struct NAME_t` too.
+/// Other implementations' opaque types have tags that end in `_s`. A macro lets a program name those too.
 fn respell(line: &str) -> String {
     match line.strip_prefix("typedef struct ").and_then(|rest| rest.split_once("_t ")) {
-        Some((name, _)) => format!(
-            "typedef struct {name}_s {name}_t;\ntypedef struct {name}_s {name}_s;\n#define {name}_t {name}_s"
-        ),
+        Some((name, _)) => format!("{line}\n#define {name}_s {name}_t"),
         None => line.replace("struct drmaa_", "drmaa_"),
     }
 }

@@ -109,7 +109,7 @@ def test_a_throttle_must_name_the_calls_own_tasks(backend, connect):
 
 def test_a_plain_job_is_told_that_it_has_one_task(backend, connect):
     session = connect(backend.contact)
-    cases = {"": 1, "-c 2": 1, "-n 2": 2}
+    cases = {"": 1, "-c 2": 1, "-N 1": 1, "-n 2": 2}
     jobs = [session.run("exit $SLURM_NTASKS", native_specification=options) for options in cases]
     assert [session.wait(job).end for job in jobs] == list(cases.values())
 
@@ -117,6 +117,7 @@ def test_a_plain_job_is_told_that_it_has_one_task(backend, connect):
 def test_a_job_gets_no_size_or_index_from_the_callers_job(backend, connect, monkeypatch):
     session = connect(backend.contact)
     stale = ["SLURM_ARRAY_TASK_ID", "SLURM_MEM_PER_GPU", "SLURM_CPUS_PER_TASK", "SLURM_STEP_ID", "PMI_RANK"]
+    stale += ["OMPI_COMM_WORLD_RANK"] + ["SRUN_DEBUG"] * backend.needs_slurm
     for name in ["DRMAA_JOB_ID", "PMIX_MCA_psec", *stale]:
         monkeypatch.setenv(name, "77")
     assert session.wait(session.run("/usr/bin/env", output_path=":out")).end == 0

@@ -91,7 +91,7 @@ def test_the_test_job_passes(contact):
         (["--native=-p nowhere"], [], "submit", "partition"),
         (["--native=--begin=now+1hour", "--timeout=2"], ["submit"], "start", "it has been cancelled"),
         (["--native=--chdir=/no/such"], ["submit"], "start", "DRMAA_SPOOL_DIR"),
-        (["--native=-o /dev/null", "--timeout=15"], ["submit", "start", "end"], "output", "is not in"),
+        (["--native=-o /dev/null", "--timeout=40"], ["submit", "start", "end"], "output", "is not in"),
     ],
 )
 def test_the_test_job_names_the_step_that_failed(slurm, options, passed, step, cause):

@@ -8,19 +8,18 @@ from harness.drop_in import CLUSTER, changes, groups, name_of, recorded, result_
 GROUPS = groups()
 
 
-def difference(theirs, ours):
-    if "error" in theirs or "error" in ours:
-        return {"error": ours.get("error", "-")}
-    return changes(theirs, ours)
+def difference(theirs, ours, plain):
+    """Where slurm-drmaa refused, our job is compared with a plain one."""
+    return ours if "error" in ours else changes(plain if "error" in theirs else theirs, ours)
 
 
 @pytest.mark.parametrize("group", GROUPS, ids=range(len(GROUPS)))
 def test_beside_slurm_drmaa(group, once, built):
     cluster, theirs = once("drop-in", lambda: Cluster(CLUSTER)), recorded()
-    found, expected = {}, {}
+    found, expected, plain = {}, {}, theirs[name_of({"native": ""})]
     for case in group["cases"]:
         assert ("ours" in case) == ("because" in group), f"{case} needs both a reason and its difference"
         name = name_of(case)
-        found[name] = difference(theirs[name], result_of(built / "libdrmaa.so", cluster, case))
+        found[name] = difference(theirs[name], result_of(built / "libdrmaa.so", cluster, case), plain)
         expected[name] = case.get("ours", {})
     assert found == expected

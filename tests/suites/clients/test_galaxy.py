@@ -39,7 +39,7 @@ def configure(site):
     for script in re.findall(r"/srv/galaxy/(scripts/\S+py)", sudoers):
         shutil.copy(folder / "as_real_user.py", folder / script)
     # The site's users have no line in /etc/shadow.
-    (folder / "sudoers").write_text("Defaults !pam_acct_mgmt\n" + re.sub("^galaxy", USER, sudoers, flags=re.M))
+    (folder / "sudoers").write_text("Defaults !pam_acct_mgmt\n" + re.sub(r"(?<!/)galaxy\b", USER, sudoers, flags=re.M))
     site.run("install", "-m", "440", "/srv/galaxy/sudoers", "/etc/sudoers.d/galaxy", host=HOST)
     (folder / "slurm_drmaa.conf").write_text(example("portals.md", __file__, "conf"))
     site.run("cp", "/srv/galaxy/slurm_drmaa.conf", "/etc", host=HOST)

@@ -37,6 +37,7 @@ def test_the_opaque_types_have_both_tags(installed, language):
     kinds = ("job_template", "attr_names", "attr_values", "job_ids")
     function = "int X(struct drmaa_X_s **s, struct drmaa_X_t **t, drmaa_X_t **bare) { return s == t && t == bare; }"
     lines = [function.replace("X", kind) for kind in kinds]
+    lines += ["void early(drmaa_job_ids_t *jobs) { (void)jobs; }"]
     strict = ("-Wall", "-pedantic", "-Werror", "-std=c99" if language == "c" else "-std=c++98")
-    program = "\n".join(["#include <drmaa.h>", *lines])
+    program = "\n".join(["struct drmaa_job_ids_t; void early(struct drmaa_job_ids_t *);", "#include <drmaa.h>", *lines])
     assert run("cc", "-fsyntax-only", *strict, f"-I{installed}/../include", f"-x{language}", "-", input=program) == ""

@@ -80,6 +80,7 @@ def test_commands_are_found_in_the_usual_prefixes(slurm, connect, workdir, folde
     os.environ["PATH"] = ""
     Path("/usr/local/etc").mkdir()
     Path("/usr/local/etc/slurm_drmaa.conf").write_text("job_categories: {default: '-p short'}")
+    Path("/etc/slurm_drmaa.conf").write_text("contact: slurm")
     session = connect()
     assert session.wait(session.run("/bin/true")).usage["queue"] == "short"
 

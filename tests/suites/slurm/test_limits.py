@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import until
+from harness import run, until
 from harness.cluster import Cluster
 from harness.drmaa1 import HELD, TERMINATE, USER_HOLD, Code, refusal
 from harness.users import ORDINARY
@@ -86,6 +86,19 @@ def test_jobs_that_would_fit_later_are_to_be_tried_later(limited, connect, conta
     assert session.wait(first).end == "aborted"
     assert len(session.bulk(template, 10, 10 * LIMIT, 10)) == LIMIT
     assert refusal(session.submit, template).code == Code.TRY_LATER
+
+
+@pytest.mark.unprivileged
+def test_a_spread_array_that_meets_the_limit_is_withdrawn_once(limited, connect):
+    session = connect("slurm", conf="job_categories: {both: {a: '-C old', b: '-C new'}}")
+    for _ in range(LIMIT - 3):
+        session.run("/bin/true", **limited)
+    # Each task needs a node, so each placement gets two.
+    options = limited | {"native_specification": limited["native_specification"] + " -c 4"}
+    template = session.template("/bin/true", job_category="both", **options)
+    assert refusal(session.bulk, template, 1, 4).code == Code.TRY_LATER
+    account = limited["native_specification"].split()[0]
+    assert len(set(run("squeue", "-h", account, "-t", "cancelled", "-o", "%F").split())) == 1
 
 
 @pytest.mark.unprivileged

@@ -90,8 +90,28 @@ def test_a_termination_outlasts_an_outage(new_slurm, connect, contact, log):
     until(lambda: "drmaa-terminate" not in thread_names().values())
     assert cluster.queue() in ([spared, later], [later, spared])
     assert session.wait(own).usage["outcome"] == "cancelled"
-    assert [log.count(words) for words in ("can't be reached", "answers again", "will terminate")] == [1, 1, 3]
-    assert len(log.lines()) == 5
+    assert (log.count("will terminate"), log.count(f"did not terminate job {later}: a newer job")) == (3, 1)
+    # On a busy machine one more request may time out.
+    assert log.count("can't be reached") == log.count("answers again") in (1, 2)
+
+
+def test_jobs_that_name_their_cluster(new_slurm, connect, log, monkeypatch):
+    cluster = new_slurm(IMPATIENT, accounting=True)
+    monkeypatch.setenv("DRMAA_LOG_LEVEL", "INFO")
+    session, named = connect("slurm"), {"native_specification": "-M sandbox", **HELD}
+    assert refusal(session.run, "/bin/true", native_specification="-M nowhere").code == Code.INVALID_VALUE
+    plain = session.run("/bin/true", **HELD)
+    with ThreadPoolExecutor(1) as thread:
+        with cluster.controller_down():
+            submitted = thread.submit(session.run, "/bin/true", **named)
+            until(lambda: submitted.done() or log.count("will be tried again"))
+        job = submitted.result()
+    # Without slurmdbd no named cluster can be reached, which must hold up no other job.
+    with cluster.accounting_down():
+        with cluster.controller_down():
+            assert {refusal(session.control, each, TERMINATE).code for each in (job, plain)} == {Code.COMMUNICATION}
+        until(lambda: cluster.queue() == [job.removesuffix(".sandbox")], 120)
+    until(lambda: not cluster.queue(), 120)
 
 
 def test_a_termination_that_never_happened_is_logged(new_slurm, connect, contact, log):

@@ -14,13 +14,8 @@ use syntax::Pair;
 /// The largest configuration, in bytes.
 const MAX_SIZE: usize = 1 << 20;
 
-/// The site's configuration, if it has one. The second place is where a default build of slurm-drmaa has it.
-pub fn site_file() -> Option<&'static Path> {
-    ["/etc/slurm_drmaa.conf", "/usr/local/etc/slurm_drmaa.conf"]
-        .into_iter()
-        .map(Path::new)
-        .find(|path| path.exists())
-}
+/// The site's configuration. The first is where a default build of slurm-drmaa has it.
+pub const SITE_FILES: [&str; 2] = ["/usr/local/etc/slurm_drmaa.conf", "/etc/slurm_drmaa.conf"];
 
 /// What becomes of a job that neither the scheduler nor its accounting knows any more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,11 +81,11 @@ impl Default for Config {
 }
 
 impl Config {
-    /// Reads the site's file, the user's, and the one that `SLURM_DRMAA_CONF` names. Later files win.
+    /// Reads the site's files, the user's, and the one that `SLURM_DRMAA_CONF` names. Later files win.
     pub fn load() -> Result<Self> {
         let mut config = Self::default();
-        if let Some(path) = site_file() {
-            config.read_file(path, false)?;
+        for path in SITE_FILES {
+            config.read_file(Path::new(path), false)?;
         }
         if let Some(home) = host::home() {
             config.read_file(&home.join(".slurm_drmaa.conf"), false)?;

@@ -1,6 +1,8 @@
 //! The variables that describe the job in which the caller itself runs. They would mislead a job that it submits:
 //! `srun` would take the old job's memory or number of tasks, and a plain job would look like an array's task.
 
+use std::ffi::OsString;
+
 use crate::sys::host;
 
 /// The job's size, its place in an array, and its step. Here and below, a `*` stands for any ending.
@@ -8,7 +10,8 @@ const OF_THE_TASK: &str = "SLURM_ARRAY_* SLURM_CPUS_PER_* SLURM_MEM_PER_* SLURM_
     SLURM_RESTART_COUNT SLURM_STEP_* SLURM_STEPID SLURM_PROCID SLURM_LOCALID SLURM_GTIDS SLURM_TASK_PID SLURM_SRUN_* \
     SLURM_LAUNCH_NODE_IPADDR SLURM_PMI* SLURM_PTY_* PMI_FD PMI_JOBID PMI_RANK PMI_SIZE PMIX_BFROP_* PMIX_DSTORE_* \
     PMIX_GDS_MODULE PMIX_HOSTNAME PMIX_NAMESPACE PMIX_PTL_MODULE PMIX_RANK PMIX_SECURITY_MODE PMIX_SERVER_* \
-    PMIX_SYSTEM_TMPDIR PMIX_VERSION SRUN_CPUS_PER_TASK DRMAA_INDEX_VAR";
+    PMIX_SYSTEM_TMPDIR PMIX_VERSION OMPI_COMM_WORLD_* OMPI_UNIVERSE_SIZE OMPI_MCA_ess* \
+    OMPI_MCA_orte_hnp_uri OMPI_MCA_orte_local_daemon_uri SRUN_CPUS_PER_TASK DRMAA_INDEX_VAR";
 
 /// Where the job runs, what it was given, and the options that `sbatch` and `srun` pass on to its steps.
 const OF_THE_ALLOCATION: &str = "SLURM_JOB* SLURM_HET_* SLURM_PACK_* SLURM_NODE* SLURM_NNODES SLURM_CLUSTER_NAME \
@@ -27,30 +30,34 @@ fn is_listed(name: &str, list: &str) -> bool {
 
 /// Whether a variable is wrong even for a job that runs in the caller's own allocation.
 pub fn describes_task(name: &str) -> bool {
-    name.starts_with(['S', 'P', 'D']) && is_listed(name, OF_THE_TASK)
+    name.starts_with(['S', 'P', 'O', 'D']) && is_listed(name, OF_THE_TASK)
+}
+
+/// The caller's variables, for a job that doesn't run in the caller's allocation. Outside a job, that is all of them.
+pub fn variables_to_pass_on() -> impl Iterator<Item = (OsString, OsString)> {
+    let slurm_id = host::variable("SLURM_JOB_ID").and_then(|id| id.into_string().ok());
+    let job =
+        (slurm_id.is_some() || host::variable("DRMAA_JOB_ID").is_some()).then_some(EnclosingJob { slurm_id });
+    std::env::vars_os().filter(move |(name, value)| {
+        job.as_ref().is_none_or(|job| !job.is_described_by(&name.to_string_lossy(), &value.to_string_lossy()))
+    })
 }
 
 /// The job in which the caller runs.
-pub struct EnclosingJob {
+struct EnclosingJob {
     slurm_id: Option<String>,
 }
 
 impl EnclosingJob {
-    /// `None` outside a job, where any such variable is the user's own choice.
-    pub fn find() -> Option<Self> {
-        let slurm_id = host::variable("SLURM_JOB_ID").and_then(|id| id.into_string().ok());
-        (slurm_id.is_some() || host::variable("DRMAA_JOB_ID").is_some()).then_some(Self { slurm_id })
-    }
-
     /// Whether a variable is wrong for a job that gets an allocation of its own.
-    pub fn is_described_by(&self, name: &str, value: &str) -> bool {
+    fn is_described_by(&self, name: &str, value: &str) -> bool {
         match name {
             // Many sites give each job a folder that is named after it, and remove it at the job's end.
             "TMPDIR" => value
                 .split(|c: char| !c.is_ascii_digit())
                 .any(|number| Some(number) == self.slurm_id.as_deref()),
             _ => {
-                name.starts_with(['S', 'P', 'D', 'C', 'R', 'G', 'Z'])
+                name.starts_with(['S', 'P', 'O', 'D', 'C', 'R', 'G', 'Z'])
                     && (describes_task(name) || is_listed(name, OF_THE_ALLOCATION))
             }
         }

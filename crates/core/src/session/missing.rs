@@ -42,9 +42,6 @@ pub fn cancelled(given_up: &Status) -> Arc<Status> {
 
 pub fn log_lost(jobs: &[JobId]) {
     if !jobs.is_empty() {
-        logging::notice(format_args!(
-            "lost {}: the scheduler has no record of the outcome",
-            JobId::name_some(jobs)
-        ));
+        logging::notice(format_args!("lost {}, whose outcome is unknown", JobId::name_some(jobs)));
     }
 }

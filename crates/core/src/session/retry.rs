@@ -83,11 +83,14 @@ impl PendingTerminations {
 
 impl Termination {
     /// Whether the id still means the job that the caller named. One that the session had never seen has no
-    /// identity, so it must at least be no newer than the call.
+    /// identity, so it must at least be no newer than the call. A requeue makes it look newer.
     fn is_for_job_in(&self, table: &JobTable) -> bool {
         table.get(&self.job.id).is_some_and(|entry| match self.job.last {
             Some(_) => self.job.is_job_of(&entry.status),
-            None => entry.status.submitted.is_some_and(|submitted| submitted <= self.asked),
+            None => {
+                entry.status.restarts > 0
+                    || entry.status.submitted.is_some_and(|submitted| submitted <= self.asked)
+            }
         })
     }
 }
@@ -135,10 +138,14 @@ impl Monitor {
         for pause in pauses() {
             self.pause(key, pause)?;
             let mut tried = self.lock().table(key)?.pending_terminations.0.get().clone();
-            let jobs: Vec<_> = tried.keys().cloned().collect();
-            let controlled = catch_panic(|| self.terminate_pending(key, &tried));
-            unanswered(&jobs, &controlled).iter().for_each(|id| _ = tried.remove(id));
-            log_refusals(controlled);
+            let all: Vec<_> = tried.values().cloned().collect();
+            // A cluster that stays down must hold up no other.
+            for terminations in all.chunk_by(|a, b| a.job.id.cluster == b.job.id.cluster) {
+                let jobs: Vec<_> = terminations.iter().map(|each| each.job.id.clone()).collect();
+                let controlled = catch_panic(|| self.terminate_pending(key, terminations));
+                unanswered(&jobs, &controlled).iter().for_each(|id| _ = tried.remove(id));
+                log_refusals(&jobs, controlled);
+            }
             let mut state = self.lock();
             let pending = state.table(key)?.pending_terminations.0.get();
             pending.retain(|id, now| tried.get(id).is_none_or(|then| then.asked != now.asked));
@@ -149,27 +156,26 @@ impl Monitor {
         Ok(())
     }
 
-    fn terminate_pending(
-        self: &Arc<Self>,
-        key: u64,
-        pending: &BTreeMap<JobId, Termination>,
-    ) -> Result<Controlled> {
-        let mut refused = Vec::new();
-        // One at a time, so that a job about which the scheduler can't tell yet holds up no other.
-        for id in pending.values().filter(|each| each.job.last.is_none()).map(|each| &each.job.id) {
-            if self.lock().table(key)?.get(id).is_none()
-                && let Err(error) = self.adopt(key, std::slice::from_ref(id), Duration::from_secs(1))
-            {
-                refused.push((id.clone(), error));
-            }
-        }
+    fn terminate_pending(self: &Arc<Self>, key: u64, pending: &[Termination]) -> Result<Controlled> {
         let mut state = self.lock();
         let table = state.table(key)?;
-        let jobs: Vec<_> = pending
-            .values()
-            .filter(|each| each.is_for_job_in(table))
-            .map(|each| each.job.id.clone())
-            .collect();
+        let is_unseen = |each: &&Termination| each.job.last.is_none() && table.get(&each.job.id).is_none();
+        let unseen: Vec<_> = pending.iter().filter(is_unseen).map(|each| each.job.id.clone()).collect();
+        drop(state);
+        let failure = (!unseen.is_empty()).then(|| self.adopt(key, &unseen, Duration::ZERO).err()).flatten();
+
+        let mut state = self.lock();
+        let (table, mut jobs, mut refused) = (state.table(key)?, Vec::new(), Vec::new());
+        for termination in pending {
+            let id = termination.job.id.clone();
+            if termination.is_for_job_in(table) {
+                jobs.push(id);
+            } else if table.unfinished().contains(&id) {
+                refused.push((id, ErrorKind::Denied.because("a newer job has that number")));
+            } else if let Some(error) = failure.clone().filter(|_| table.get(&id).is_none()) {
+                refused.push((id, error));
+            }
+        }
         let mut controlled = self.control(state, key, &jobs, Action::Terminate)?;
         controlled.refused.extend(refused);
         Ok(controlled)
@@ -177,14 +183,15 @@ impl Monitor {
 }
 
 /// Nobody waits for the result of a later attempt, so only the log can tell that it failed for good.
-fn log_refusals(controlled: Result<Controlled>) {
-    let errors = controlled
-        .map_or_else(|error| vec![error], |done| done.refused.into_iter().map(|(_, error)| error).collect());
-    let is_worth_telling = |error: &&Error| {
+fn log_refusals(jobs: &[JobId], controlled: Result<Controlled>) {
+    let all_refused = |error: Error| jobs.iter().map(|id| (id.clone(), error.clone())).collect();
+    let mut refused = controlled.map_or_else(all_refused, |done| done.refused);
+    refused.retain(|(_, error)| {
         !may_pass(error)
             && !matches!(error.kind, ErrorKind::InvalidState | ErrorKind::InvalidJob | ErrorKind::NoSession)
-    };
-    if let Some(error) = errors.iter().find(is_worth_telling) {
-        logging::notice(format_args!("a termination that had waited for the scheduler failed: {error}"));
+    });
+    if let Some((_, why)) = refused.first() {
+        let jobs: Vec<_> = refused.iter().map(|(id, _)| id.clone()).collect();
+        logging::notice(format_args!("did not terminate {}: {why}", JobId::name_some(&jobs)));
     }
 }

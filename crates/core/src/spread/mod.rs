@@ -106,6 +106,8 @@ fn submit_parts(backend: &dyn Backend, plan: &Plan, tasks: &mut Vec<Task>) -> Re
 
 /// Cancels the jobs and gives `cause`, with a note if some could not be cancelled.
 fn cancel_after_error(backend: &dyn Backend, tasks: &[Task], cause: Error) -> Error {
+    // Each further attempt would leave more cancelled jobs in the scheduler's table.
+    let cause = Error { may_retry: cause.may_retry && tasks.is_empty(), ..cause };
     let Err(failure) = control_all(backend, tasks, Action::Terminate) else { return cause };
     let arrays: Vec<_> = arrays(tasks).iter().map(|array| array.id.to_string()).collect();
     cause.kind.because(format!("{cause}; job {} could not be withdrawn: {failure}", arrays.join(", ")))

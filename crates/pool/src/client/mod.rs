@@ -7,7 +7,7 @@ use std::sync::Arc;
 use drmaa_core::backend::{Notifier, Report, Submitted};
 use drmaa_core::error::{Error, ErrorKind, Result};
 use drmaa_core::job::launch::Launch;
-use drmaa_core::job::{Action, JobId, JobKey, JobSpec, ResourceRequest, Status};
+use drmaa_core::job::{Action, JobId, JobKey, JobSpec, ResourceRequest, Status, enclosing};
 use drmaa_core::sys::host;
 use drmaa_core::sys::process::Environment;
 use drmaa_core::sys::sync::Mutex;
@@ -80,7 +80,11 @@ impl PoolClient {
         variables.extend(std::env::current_dir().map(|here| ("SLURM_SUBMIT_DIR".into(), here.into())));
         let program = Program { launch: Launch::resolve(spec, options)?, variables };
         let limits = host::soft_limits().into_iter().filter(|(name, _)| passes_limit(name));
-        let mut environment = request::exported(options, std::env::vars_os().collect());
+        let inherited = match sources.iter().any(|(_, source)| source.remote.is_some()) {
+            true => enclosing::variables_to_pass_on().collect(),
+            false => std::env::vars_os().collect(),
+        };
+        let mut environment = request::exported(options, inherited);
         // The later of two variables with one name counts.
         environment.push((POOL_VARIABLE.into(), self.dir().folder().into()));
         let inheritance = Inheritance {

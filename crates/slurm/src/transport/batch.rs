@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use drmaa_core::error::{ErrorKind, Result};
-use drmaa_core::job::enclosing::EnclosingJob;
+use drmaa_core::job::enclosing;
 use drmaa_core::job::launch::{Launch, Stream};
 use drmaa_core::job::options::Options;
 use drmaa_core::job::pattern::{self, Token};
@@ -48,15 +48,8 @@ impl BatchJob {
         options.set("chdir", Some(fixed_directory));
         let redirections = place_streams(spec, &launch, &mut options);
 
-        let enclosing = EnclosingJob::find();
-        let is_stale = |(name, value): &(OsString, OsString)| {
-            is_replaced(name)
-                || enclosing
-                    .as_ref()
-                    .is_some_and(|job| job.is_described_by(&name.to_string_lossy(), &value.to_string_lossy()))
-        };
-        let (withheld, mut environment): (Environment, Environment) = std::env::vars_os()
-            .filter(|variable| !is_stale(variable))
+        let (withheld, mut environment): (Environment, Environment) = enclosing::variables_to_pass_on()
+            .filter(|(name, _)| !is_replaced(name))
             .partition(|(name, _)| steers_commands(name));
         environment.extend(commands.configuration_file().map(|file| ("SLURM_CONF".into(), file.into())));
         // sbatch must not see the withheld variables, and the job must.
@@ -170,7 +163,7 @@ fn pattern_as_word(pattern: &Text) -> String {
             b'a' => "${SLURM_ARRAY_TASK_ID:-4294967294}",
             b'b' => "$((${SLURM_ARRAY_TASK_ID:-4294967294} % 10))",
             b'j' | b'J' => "$SLURM_JOB_ID",
-            b'N' => return "\"$SLURMD_NODENAME\"".into(),
+            b'N' => return "\"${HOSTNAME%%.*}\"".into(),
             b's' => return "batch".into(),
             b'u' => return "\"$SLURM_JOB_USER\"".into(),
             b'x' => return "\"$SLURM_JOB_NAME\"".into(),

@@ -46,8 +46,13 @@ pub fn trace() -> Option<String> {
     let file = || {
         executable::on_path("sbatch")
             .or_else(sbatch_without_path)
-            .or_else(|| CONFIGURATION_FILES.into_iter().map(PathBuf::from).find(|path| path.exists()))
-            .or_else(|| config::site_file().map(Into::into))
+            .or_else(|| {
+                CONFIGURATION_FILES
+                    .into_iter()
+                    .chain(config::SITE_FILES)
+                    .map(PathBuf::from)
+                    .find(|path| path.exists())
+            })
             .or_else(|| PREFIXES.into_iter().flat_map(glob::glob).flatten().find_map(Result::ok))
     };
     variable.map(|name| format!("{name} is set")).or_else(|| Some(format!("{} exists", file()?.display())))

@@ -45,6 +45,12 @@ pub fn is_retrying(stderr: &str) -> bool {
     lines(stderr).any(|line| RETRIES.contains(&line.trim_end_matches('.')))
 }
 
+/// slurmdbd has no address for a controller that was shut down. `sbatch` uses the same line for a wrong name, but adds another.
+fn is_cluster_down(stderr: &str) -> bool {
+    stderr.contains("' can't be reached now, or it is an invalid entry")
+        && !stderr.contains(errors::UNKNOWN_CLUSTER)
+}
+
 /// `verdict` is the text of Slurm's error code, and `stderr` all that came with it.
 pub fn judge(verdict: &str, stderr: &str, message: String) -> SubmitResult {
     let is_at_limit = || lines(stderr).any(|line| SUBMIT_LIMITS.iter().any(|(reason, ..)| line == *reason));
@@ -92,7 +98,9 @@ pub fn of_sbatch(output: &Output, was_slow: bool) -> SubmitResult {
         } else {
             ErrorKind::Denied.because(words)
         })
-    } else if lines(stderr).any(|line| OUTAGES.iter().any(|start| line.starts_with(start))) {
+    } else if lines(stderr).any(|line| OUTAGES.iter().any(|start| line.starts_with(start)))
+        || is_cluster_down(stderr)
+    {
         SubmitResult::Refused(ErrorKind::Communication.because(words))
     } else {
         SubmitResult::Refused(ErrorKind::InvalidValue.because(words))

@@ -1,4 +1,4 @@
-#!/srv/galaxy-venv/bin/python
+#!/usr/bin/env python
 """Stands in for the three scripts that Galaxy runs through sudo, which its PyPI packages lack. Its name says which."""
 
 import json

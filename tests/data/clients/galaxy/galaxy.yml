@@ -2,6 +2,9 @@
 galaxy:
   data_dir: /home/user1/data
   managed_config_dir: /home/user1/config
+  # SQLite's default of 5 s fails jobs on a busy machine.
+  database_connection: sqlite:////home/user1/galaxy.sqlite?isolation_level=IMMEDIATE&timeout=120
+  tool_data_table_config_path: /srv/galaxy/tables.xml
   job_config_file: /srv/galaxy/job_conf.yml
   tool_config_file: /srv/galaxy/tools.xml
   tool_sheds_config_file: /srv/galaxy/tool_sheds.xml

@@ -135,6 +135,7 @@ mod tests {
             ("--comment=it's -J #1", "--comment=it's --job-name=#1"),
             ("--requeue=1 --share=Yes --exclusive=user", "--requeue --oversubscribe --exclusive=user"),
             ("--mem==+5 -N 2- -c 0 --comment==+", "--mem=5 --nodes=2 --comment==+"),
+            ("-k y -s 1 -c 4 -c 00 -A +a=b", "--no-kill --oversubscribe --account=+a=b"),
             ("--site-option value --site-flag -c2", "--site-option=value --site-flag --cpus-per-task=2"),
         ] {
             assert_eq!(shown(Options::parse(text).unwrap()), meaning);

@@ -1,5 +1,6 @@
 //! Splits a native specification into options, by the rules of `sbatch`'s command line.
 
+use super::values;
 use crate::error::{Error, ErrorKind, Result, quoted};
 
 /// The longest native specification, in bytes.
@@ -30,9 +31,11 @@ const ALIASES: [(&str, &str); 5] = [
     ("time_limit", "time"),
 ];
 
-/// slurm-drmaa passes over an `=` or a `+` before their values, and ends them at the next `=`.
-const NOT_FREE_TEXT: &str =
-    "account cpus-per-task gres mem mem-per-cpu mincpus nodes ntasks ntasks-per-node partition qos time tmp";
+/// slurm-drmaa takes a sign before their numbers.
+const NUMERIC: &str = "cpus-per-task mem mem-per-cpu mincpus nodes ntasks ntasks-per-node tmp";
+
+/// With the numeric ones, the options in whose values an `=` means nothing.
+const WITHOUT_EQUALS: &str = "account constraint gres partition qos time";
 
 /// Options of Grid Engine's `qsub` that `sbatch` lacks, or would misread.
 const GRID_ENGINE: &str =
@@ -107,7 +110,7 @@ fn read_unquoted(text: &str) -> Option<Vec<(String, Option<String>)>> {
 }
 
 fn with_grid_engine_hint(error: Error, text: &str) -> Error {
-    match text.split_ascii_whitespace().find(|word| GRID_ENGINE.split(' ').any(|option| option == *word)) {
+    match text.split_ascii_whitespace().find(|word| is_among(word, GRID_ENGINE)) {
         Some(word) => invalid(format!(
             "{word} looks like Grid Engine's option, and only sbatch's can be used ({error})"
         )),
@@ -117,7 +120,7 @@ fn with_grid_engine_hint(error: Error, text: &str) -> Error {
 
 fn read_words(words: Vec<String>) -> Result<Vec<(String, Option<String>)>> {
     let mut words = words.into_iter().peekable();
-    let mut options = Vec::new();
+    let mut options: Vec<(String, Option<String>)> = Vec::new();
     while let Some(word) = words.next() {
         let mut found = Vec::new();
         if word == "-cwd" {
@@ -128,7 +131,7 @@ fn read_words(words: Vec<String>) -> Result<Vec<(String, Option<String>)>> {
             let (name, attached) =
                 long.split_once('=').map_or((long, None), |(name, value)| (name, Some(value)));
             match long_option(name) {
-                Some(option) => found.push((option, attached)),
+                Some(option) => found.push((option, attached.map(|value| up_to_equals(option.name, value)))),
                 None => {
                     let value =
                         attached.map(Into::into).or_else(|| words.next_if(|next| !next.starts_with('-')));
@@ -164,12 +167,16 @@ fn read_words(words: Vec<String>) -> Result<Vec<(String, Option<String>)>> {
             };
             let value = value.map(|value| respell(name, value));
             let limits_array = name == "array" && value.as_ref().is_some_and(|value| value.contains('%'));
-            let asks_nothing = matches!(
-                (name, value.as_deref()),
-                ("cpus-per-task" | "mincpus" | "nodes" | "ntasks" | "ntasks-per-node", Some("0"))
-            );
-            if !asks_nothing && (limits_array || is_for_the_job(name, &word)?) {
+            let is_count =
+                matches!(name, "cpus-per-task" | "mincpus" | "nodes" | "ntasks" | "ntasks-per-node");
+            if is_count && value.as_deref().and_then(values::number) == Some(0u32) {
+                options.retain(|(earlier, _)| earlier != name);
+            } else if limits_array || is_for_the_job(name, &word)? {
                 options.push((name.into(), value));
+            }
+            // slurm-drmaa wants a word after these two, and ignores it.
+            if matches!(&*word, "-k" | "-s") {
+                words.next_if(|next| is_switched_on(name, next));
             }
         }
     }
@@ -206,6 +213,18 @@ fn is_for_the_job(name: &str, word: &str) -> Result<bool> {
     Err(invalid(format!("{option} can't be used here: {why}")))
 }
 
+fn is_among(name: &str, names: &str) -> bool {
+    names.split(' ').any(|other| other == name)
+}
+
+/// slurm-drmaa splits a long option at each `=`, so `--mem==5` and `--nodes=1=1` work there.
+fn up_to_equals<'a>(name: &str, value: &'a str) -> &'a str {
+    match is_among(name, NUMERIC) || is_among(name, WITHOUT_EQUALS) {
+        true => value.split('=').find(|part| !part.is_empty()).unwrap_or(value),
+        false => value,
+    }
+}
+
 /// slurm-drmaa ignores a value after these options, so `--requeue=1` means `--requeue`.
 fn is_switched_on(name: &str, value: &str) -> bool {
     matches!(name, "contiguous" | "exclusive" | "no-kill" | "no-requeue" | "oversubscribe" | "requeue")
@@ -214,8 +233,8 @@ fn is_switched_on(name: &str, value: &str) -> bool {
 
 /// Turns the values that slurm-drmaa's users write into sbatch's.
 fn respell(name: &str, mut value: String) -> String {
-    if NOT_FREE_TEXT.split(' ').any(|other| other == name) {
-        value = value.trim_start_matches(['=', '+']).split('=').next().unwrap_or_default().into();
+    if is_among(name, NUMERIC) && value.starts_with('+') {
+        value.remove(0);
     }
     match name {
         "nodes" => value.trim_end_matches('-').into(),
