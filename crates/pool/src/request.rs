@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 
 use drmaa_core::error::Result;
+pub use drmaa_core::job::options::is_among;
 use drmaa_core::job::options::{Options, moment};
 use drmaa_core::job::{Array, JobSpec, Memory, ResourceRequest};
 
@@ -11,10 +12,6 @@ use crate::work::{Resources, SchedulingParams};
 /// The options that a pool acts on, wherever its workers are.
 pub const HONOURED: &str = "begin chdir cpus-per-task deadline dependency error export hold input job-name \
     kill-on-invalid-dep mem mem-per-cpu mincpus nice no-requeue ntasks ntasks-per-node open-mode output requeue time";
-
-pub fn is_among(name: &str, names: &str) -> bool {
-    names.split(' ').any(|other| other == name)
-}
 
 /// Capabilities, listed with commas or white space between them.
 pub fn capabilities(list: &str) -> impl Iterator<Item = String> {

@@ -77,22 +77,21 @@ impl Launch {
         };
         let word = |text: &Text| Ok(fill_in(text)?.replace(&Piece::WorkDir, &working_dir));
         let path = |text: &Text| word(text).map(|path| path.below(&working_dir));
-        let has_backslash = |text: &Text| text.bytes().any(|byte| byte == b'\\');
         let native = |name| {
             let given = options.value(name)?;
             let text = Text::from(given);
             Some(match given.eq_ignore_ascii_case("none") {
                 true => Stream::Null,
-                false if has_backslash(&text) || has_backslash(&working_dir) => {
+                false if text.has_byte(b'\\') || working_dir.has_byte(b'\\') => {
                     Stream::Pattern(text.below(&working_dir))
                 }
                 false => Stream::Pattern(text.below(&pattern::escape(&working_dir))),
             })
         };
-        let file = |text: &Text| {
-            let whole = path(text)?;
+        // `whole` is `text` as an absolute path.
+        let file = |text: &Text, whole: Text| {
             // To Slurm, a path with a backslash has no patterns.
-            let may_expand = spec.expands_patterns && !has_backslash(&whole);
+            let may_expand = spec.expands_patterns && !whole.has_byte(b'\\');
             Ok(match may_expand.then(|| pattern::split_off_file_name(text)).flatten() {
                 Some((folder, name)) => {
                     Stream::Pattern(fill_in(&name)?.below(&pattern::escape(&path(&folder)?)))
@@ -104,7 +103,7 @@ impl Launch {
         let output = |text: &Text| {
             let path = path(text)?;
             let is_directory = path.ends_with_slash() || Path::new(&path.for_task(first_index)).is_dir();
-            if is_directory { Ok(Stream::Inside(path)) } else { file(text) }
+            if is_directory { Ok(Stream::Inside(path)) } else { file(text, path) }
         };
         let given_stderr = spec.stderr.as_ref().filter(|_| !spec.join_streams);
         let stdout = match (native("output"), &spec.stdout) {
@@ -123,7 +122,7 @@ impl Launch {
         };
         let stdin = match (native("input"), &spec.stdin) {
             (Some(pattern), _) => pattern,
-            (None, Some(given)) => file(given)?,
+            (None, Some(given)) => file(given, path(given)?)?,
             (None, None) => Stream::Null,
         };
         let local = |text: &Text| word(text).and_then(from_here);

@@ -64,7 +64,7 @@ pub fn split_off_file_name(path: &Text) -> Option<(Text, Text)> {
     if let Some(Piece::Literal(bytes)) = name.0.first_mut().filter(|_| offset > 0) {
         folder.0.push(Piece::Literal(bytes.drain(..offset).collect()));
     }
-    if name.has(&Piece::Home) || name.has(&Piece::WorkDir) || !name.bytes().any(|byte| byte == b'%') {
+    if name.has(&Piece::Home) || name.has(&Piece::WorkDir) || !name.has_byte(b'%') {
         return None;
     }
     let written = |token| match token {

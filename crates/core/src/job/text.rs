@@ -91,6 +91,10 @@ impl Text {
         self.0.contains(placeholder)
     }
 
+    pub fn has_byte(&self, wanted: u8) -> bool {
+        self.bytes().any(|byte| byte == wanted)
+    }
+
     /// Every literal byte, in order.
     pub fn bytes(&self) -> impl Iterator<Item = u8> {
         let literals = self

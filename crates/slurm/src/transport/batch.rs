@@ -96,9 +96,8 @@ fn place_streams(spec: &JobSpec, launch: &Launch, options: &mut Options) -> Vec<
     // working directory on the way to an output file, and the job would run in it.
     let is_below =
         |path: &Text, folder: &Text| Path::new(&path.for_task(first)).starts_with(folder.for_task(first));
-    let needs_script = |path: &Text| {
-        path.bytes().any(|byte| byte == b'\\') || directory_is_missing && is_below(path, &launch.working_dir)
-    };
+    let needs_script =
+        |path: &Text| path.has_byte(b'\\') || directory_is_missing && is_below(path, &launch.working_dir);
     let (id_pattern, id_word) = match spec.array {
         Some(_) => ("%A_%a", "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID"),
         None => ("%j", "$SLURM_JOB_ID"),

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{ErrorKind, Result, quoted};
 
-pub use words::is_known;
+pub use words::{is_among, is_known};
 
 /// Options under their full long names, each at most once.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

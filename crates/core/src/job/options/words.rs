@@ -213,7 +213,8 @@ fn is_for_the_job(name: &str, word: &str) -> Result<bool> {
     Err(invalid(format!("{option} can't be used here: {why}")))
 }
 
-fn is_among(name: &str, names: &str) -> bool {
+/// Whether a list with spaces between its names has this one.
+pub fn is_among(name: &str, names: &str) -> bool {
     names.split(' ').any(|other| other == name)
 }
 
