@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -96,8 +97,9 @@ def test_a_task_that_never_ran_does_not_take_an_older_ones_outcome(new_slurm, co
     assert sbatch(cluster, "--array=1-3", "--wrap=true") == "1"
     recorded(cluster, 3)
     until(lambda: not cluster.queue("-t", "all"), 100)
-    # Slurm removes a purged job's files in the background, and skips its number until they are gone.
-    until(lambda: not list((cluster.folder / "state").glob("hash.*/job.*")), 100)
+    # Slurm skips a number whose folder still exists, and 24.11 sometimes leaves a purged array's behind.
+    for folder in list((cluster.folder / "state").glob("hash.*/job.*")):
+        shutil.rmtree(folder, ignore_errors=True)
     while (job := sbatch(cluster, "-H", "--wrap=true")) != "7":
         cluster.run("scancel", job)
     session = connect(contact)
