@@ -65,6 +65,7 @@ impl Findings {
 
     fn installation(&mut self) {
         self.note("version", concat!("libdrmaa ", env!("CARGO_PKG_VERSION")));
+        self.note("native transport", format!("built for {}", drmaa_registry::native_slurm_releases()));
         match executable::drmaa() {
             Ok(path) => self.note("command", path.display()),
             Err(why) => {

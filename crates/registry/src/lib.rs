@@ -6,4 +6,5 @@ mod session;
 
 pub use backends::{helper_main, open};
 pub use contact::{Choice, Contact};
+pub use drmaa_slurm::known_releases as native_slurm_releases;
 pub use session::Session;

@@ -22,4 +22,4 @@ pub mod transport;
 pub use backend::Slurm;
 pub use pilot::{Pilot, SlurmProvider};
 pub use transport::installation::trace;
-pub use transport::native::{HELPER_ARGUMENT, helper_main};
+pub use transport::native::{HELPER_ARGUMENT, helper_main, known_releases};

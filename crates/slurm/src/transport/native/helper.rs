@@ -15,7 +15,7 @@ use drmaa_core::sys::process::wait_readable;
 use drmaa_core::wire;
 use once_cell::sync::OnceCell;
 
-use super::libslurm::{self, LibSlurm, RELEASE};
+use super::libslurm::{self, LibSlurm, Release};
 use super::listener;
 use super::protocol::{CHANNELS, Description, Greeting, HelperInfo, Reply, Request};
 use super::site::Policy;
@@ -28,7 +28,7 @@ const LOG_SIZES: (u64, usize) = (1 << 20, 16 << 10);
 const KILLERS: usize = 8;
 
 pub struct Helper {
-    slurm: LibSlurm,
+    slurm: Box<dyn LibSlurm>,
     /// The files that the answers depend on.
     stamps: Vec<(PathBuf, Stamp)>,
     log: Option<File>,
@@ -39,13 +39,8 @@ pub struct Helper {
 impl Helper {
     /// `installed` is the version of Slurm's commands.
     pub fn start(installed: &str, sbatch: &Path, wants_callbacks: bool) -> Result<Self, String> {
-        let built_for = format!("{}.{:02}", RELEASE / 100, RELEASE % 100);
-        if !installed.starts_with(&built_for) {
-            return Err(format!(
-                "libdrmaa was built for Slurm {built_for} and this is {installed}; rebuild it to go native"
-            ));
-        }
-        let slurm = LibSlurm::load(sbatch)?;
+        let release = Release::of(installed)?;
+        let slurm = release.load(sbatch)?;
         let settings = slurm.settings();
         let Policy { needs_sbatch, stamps } = settings.policy(sbatch);
         let callback = (wants_callbacks && needs_sbatch.is_none())
@@ -53,7 +48,7 @@ impl Helper {
             .flatten();
         let info = HelperInfo {
             pid: std::process::id(),
-            release: RELEASE,
+            release: release.number,
             needs_sbatch,
             propagated_limits: settings.propagated_limits(),
             sets_hydra_bootstrap: !settings.mpi_parameters.contains("disable_slurm_hydra_bootstrap"),
@@ -112,11 +107,10 @@ impl Helper {
             }
             Request::JobsOf(uid) => self.slurm.jobs_of(uid).map(Reply::Jobs),
             Request::Job(number) => self.slurm.job(number).map(Reply::Jobs),
-            #[cfg(libslurm_kill_jobs)]
-            Request::Terminate(targets) if targets.len() > 1 => {
-                Ok(Reply::Terminated(self.slurm.kill_all(&targets)))
+            Request::Terminate(targets) => {
+                let at_once = (targets.len() > 1).then(|| self.slurm.kill_all(&targets)).flatten();
+                Ok(Reply::Terminated(at_once.unwrap_or_else(|| self.kill_each(&targets))))
             }
-            Request::Terminate(targets) => Ok(Reply::Terminated(self.kill_each(&targets))),
         };
         reply.unwrap_or_else(|verdict| {
             let mut log = vec![0; LOG_SIZES.1];

@@ -4,17 +4,15 @@
 //! It serves the local cluster only. Where it can't give exactly the result that the commands would, it falls
 //! back to them.
 
+// Without bindings, nothing gets as far as using libslurm's answers.
+#![cfg_attr(not(libslurm), allow(dead_code))]
+
 mod callbacks;
 mod client;
-#[cfg(libslurm)]
 mod helper;
-#[cfg(libslurm)]
 mod libslurm;
-#[cfg(libslurm)]
 mod listener;
-#[cfg_attr(not(libslurm), allow(dead_code))]
 mod protocol;
-#[cfg(libslurm)]
 mod site;
 mod translate;
 
@@ -42,6 +40,7 @@ use callbacks::Callbacks;
 use client::{Broken, HelperClient};
 use protocol::{Reply, Request};
 
+pub use libslurm::known_releases;
 pub use protocol::HELPER_ARGUMENT;
 
 const FIRST_RETRY: Duration = Duration::from_secs(2);
@@ -60,7 +59,6 @@ pub fn helper_main(args: &[OsString]) -> ExitCode {
         [version, ..] if version != protocol::VERSION => {
             "the drmaa executable is of another version than the library".into()
         }
-        #[cfg(libslurm)]
         [_, release, sbatch, callbacks] => {
             match helper::Helper::start(&release.to_string_lossy(), sbatch.as_ref(), callbacks == "callbacks")
             {
@@ -68,7 +66,7 @@ pub fn helper_main(args: &[OsString]) -> ExitCode {
                 Err(why) => why,
             }
         }
-        _ => format!("this build has no libslurm bindings: {}", env!("WHY_NO_LIBSLURM")),
+        _ => "the helper was started with the wrong arguments".into(),
     };
     let _ = drmaa_core::wire::send(&mut sockets[0], &protocol::Greeting::Err(why));
     ExitCode::FAILURE
