@@ -117,11 +117,30 @@ static void closes_descriptors_after_a_fork(void) {
     CHECK(wait(&status) > 0 && status == 0);
 }
 
+static void *work_while_cancelled(void *has_finished) {
+    pthread_cancel(pthread_self());
+    OK(drmaa_init, contact);
+    run_one(2);
+    *(int *)has_finished = 1;
+    pthread_testcancel();
+    return NULL;
+}
+
+/* The cancellation takes effect in the host's own code, and the session stays whole. */
+static void cancels_a_thread(void) {
+    int has_finished = 0;
+    pthread_t thread;
+    void *result;
+    pthread_create(&thread, NULL, work_while_cancelled, &has_finished);
+    CHECK(pthread_join(thread, &result) == 0 && result == PTHREAD_CANCELED && has_finished);
+    run_one(3);
+}
+
 int main(int argc, char **argv) {
 #define HABIT(name) {#name, name}
     const struct { const char *name; void (*run)(void); } habits[] = {
         HABIT(ignores_sigchld), HABIT(handles_signals), HABIT(waits_for_all_children),
-        HABIT(closes_its_streams), HABIT(forks), HABIT(closes_descriptors_after_a_fork),
+        HABIT(closes_its_streams), HABIT(forks), HABIT(closes_descriptors_after_a_fork), HABIT(cancels_a_thread),
     };
     size_t index = 0;
     CHECK(argc == 3);

@@ -1,6 +1,6 @@
-//! What every export needs: no panic gets out, NULL is an error, and buffers are never overrun.
+//! What every export needs: no panic gets out, no cancellation gets in, NULL is an error, and buffers are never overrun.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_char, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use drmaa_core::error::{Error, ErrorKind, Result, quoted};
@@ -12,6 +12,29 @@ pub fn guarded<T, E: From<Error>>(body: impl FnOnce() -> Result<T, E>) -> Result
             panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
         Err(ErrorKind::Internal.because(format!("a bug in libdrmaa: {}", text.unwrap_or("panic"))).into())
     })
+}
+
+unsafe extern "C" {
+    safe fn pthread_setcancelstate(state: c_int, before: &mut c_int) -> c_int;
+}
+
+/// While this lives, `pthread_cancel` of the calling thread stays pending. Unwinding it through our frames would end
+/// the process.
+pub struct CancellationDisabled(c_int);
+
+impl CancellationDisabled {
+    pub fn new() -> Self {
+        const PTHREAD_CANCEL_DISABLE: c_int = 1;
+        let mut before = 0;
+        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mut before);
+        Self(before)
+    }
+}
+
+impl Drop for CancellationDisabled {
+    fn drop(&mut self) {
+        pthread_setcancelstate(self.0, &mut 0);
+    }
 }
 
 pub fn is_null(what: &str) -> Error {

@@ -14,7 +14,7 @@ mod times;
 
 use std::ffi::{c_char, c_int};
 
-use super::boundary::{copy_out, guarded, is_null};
+use super::boundary::{CancellationDisabled, copy_out, guarded, is_null};
 use codes::Failure;
 
 /// Runs a function's body, and turns its result into a code and a diagnosis. On success the buffer is
@@ -24,6 +24,7 @@ unsafe fn run_c_call(
     length: usize,
     body: impl FnOnce() -> Result<(), Failure>,
 ) -> c_int {
+    let _disabled = CancellationDisabled::new();
     let Err(failure) = guarded(body) else { return codes::DRMAA_ERRNO_SUCCESS };
     log::debug!("error {}: {}", failure.code, failure.message);
     // SAFETY: the header's rule for buffers.

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use drmaa_core::error::{Error, ErrorKind};
 
 use super::constants::drmaa2_error::{self, *};
-use crate::ffi::boundary::guarded;
+use crate::ffi::boundary::{CancellationDisabled, guarded};
 
 pub struct CallError {
     code: drmaa2_error,
@@ -60,6 +60,7 @@ impl CallError {
 
 /// The body of an export that gives `failure` when it fails.
 pub fn value_or<T>(failure: T, body: impl FnOnce() -> CallResult<T>) -> T {
+    let _disabled = CancellationDisabled::new();
     guarded(body).map_err(CallError::remember).unwrap_or(failure)
 }
 
@@ -70,6 +71,7 @@ pub fn value<T: Default>(body: impl FnOnce() -> CallResult<T>) -> T {
 
 /// The body of an export that gives an error code.
 pub fn code(body: impl FnOnce() -> CallResult<()>) -> drmaa2_error {
+    let _disabled = CancellationDisabled::new();
     guarded(body).map_or_else(CallError::remember, |()| DRMAA2_SUCCESS)
 }
 

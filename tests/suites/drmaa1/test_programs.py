@@ -48,6 +48,7 @@ def test_under_valgrind(programs, contact, name):
         "closes_its_streams",
         "forks",
         "closes_descriptors_after_a_fork",
+        "cancels_a_thread",
     ],
 )
 def test_hosts(programs, contact, habit):
