@@ -10,7 +10,8 @@ VALGRIND = ["valgrind", "-q", "--error-exitcode=99", "--leak-check=full", "--err
 
 def compile_program(source, built, folder, link=True):
     source = ROOT / source
-    compiler = ["g++", "-std=c++11"] if source.suffix == ".cpp" else ["gcc", "-std=c99"]
+    standard = 17 if "drmaa2.hpp" in source.read_text() else 11
+    compiler = ["g++", f"-std=c++{standard}"] if source.suffix == ".cpp" else ["gcc", "-std=c99"]
     libraries = [f"-L{built}", f"-Wl,-rpath,{built}", "-ldrmaa"] if link else ["-ldl"]
     program = Path(folder, source.stem)
     strict = ["-Wall", "-Wextra", "-pedantic", "-Werror"]

@@ -16,7 +16,9 @@ from harness.programs import VALGRIND, compile_program
 def program(built):
     """Compiles one of the programs, once, where every user can run it."""
     (built / "drmaa2").mkdir(exist_ok=True)
-    return functools.cache(lambda name: compile_program(f"c-tests/drmaa2/{name}.c", built, built / "drmaa2"))
+    return functools.cache(
+        lambda name, suffix=".c": compile_program(f"c-tests/drmaa2/{name}{suffix}", built, built / "drmaa2")
+    )
 
 
 @pytest.fixture
