@@ -24,6 +24,14 @@ def library_path() -> Path:
     return path.absolute()
 
 
+def gridengine_path() -> Path:
+    """The library for programs that were built against Grid Engine."""
+    path = library_path().with_name("libdrmaa.so.1.0")
+    if not path.exists():
+        raise Error(f"{path} does not exist; of the wheels, only a release's has the Grid Engine flavour")
+    return path
+
+
 def run_command() -> None:
     """Executes the `drmaa` command. It keeps argv[0], which selects the tool."""
     # Python ignores these, and jobs would inherit that.

@@ -1,6 +1,6 @@
 """Runs the examples in the README and the docs, and follows their links.
 
-A page's `sh`, `python` and `c` blocks run in order in one directory, on a cluster. A `conf` block is the
+A page's `sh`, `python`, `c` and `cpp` blocks run in order in one directory, on a cluster. A `conf` block is the
 configuration for the blocks after it. A block after `<!-- tested in PATH -->` is left to that file.
 """
 
@@ -37,9 +37,9 @@ def test_examples(page, slurm, built, workdir, monkeypatch):
             run("bash", "-ec", code)
         elif language == "python":
             run(sys.executable, "-c", code)
-        elif language == "c":
-            Path("example.c").write_text(code)
-            run(compile_program(workdir / "example.c", built, workdir))
+        elif language in ("c", "cpp"):
+            Path(f"example.{language}").write_text(code)
+            run(compile_program(workdir / f"example.{language}", built, workdir))
         elif language == "conf":
             (Path.home() / ".slurm_drmaa.conf").write_text(code)
             run("drmaa", "--contact", "dummy", "status")
@@ -52,7 +52,7 @@ def anchors(page):
     return {re.sub(r"[^\w\- ]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", BLOCK.sub("", page.read_text())):
         target = page.parent / (target or page.name)

@@ -1,6 +1,7 @@
 """scripts/install, scripts/build-deb and cargo install"""
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -13,6 +14,7 @@ from harness.packages import QUICK_PROFILE, git_url, install
 
 CLIENTS = DATA / "clients"
 NAMES = ["drmaa", "drmaa-run", "drmaa-run-bulk", "drmaa-job-ps", "mpitile", "info-dynamic-slurm"]
+DOCUMENTS = ["CHANGELOG.md", "LICENSE-APACHE", "LICENSE-MIT"]
 
 
 def files(tree):
@@ -36,6 +38,29 @@ def test_programs_build_and_run_against_a_tree_that_was_moved(slurm, workdir):
             assert Path("where").read_text().strip() == on_slurm
 
 
+@pytest.mark.parametrize("libdir", ["lib", "lib/x86_64-linux-gnu"])
+def test_cmake_checks_the_version_and_has_a_target_for_each_flavour(workdir, libdir):
+    install("prefix", "--libdir", libdir)
+    version = run(BUILD / "drmaa", "--version").split()[-1]
+    requests = {"0.1": 1, f"{version} EXACT": 1, "0.1...99": 1, "0.1 EXACT": 0, "99": 0, f"0.1...<{version}": 0}
+    Path("CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.19)\nproject(client C)\n"
+        + "".join(
+            f'find_package(drmaa {asked} QUIET)\nmessage(STATUS "found ${{drmaa_FOUND}}")\n' for asked in requests
+        )
+        + "".join(
+            f"add_executable({name} {CLIENTS}/hello.c)\ntarget_link_libraries({name} drmaa::{name})\n"
+            for name in ("drmaa", "gridengine")
+        )
+    )
+    output = run("cmake", "-B", "build", f"-DCMAKE_PREFIX_PATH={workdir}/prefix")
+    assert [int(found) for found in re.findall(r"-- found (\d)", output)] == list(requests.values())
+    run("cmake", "--build", "build")
+    for name, soname in (("drmaa", "libdrmaa.so.1"), ("gridengine", "libdrmaa.so.1.0")):
+        assert f"{workdir}/prefix/{libdir}/{soname} " in run("ldd", f"build/{name}")
+        assert run(f"build/{name}", "exit 5", env=os.environ | {"DRMAA_CONTACT": "local"}) == "5\n"
+
+
 def test_destdir_gets_everything_and_uninstall_takes_it_back():
     options = ("--destdir", "stage", "--libdir", "lib64")
     install("/opt/drmaa", *options)
@@ -46,6 +71,8 @@ def test_destdir_gets_everything_and_uninstall_takes_it_back():
         + [f"lib64/libdrmaa{ending}" for ending in (".so", ".so.1", ".so.1.0", "2.so")]
         + [f"lib64/drmaa-gridengine/libdrmaa{ending}" for ending in (".so", ".so.1.0", "2.so")]
         + ["include/drmaa.h", "include/drmaa2.h", "lib64/pkgconfig/drmaa.pc", "lib64/pkgconfig/drmaa2.pc"]
+        + ["include/drmaa2.hpp", "lib64/cmake/drmaa/drmaa-config.cmake", "lib64/cmake/drmaa/drmaa-config-version.cmake"]
+        + [f"share/doc/libdrmaa/{name}" for name in (*DOCUMENTS, *(file.name for file in BUILD.glob("THIRD-*")))]
         + ["share/bash-completion/completions/drmaa", "share/fish/vendor_completions.d/drmaa.fish"]
         + ["share/zsh/site-functions/_drmaa"]
     )
@@ -72,6 +99,8 @@ def test_another_library_s_files_are_never_uninstalled_nor_replaced_silently():
 def test_an_ordinary_user_installs_to_their_home(built, workdir):
     for folder in ("scripts", "include", "packaging"):
         shutil.copytree(ROOT / folder, workdir / folder)
+    for name in DOCUMENTS:
+        shutil.copy(ROOT / name, workdir)
     script = (workdir / "scripts/install", "--from", built, "--without-gridengine")
     assert "export DRMAA_LIBRARY_PATH=" in run(*script, user="daemon")
     assert run(Path.home() / ".local/bin/drmaa", "--contact", "local", "run", "echo", "hello") == "hello\n"
@@ -90,7 +119,7 @@ def test_refusals_name_the_cause(options, cause):
 
 
 def test_the_debian_package_runs_a_job():
-    package = run(ROOT / "scripts/build-deb", "--from", BUILD, "--output", ".").strip()
+    package = run(ROOT / "scripts/build-deb", "--from", ROOT / "target/release", "--output", ".").strip()
     assert "libc6" in run("dpkg-deb", "--field", package, "Depends")
     run("dpkg", "--dry-run", "--install", package)
     run("dpkg-deb", "--extract", package, "root")

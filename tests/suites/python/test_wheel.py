@@ -5,21 +5,8 @@ import sys
 import zipfile
 from pathlib import Path
 
-from harness import BUILD, ROOT, run
-from harness.packages import QUICK_PROFILE, TOOLS, git_url
-
-OURS = """
-import libdrmaa
-with libdrmaa.Session() as session:
-    print(session.submit("sh", "-c", "exit 3").result().exit_status)
-"""
-THEIRS = """
-import drmaa
-with drmaa.Session() as session:
-    template = session.createJobTemplate()
-    template.remoteCommand, template.args = "sh", ["-c", "exit 4"]
-    print(session.wait(session.runJob(template), session.TIMEOUT_WAIT_FOREVER).exitStatus)
-"""
+from harness import ROOT, run
+from harness.packages import OUR_API, QUICK_PROFILE, THEIR_API, TOOLS, git_url
 
 
 def check_installing(requirement, tools):
@@ -31,15 +18,17 @@ def check_installing(requirement, tools):
     assert library.startswith(str(Path("venv").resolve()))
     for contact in ("local", "slurm"):
         env = clean | {"DRMAA_CONTACT": contact}
-        assert run("venv/bin/python", "-c", THEIRS, env=env | {"DRMAA_LIBRARY_PATH": library}) == "4\n"
-        assert run("venv/bin/python", "-c", OURS, env=env) == "3\n"
+        assert run("venv/bin/python", "-c", THEIR_API, env=env | {"DRMAA_LIBRARY_PATH": library}) == "4\n"
+        assert run("venv/bin/python", "-c", OUR_API, env=env) == "3\n"
     assert run("venv/bin/drmaa", "--contact", "local", "run", "echo", "hello", env=clean) == "hello\n"
     assert run("venv/bin/drmaa-run", "cat", input="fed", env=clean | {"DRMAA_CONTACT": "local"}) == "fed"
 
 
 def test_the_wheel(slurm):
-    run(sys.executable, "-m", "pip", "wheel", "--no-deps", ROOT, env=TOOLS | {"DRMAA_WHEEL_FROM": str(BUILD)})
-    [wheel] = Path().glob("libdrmaa-*-py3-none-manylinux_*.whl")
+    built = ROOT / "target/release"
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", ROOT, env=TOOLS | {"DRMAA_WHEEL_FROM": str(built)})
+    # That is what Debian 12 links against, though its own glibc is 2.36.
+    [wheel] = Path().glob("libdrmaa-*-py3-none-manylinux_2_34_*.whl")
     assert "libdrmaa/py.typed" in zipfile.ZipFile(wheel).namelist()
     check_installing(wheel.resolve(), TOOLS)
     # So it is tied to no Slurm release.

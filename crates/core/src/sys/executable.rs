@@ -8,6 +8,7 @@ use once_cell::race::OnceBox;
 use super::host;
 
 static THIS_PROGRAM: OnceBox<PathBuf> = OnceBox::new();
+static FIRST_FOUND: OnceBox<PathBuf> = OnceBox::new();
 
 /// Tells the library that the running program is the `drmaa` command, whatever its name.
 pub fn is_this_program() {
@@ -37,10 +38,14 @@ pub fn drmaa() -> Result<PathBuf, String> {
     // PREFIX/lib, or a folder or two below it such as lib/x86_64-linux-gnu.
     let lib = folder.ancestors().take(3).find(|above| above.ends_with("lib") || above.ends_with("lib64"));
     places.extend(lib.map(|lib| lib.with_file_name("bin").join("drmaa")));
-    places.into_iter().find(|path| is_program(path)).ok_or_else(|| {
+    // To upgrade a package, pip moves its folder aside and deletes it. The new command is where the old one was.
+    places.extend(FIRST_FOUND.get().cloned());
+    let found = places.into_iter().find(|path| is_program(path)).ok_or_else(|| {
         let library = library.display();
         format!("the drmaa executable is neither beside {library} nor in its prefix; set DRMAA_EXECUTABLE")
-    })
+    })?;
+    FIRST_FOUND.get_or_init(|| Box::new(found.clone()));
+    Ok(found)
 }
 
 /// The file that this code was loaded from. Unlike `dladdr`'s answer, it holds after a `chdir`.

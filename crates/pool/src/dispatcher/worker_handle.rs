@@ -91,8 +91,12 @@ impl WorkerHandle {
         order: AllocationRequest,
         requested_for: Rc<Requirements>,
     ) -> io::Result<Self> {
-        let worker =
-            [executable::drmaa().map_err(io::Error::other)?.into(), HELPER_ARGUMENT.into(), "worker".into()];
+        let mut program = executable::drmaa().map_err(io::Error::other)?;
+        if source.launcher.is_empty() && !executable::is_program(&program) {
+            // The package has been removed, and the jobs that are queued here can still run.
+            program = "/proc/self/exe".into();
+        }
+        let worker = [program.into(), HELPER_ARGUMENT.into(), "worker".into()];
         let argv: Vec<_> = source.launcher.iter().chain(&order.arguments).chain(&worker).collect();
         let ((input, stdin), (output, stderr)) = (UnixStream::pair()?, UnixStream::pair()?);
         let (input, output) = (BufferedSocket::new(input)?, BufferedSocket::new(output)?);
