@@ -183,9 +183,9 @@ inline time_t c_timeout(Timeout timeout) {
     return timeout.count() > 0 ? static_cast<time_t>(std::ceil(timeout.count())) : DRMAA2_ZERO_TIME;
 }
 
-// False if the wait timed out.
+// False if the wait timed out. INVALID_STATE is for jobs that the scheduler has lost, and their wait is over.
 inline bool in_time(drmaa2_error code) {
-    if (code != DRMAA2_TIMEOUT) check(code);
+    if (code != DRMAA2_TIMEOUT && code != DRMAA2_INVALID_STATE) check(code);
     return code != DRMAA2_TIMEOUT;
 }
 
@@ -483,7 +483,7 @@ private:
         drmaa2_j ended = drmaa2_jsession_wait_any_terminated(handle(), list, detail::c_timeout(timeout));
         if (!ended && !detail::in_time(drmaa2_lasterror())) return std::nullopt;
         long position = 0;
-        while (drmaa2_list_get(list, position) != ended) position++;
+        while (ended && drmaa2_list_get(list, position) != ended) position++;
         return static_cast<std::size_t>(position);
     }
 

@@ -188,6 +188,16 @@ static void lifetimes() {
     CHECK(throws(DRMAA2_INVALID_SESSION, "", [&] { job.info(); }));
 }
 
+// It needs `missing_jobs: reveal`.
+static void lost_jobs() {
+    JobSession session = JobSession::temporary("dummy:end=vanish");
+    JobInfo info = session.run_job(JobTemplate("true")).wait();
+    CHECK(info.state == JobState::undetermined && info.cause == "lost" && !info.succeeded());
+    session.run_job(JobTemplate("true"));
+    session.for_each_terminated(session.jobs(), [](const Job &job) { job.reap(); });
+    CHECK(session.jobs().empty());
+}
+
 static void monitoring() {
     Job ours = JobSession().run_job(held());
     auto jobs = MonitoringSession().jobs();
@@ -206,7 +216,7 @@ int main(int argc, char **argv) {
         {"outcomes", outcomes},   {"control_and_timeouts", control_and_timeouts},
         {"arrays", arrays},       {"every_field", every_field},
         {"refusals", refusals},   {"lifetimes", lifetimes},
-        {"monitoring", monitoring},
+        {"monitoring", monitoring}, {"lost_jobs", lost_jobs},
     };
     for (int i = 1; i < argc; i++) cases.at(argv[i])();
 }

@@ -22,6 +22,11 @@ def test_the_wrapper(request, program, category, contact):
     )
 
 
+def test_a_lost_job_ends_the_wrappers_waits(program):
+    (Path.home() / ".slurm_drmaa.conf").write_text("missing_jobs: reveal")
+    run(program("wrapper", ".cpp"), "lost_jobs")
+
+
 def test_the_wrapper_on_the_grid_engine_flavour(gridengine, workdir):
     source = workdir / "wrapper.cpp"
     source.write_text("#define DRMAA2_GRIDENGINE\n" + (ROOT / "c-tests/drmaa2/wrapper.cpp").read_text())

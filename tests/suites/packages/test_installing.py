@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 
 from harness import ROOT, run
-from harness.packages import TOOLS, enter_scratch_root
+from harness.drmaa1 import refusal
+from harness.packages import RELEASE_BUILD, THEIR_API, TOOLS, enter_scratch_root
 from harness.programs import VALGRIND
 
 RPM = ("rpm", "--dbpath", "/var/lib/scratch-rpm", "--force-debian")
@@ -21,15 +22,15 @@ LASTING_CLIENT = """
 import libdrmaa
 def status(session, code):
     return session.submit("sh", "-c", f"exit {code}").result().exit_status
-slurm, local = libdrmaa.Session(contact="slurm"), libdrmaa.Session(contact="local")
-held = [session.submit("sh", "-c", "exit 6", hold=True) for session in (slurm, local)]
+slurm = libdrmaa.Session(contact="slurm:transport=commands")
 input("replace\\n")
-with libdrmaa.Session(contact="slurm:transport=native") as later:
-    print(status(slurm, 3), status(later, 4))
+native, local = libdrmaa.Session(contact="slurm:transport=native"), libdrmaa.Session(contact="local")
+held = [session.submit("sh", "-c", "exit 6", hold=True) for session in (native, local)]
+print(status(slurm, 3), status(native, 4))
 input("remove\\n")
 for job in held:
     job.release()
-print(*(job.result().exit_status for job in held), status(slurm, 7), status(local, 8))
+print(*(job.result().exit_status for job in held), status(native, 7), status(local, 8))
 """
 
 
@@ -51,6 +52,10 @@ def check_system_package(client, libdir, replace, remove):
     search = [f"-L{libdir}", f"-Wl,-rpath,{libdir}"] if libdir.name == "lib64" else []
     assert client("hello.c", *search, "-ldrmaa") == client("hello.cpp", *search, "-ldrmaa2") == (5, "sandbox")
     assert run("/usr/bin/drmaa", "--contact", "slurm", "run", "echo", "hello", user="daemon") == "hello\n"
+    # Debian's own cache of libraries serves as RHEL's.
+    run("ldconfig", libdir)
+    for variables in ({}, {"DRMAA_LIBRARY_PATH": "libdrmaa.so.1"}):
+        assert run(sys.executable, "-c", THEIR_API, env=os.environ | variables) == "4\n"
     assert "DRMAA" in run("man", "drmaa-run")
     found = [f"-Ddrmaa_DIR={libdir}/cmake/drmaa"] if search else []
     run("cmake", "-S", ROOT / "examples", "-B", "build", *found)
@@ -92,6 +97,18 @@ def test_the_wheel(release, slurm):
     run(*pip, "install", release.wheel, env=TOOLS)
     replace = (*pip, "install", "--force-reinstall", release.wheel)
     check_lasting_client("venv/bin/python", replace, (*pip, "uninstall", "--yes", "libdrmaa"))
+
+
+def test_a_client_goes_on_with_the_command_of_another_version(release, slurm, connect, workdir, monkeypatch):
+    version = run(RELEASE_BUILD / "drmaa", "--version").split()[-1].encode()
+    Path("drmaa").write_bytes((RELEASE_BUILD / "drmaa").read_bytes().replace(version + b"/", b"9" + version[1:] + b"/"))
+    Path("drmaa").chmod(0o755)
+    monkeypatch.setenv("DRMAA_EXECUTABLE", str(workdir / "drmaa"))
+    assert "of another version" in refusal(connect, "slurm:transport=native").text
+    for contact in ("slurm", "local", "pilot"):
+        session = connect(contact)
+        assert session.wait(session.run("sh", "-c", "exit 3")).end == 3
+        session.close()
 
 
 def test_the_tarball_after_a_move(release, slurm, client, workdir, monkeypatch):
