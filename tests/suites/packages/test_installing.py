@@ -12,7 +12,7 @@ import pytest
 
 from harness import ROOT, run
 from harness.drmaa1 import refusal
-from harness.packages import RELEASE_BUILD, THEIR_API, TOOLS, enter_scratch_root
+from harness.packages import THEIR_API, TOOLS, enter_scratch_root
 from harness.programs import VALGRIND
 
 RPM = ("rpm", "--dbpath", "/var/lib/scratch-rpm", "--force-debian")
@@ -99,9 +99,10 @@ def test_the_wheel(release, slurm):
     check_lasting_client("venv/bin/python", replace, (*pip, "uninstall", "--yes", "libdrmaa"))
 
 
-def test_a_client_goes_on_with_the_command_of_another_version(release, slurm, connect, workdir, monkeypatch):
-    version = run(RELEASE_BUILD / "drmaa", "--version").split()[-1].encode()
-    Path("drmaa").write_bytes((RELEASE_BUILD / "drmaa").read_bytes().replace(version + b"/", b"9" + version[1:] + b"/"))
+def test_a_client_goes_on_with_the_command_of_another_version(built, slurm, connect, workdir, monkeypatch):
+    Path("drmaa").write_text(
+        f'#!/bin/sh\n[ "$1" = --slurm-helper ] && shift 2 && set -- --slurm-helper 0/1 "$@"\nexec {built}/drmaa "$@"'
+    )
     Path("drmaa").chmod(0o755)
     monkeypatch.setenv("DRMAA_EXECUTABLE", str(workdir / "drmaa"))
     assert "of another version" in refusal(connect, "slurm:transport=native").text
