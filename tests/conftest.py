@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from harness import BUILD, ROOT, drmaa1
-from harness.backends import BACKENDS, SITE_BACKENDS, stop_pools
+from harness.backends import BACKENDS, FURTHER_BACKENDS, stop_pools
 from harness.cluster import Cluster, Federation
 from harness.shared import close_all, start_once
 from harness.site import Site, strict_site
@@ -165,7 +165,7 @@ def pytest_generate_tests(metafunc):
         is_behaviour = metafunc.definition.path.is_relative_to(ROOT / "tests/suites/behaviour")
         chosen = [
             pytest.param(each, id=name, marks=[getattr(pytest.mark, marker) for marker in each.markers()])
-            for name, each in (BACKENDS | SITE_BACKENDS if is_behaviour else BACKENDS).items()
+            for name, each in (BACKENDS | FURTHER_BACKENDS if is_behaviour else BACKENDS).items()
             if each.runs_processes or not needs_processes
         ]
         metafunc.parametrize("backend", chosen, indirect=True)

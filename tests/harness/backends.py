@@ -34,7 +34,9 @@ BACKENDS = {
     "local-user": Backend("local:slots=4", needs_slurm=False, unprivileged=True),
     "pilot": Backend("pilot"),
 }
-SITE_BACKENDS = {
+# Only the behaviour suite runs on these.
+FURTHER_BACKENDS = {
+    "pilot-job-user": Backend("pilot:dispatcher=job", unprivileged=True),
     "native-site": Backend("slurm:transport=native", unprivileged=True, on_site=True),
     "commands-site": Backend("slurm:transport=commands", unprivileged=True, on_site=True),
 }

@@ -20,7 +20,7 @@ NAMESPACES = 0x20000 | 0x4000000 | 0x8000000 | 0x20000000 | 0x40000000
 class Site:
     """The hosts are ctl, login1, login2, n1 and n2, and the users root, user1 and user2. The build is installed."""
 
-    def __init__(self, conf="", accounting=False, configless=False, files=None, build=BUILD):
+    def __init__(self, conf="", accounting=False, configless=False, files=None, build=BUILD, home_fs=""):
         """`conf` is more lines of slurm.conf, and `files` a folder to copy into /etc/slurm. See the script."""
         self.folder = Path(tempfile.mkdtemp(prefix="drmaa-site-"))
         prefix = self.folder / "prefix"
@@ -28,6 +28,7 @@ class Site:
             "PREFIX": str(prefix),
             "ACCOUNTING": "1" if accounting else "",
             "CONFIGLESS": "1" if configless else "",
+            "HOME_FS": home_fs,
             "FILES": os.path.abspath(files) if files else "",
             "EXTRA_CONF": f"SchedulerParameters=batch_sched_delay=0\n{conf}",
         }
@@ -55,6 +56,22 @@ class Site:
     def log(self):
         """The controller's log."""
         return (self.folder / "log/slurmctld.log").read_text(errors="replace")
+
+    @contextlib.contextmanager
+    def home_stalled(self, *hosts):
+        """Every access to /home on these hosts waits. It needs `home_fs`."""
+        # Each host has its own process ids, and one bindfs.
+        mounts = {host: self.run("pidof", "bindfs", host=host).strip() for host in hosts}
+
+        def signal_all(name):
+            for host, pid in mounts.items():
+                run("nsenter", "-t", (self.folder / "run" / f"{host}.pid").read_text().strip(), "-p", "kill", name, pid)
+
+        try:
+            signal_all("-STOP")
+            yield
+        finally:
+            signal_all("-CONT")
 
     def call(self, work, host="login1", user="user1"):
         """Runs `work` in a forked process on a host, and fails if it does.

@@ -53,17 +53,22 @@ pub fn reconnect(name: &str, metadata: &Metadata) -> Result<Session> {
     let session = connect(Some(&metadata.contact))?;
     // While the controller is down its configuration has to do, so that the stored jobs can still be reached.
     match (&metadata.site, site(&session, true)?) {
-        (Some(then), Some(now)) if *then != now => Err(ErrorKind::InvalidArgument
+        // A session on pilots may be stored as its machine's.
+        (Some(then), Some(now)) if *then != now && *then != this_machine() => Err(ErrorKind::InvalidArgument
             .because(format!("the session {} belongs to the {then}, and this is the {now}", quoted(name)))),
         _ => Ok(session),
     }
+}
+
+fn this_machine() -> String {
+    format!("machine {}", host::hostname())
 }
 
 /// Where the backend's ids have their meaning.
 fn site(session: &Session, trusts_configuration: bool) -> Result<Option<String>> {
     match session.capabilities().id_scope {
         IdScope::Process => Ok(None),
-        IdScope::Machine => Ok(Some(format!("machine {}", host::hostname()))),
+        IdScope::Machine => Ok(Some(this_machine())),
         IdScope::Cluster => match session.backend().cluster_name() {
             Some(ClusterName::Confirmed(name)) => Ok(Some(format!("cluster {name}"))),
             Some(ClusterName::Configured(name)) if trusts_configuration => {

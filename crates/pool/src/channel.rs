@@ -7,7 +7,9 @@
 //! stderr. Reports take that same pipe, so one that the signal caused always arrives after the notice.
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::io;
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use base64::prelude::{BASE64_STANDARD_NO_PAD as BASE64, Engine};
@@ -18,8 +20,8 @@ use serde::{Deserialize, Serialize};
 use crate::work::{Digest, Inheritance, Remote, Resources};
 
 /// Changes with any message here. A dispatcher can outlive an upgrade, so a worker serves earlier versions too.
-/// Version 1 has the same messages, and reads reports from stdout.
-pub const VERSION: u32 = 2;
+/// Versions 1 and 2 end at `Quit` and `Returned`, and version 1 reads reports from stdout.
+pub const VERSION: u32 = 3;
 
 const MARK: &[u8] = b"@drmaa ";
 /// The longest line, in bytes. Linux starts no program with a tenth of that in arguments and variables.
@@ -41,6 +43,19 @@ pub enum ToWorker {
     Ping,
     /// Ends its jobs and exits. Always the last message.
     Quit,
+    /// To a pilot, after [`Self::Setup`].
+    Configure {
+        /// By which a later dispatcher can reach it.
+        id: u64,
+        /// Where to leave the reports that it can't deliver.
+        inbox: PathBuf,
+        /// What the launcher was started with. Whatever differs in the worker's environment is the site's doing.
+        environment: Vec<(OsString, OsString)>,
+    },
+    /// Renews a pilot's lease. It was sent this many milliseconds after [`FromWorker::Ready`] arrived.
+    Heartbeat(u64),
+    /// This many reports of ends on this connection are on the disk.
+    Acknowledge(u64),
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -54,7 +69,8 @@ pub struct Run {
     pub restarts: u32,
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+/// The inbox stores these, so variants can only be added.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum FromWorker {
     Ready(Node),
     Ended {
@@ -68,6 +84,25 @@ pub enum FromWorker {
     Leaving,
     /// The job came after [`Self::Leaving`], and was not started.
     Returned(JobKey),
+    /// A pilot's `Pong`, with how long it has been suspended since this connection began.
+    Alive {
+        suspended_seconds: u64,
+    },
+    /// After `Ready` on a later connection: the jobs that it runs or has yet to report. It never got any others.
+    Holds(Vec<JobKey>),
+    /// All its jobs' processes are gone. Of the jobs that it has not reported, only those in `started` ever ran.
+    Stopped {
+        why: StopReason,
+        started: Vec<JobKey>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum StopReason {
+    Signalled,
+    Dismissed,
+    OutOfTime,
+    CutOff,
 }
 
 /// What a worker reports about its machine.

@@ -109,6 +109,10 @@ impl Backend for Local {
         self.client.jobs()
     }
 
+    fn tasks(&self, arrays: &[JobId]) -> Result<Vec<JobId>> {
+        self.client.tasks(arrays)
+    }
+
     fn cluster(&self) -> Result<Cluster> {
         let used: u32 = self.client.workers().iter().map(|worker| worker.used_cpus).sum();
         Ok(Cluster::this_machine(NAME, self.room.cpus, used.min(self.room.cpus)))

@@ -4,16 +4,17 @@
 //! numbers a block at a time by making a link: the one step that is atomic on every network file system.
 
 use std::collections::BTreeSet;
-use std::fs::File;
-use std::io;
+use std::fs::{File, TryLockError};
+use std::io::{self, Write};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use drmaa_core::error::Result;
-use drmaa_core::job::JobId;
+use drmaa_core::error::{Error, ErrorKind, Result};
+use drmaa_core::job::{JobId, JobKey};
 use drmaa_core::sys::{host, state_dir};
 
 use crate::clock::Clock;
@@ -42,14 +43,25 @@ impl PoolDir {
     /// serves only that job.
     pub fn make(kind: &str) -> Result<Self> {
         let job = |name| std::env::var(name).ok()?.parse::<JobId>().ok();
-        let is_in_local = host::variable(POOL_VARIABLE)
-            .is_some_and(|pool| Self::at(pool.as_ref()).name().starts_with(local::NAME));
+        let is_in_local =
+            host::variable(POOL_VARIABLE).is_some_and(|pool| Self::at(pool.as_ref()).is_local());
         let enclosing = job(JOB_VARIABLE)
             .filter(|job| job.number > NUMBER_BASE && !is_in_local)
             .or_else(|| job("SLURM_JOB_ID"));
         let scope = enclosing.map(|job| format!("{INSIDE}{job}")).unwrap_or_default();
         state_dir::private("pool")?;
         state_dir::private(&format!("pool/{kind}{scope}@{}", host::hostname().replace('/', "_"))).map(Self)
+    }
+
+    /// The folder of a pool that all the machines share, made if need be.
+    pub fn make_shared(name: &str) -> Result<Self> {
+        state_dir::private("pool")?;
+        state_dir::private(&format!("pool/{}", name.replace(['/', '@'], "_"))).map(Self)
+    }
+
+    /// Another pool in the same state directory.
+    pub fn sibling(&self, name: &str) -> Self {
+        Self(self.0.with_file_name(name))
     }
 
     pub fn at(folder: &Path) -> Self {
@@ -62,6 +74,65 @@ impl PoolDir {
 
     pub fn file(&self, name: &str) -> PathBuf {
         self.0.join(name)
+    }
+
+    pub fn inbox(&self) -> PathBuf {
+        self.file("inbox")
+    }
+
+    /// The journal of a shared pool's owner. Each has its own, so that one that was cut off can't spoil a later one's.
+    pub fn journal_of(&self, generation: u64) -> PathBuf {
+        self.file(&format!("journal-{generation}"))
+    }
+
+    /// The journals that are there, oldest first.
+    pub fn journals(&self) -> io::Result<Vec<PathBuf>> {
+        let mut found = Vec::new();
+        for entry in std::fs::read_dir(&self.0)? {
+            let name = entry?.file_name().to_string_lossy().into_owned();
+            let generation = if name == "journal" { Some("0") } else { name.strip_prefix("journal-") };
+            found.extend(
+                generation.and_then(|text| text.parse::<u64>().ok()).map(|number| (number, self.file(&name))),
+            );
+        }
+        found.sort();
+        Ok(found.into_iter().map(|(_, path)| path).collect())
+    }
+
+    /// The machine that the pool belongs to, unless it is shared.
+    pub fn host(&self) -> Option<String> {
+        self.name().split_once('@').map(|(_, host)| host.into())
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.name().starts_with(local::NAME)
+    }
+
+    pub fn unwritable(&self, error: &io::Error) -> Error {
+        ErrorKind::OutOfResource.because(format!("can't record the job in {}: {error}", self.0.display()))
+    }
+
+    /// Makes this process the only one that serves the folder's socket, unless another one does. The lock holds its id.
+    pub fn lock(&self) -> io::Result<Option<File>> {
+        let mut lock = File::options().write(true).create(true).truncate(false).open(self.file("lock"))?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => return Ok(None),
+            locked => locked?,
+        }
+        lock.set_len(0)?;
+        lock.write_all(format!("{}\n", std::process::id()).as_bytes())?;
+        let report = self.file("crash");
+        std::panic::set_hook(Box::new(move |panic| drop(std::fs::write(&report, format!("{panic}\n")))));
+        self.sweep();
+        Ok(Some(lock))
+    }
+
+    /// Needs the lock.
+    pub fn listen(&self) -> io::Result<UnixListener> {
+        let _ = std::fs::remove_file(self.file("socket"));
+        let listener = self.with_socket(|path| UnixListener::bind(path))?;
+        listener.set_nonblocking(true)?;
+        Ok(listener)
     }
 
     pub fn clock(&self) -> Clock {
@@ -80,7 +151,7 @@ impl PoolDir {
     }
 
     /// Removes the folders of pools that served one job, once their dispatchers have been gone for [`KEEP_DAYS`].
-    pub fn sweep(&self) {
+    fn sweep(&self) {
         let (began, mut has_removed) = (Instant::now(), false);
         let entries = self.0.parent().into_iter().flat_map(std::fs::read_dir).flatten().flatten();
         // A few are always looked at, so that a slow file system still gets swept.
@@ -164,11 +235,26 @@ impl PoolDir {
         Ok(block * BLOCK + 1..(block + 1) * BLOCK + 1)
     }
 
-    /// The name of the pool that has this job number, if it is another one.
-    pub fn other_owner(&self, number: u64) -> Option<String> {
+    /// The name of the pool that has this job number.
+    pub fn owner_of(&self, number: u64) -> Option<String> {
         let owner = self.blocks().join((number.checked_sub(1)? / BLOCK).to_string()).read_link().ok()?;
-        Some(owner.to_string_lossy().into_owned()).filter(|owner| *owner != self.name())
+        Some(owner.to_string_lossy().into_owned())
     }
+
+    /// The same, if it is another pool.
+    pub fn other_owner(&self, number: u64) -> Option<String> {
+        self.owner_of(number).filter(|owner| *owner != self.name())
+    }
+}
+
+/// The error for a job that has no recorded outcome, in a pool whose dispatcher can't be asked.
+pub(crate) fn out_of_reach(job: JobKey, pool: &str) -> Error {
+    let advice = match pool.split_once('@') {
+        Some((_, host)) => format!("ask on {host}, with the contact that submitted it"),
+        None => "ask with the contact pilot:dispatcher=job".into(),
+    };
+    ErrorKind::Communication
+        .because(format!("job {job} belongs to the pool {pool}, which has recorded no end for it; {advice}"))
 }
 
 #[cfg(test)]

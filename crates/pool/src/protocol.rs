@@ -6,9 +6,10 @@ use drmaa_core::error::Error;
 use drmaa_core::job::{Action, JobKey, Status};
 use serde::{Deserialize, Serialize};
 
-use crate::work::{Context, Submission};
+use crate::work::{Context, NumberedSubmission, Submission};
 
-/// Changes with any message here. The dispatcher sends it first on each connection.
+/// The dispatcher sends it first on each connection. Clients and dispatchers outlive upgrades, so messages are only
+/// added, at the end. An older dispatcher hangs up on a request that it doesn't know.
 pub const VERSION: u32 = 1;
 
 /// A place in one dispatcher's list of changes.
@@ -38,6 +39,36 @@ pub enum Request {
     Workers,
     /// From now on the connection gets a byte whenever jobs have changed, and nothing else.
     Watch,
+    /// Reports on every task of these arrays.
+    Tasks(Vec<u64>),
+    /// From a proxy, which numbers the jobs itself.
+    SubmitNumbered(Box<NumberedSubmission>, Option<Box<Context>>),
+}
+
+impl Request {
+    pub(crate) fn changes_jobs(&self) -> bool {
+        matches!(self, Self::Submit { .. } | Self::SubmitNumbered(..) | Self::Control(..))
+    }
+
+    /// Those of the jobs that it names.
+    pub(crate) fn numbers(&self) -> Vec<u64> {
+        let awaited = |submission: &Submission| {
+            submission
+                .terms
+                .dependency
+                .conditions
+                .iter()
+                .filter_map(|each| Some(each.target()?.number))
+                .collect()
+        };
+        match self {
+            Self::Submit { submission, .. } => awaited(submission),
+            Self::SubmitNumbered(numbered, _) => awaited(&numbered.submission),
+            Self::Look { jobs, .. } | Self::Control(jobs, _) => jobs.iter().map(|job| job.number).collect(),
+            Self::Tasks(arrays) => arrays.clone(),
+            Self::List | Self::Workers | Self::Watch => Vec::new(),
+        }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -51,6 +82,8 @@ pub enum Reply {
     /// The jobs that were not acted on.
     Controlled(Vec<(JobKey, Error)>),
     Workers(Vec<WorkerSummary>),
+    /// To a proxy, unasked: first when it connects, and then whenever jobs have changed.
+    Changed,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -71,5 +104,27 @@ pub struct WorkerSummary {
     pub text: String,
 }
 
-/// The first argument that makes the `drmaa` executable a dispatcher or a worker.
+impl WorkerSummary {
+    const DISPATCHER: &str = "dispatcher: ";
+
+    pub(crate) fn of_dispatcher(allocation: &str, text: &str) -> Self {
+        Self {
+            allocation: Some(allocation.into()),
+            used_cpus: 0,
+            text: format!("{}{text}", Self::DISPATCHER),
+        }
+    }
+
+    /// A title and a description.
+    #[doc(hidden)]
+    pub fn for_display(&self) -> (String, String) {
+        let (kind, text) = self
+            .text
+            .strip_prefix(Self::DISPATCHER)
+            .map_or(("pilot", &*self.text), |text| ("dispatcher", text));
+        (self.allocation.as_ref().map_or(kind.into(), |id| format!("{kind} {id}")), text.into())
+    }
+}
+
+/// The first argument that makes the `drmaa` executable one of a pool's processes.
 pub const HELPER_ARGUMENT: &str = "--pool-helper";

@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use drmaa_core::job::Array;
 use drmaa_core::job::dependency::Dependency;
@@ -143,6 +144,16 @@ pub struct Remote {
     pub patience_seconds: u32,
 }
 
+impl Remote {
+    pub(crate) fn lost_after(&self) -> Duration {
+        Duration::from_secs(self.patience_seconds.into())
+    }
+
+    pub(crate) fn owns_allocation(&self) -> bool {
+        self.scancel.is_some()
+    }
+}
+
 /// What jobs inherit from the process that submits them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Inheritance {
@@ -190,4 +201,14 @@ pub struct Submission {
     pub needs: Requirements,
     /// A [`Program`], encoded: it takes a fraction of the memory.
     pub program: Vec<u8>,
+}
+
+#[doc(hidden)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NumberedSubmission {
+    pub number: u64,
+    pub time: i64,
+    pub submission: Submission,
+    /// An earlier attempt may have arrived under another number.
+    pub is_repeat: bool,
 }

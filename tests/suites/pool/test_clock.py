@@ -116,3 +116,17 @@ print(int(job) > 2**32, session.wait(job, 60).end)
     allocation = run("sbatch", "--parsable", "-t", "10", "-o", "out", f"--wrap={script}").strip()
     until(lambda: allocation not in slurm.queue(), 120)
     assert pool.lines("out") == ["True 0"]
+
+
+def test_an_arrays_number_covers_a_task_that_failed_long_ago(pool, step):
+    script = f"[ $SLURM_ARRAY_TASK_ID = 2 ] || exit 9; {pool.gate()}"
+    array = submit(pool, "--array=1-2", "--", "sh", "-c", script).split("_")[0]
+    until(lambda: states(pool, f"{array}_1") == ["failed"])
+    Path("open").touch()
+    assert pool.drmaa(LOCAL, "wait", f"{array}_2").returncode == 0
+    stop_dispatcher(pool)
+    # Without this file the step counts as time that has passed.
+    (pool.folder / "clock").unlink()
+    step("+1h")
+    assert pool.status(LOCAL)["jobs"] == []
+    assert pool.drmaa(LOCAL, "wait", array).returncode != 0 and states(pool, array) == ["failed", "done"]

@@ -46,15 +46,19 @@ def test_jobs_outlive_the_client_and_outcomes_the_dispatcher(connect, pool, monk
 
 
 @pytest.mark.parametrize("victim", ["dispatcher", "worker"])
-def test_a_killed_helper_loses_only_the_running_job(connect, pool, victim):
+@pytest.mark.parametrize(("option", "end", "runs"), [("--no-requeue", "aborted", 1), ("--requeue", 0, 2)])
+def test_a_killed_helper_ends_only_the_running_job(connect, pool, victim, option, end, runs):
     session = connect(ONE)
-    script = "echo $PPID >worker; echo ran >>runs; setsid sleep 600 & echo $! >child; trap 'exit 0' TERM; wait"
-    running = session.run("/bin/sh", "-c", script, native_specification="--requeue")
+    # The first run's child keeps the lock for as long as it lives.
+    script = """exec 9>>runs; flock -n 9 || exit 9; echo ran >&9; [ -z "$SLURM_RESTART_COUNT" ] || exit 0
+        echo $PPID >worker; setsid sleep 600 & echo $! >child; trap 'exit 0' TERM; wait"""
+    running = session.run("/bin/sh", "-c", script, native_specification=option)
     queued, child = session.run("/bin/sh", "-c", "exit 5"), pool.number("child")
     os.kill(pool.dispatcher() if victim == "dispatcher" else pool.number("worker"), signal.SIGKILL)
-    assert [session.wait(job, 60).end for job in (running, queued)] == ["aborted", 5]
-    assert pool.lines("runs") == ["ran"] and "was killed while the job ran" in pool.reason("local", running)
-    until(lambda: not pool.state_of(child))
+    assert [session.wait(job, 60).end for job in (running, queued)] == [end, 5]
+    assert pool.lines("runs") == ["ran"] * runs and not pool.state_of(child)
+    why = {"dispatcher": "lost its dispatcher while the job ran", "worker": "was killed while the job ran"}[victim]
+    assert (why in pool.reason("local", running)) == (end != 0)
 
 
 def test_no_job_runs_twice_however_often_the_dispatcher_is_killed(connect, pool):
@@ -106,9 +110,9 @@ def test_where_records_may_be_missing_nothing_starts_and_no_id_returns(connect, 
 
 
 def test_a_later_releases_journal_is_left_alone(connect, pool):
-    session, _, _ = reopen_after(connect, pool, lambda journal: journal.replace(b"journal 1", b"journal 2", 1))
+    session, _, _ = reopen_after(connect, pool, lambda journal: journal.replace(b"journal 2", b"journal 3", 1))
     assert "later release" in refusal(session.run, "/bin/true").text
-    assert (pool.folder / "journal").read_bytes().startswith(b"drmaa pool journal 2")
+    assert (pool.folder / "journal").read_bytes().startswith(b"drmaa pool journal 3")
 
 
 def test_a_journal_that_cannot_grow_refuses_and_pauses_jobs(connect, pool):
@@ -167,13 +171,16 @@ def test_machines_share_a_state_directory_with_a_long_path(connect, pool, monkey
     monkeypatch.setenv("DRMAA_STATE_DIR", str(state))
     elsewhere = ["unshare", "--uts", "sh", "-c", 'hostname login2; exec "$@"', "-", pool.command, "--contact", "local"]
     try:
-        theirs = subprocess.check_output([*elsewhere, "run", "--detach", "--", "true"], text=True).strip()
+        submit = [*elsewhere, "run", "--detach", "--", "sh", "-c", f"{pool.gate()}; exit 3"]
+        theirs = subprocess.check_output(submit, text=True).strip()
         session = connect(ONE)
         ours = session.run("/bin/true")
         assert (theirs, ours, session.wait(ours).end) == (pool_id(1), pool_id(1_000_001), 0)
-        error = refusal(session.wait, theirs)
-        assert error.code == Code.INVALID_JOB and "local@login2" in error.text
-        assert refusal(session.state, theirs).code == Code.COMMUNICATION
+        error = refusal(session.state, theirs)
+        assert error.code == Code.COMMUNICATION and "local@login2" in error.text
+        assert refusal(session.wait, theirs, 0).code == Code.TIMEOUT
+        Path("open").touch()
+        assert session.wait(theirs).end == 3
     finally:
         stop_pools(state)
 

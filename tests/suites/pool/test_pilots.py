@@ -13,30 +13,11 @@ import pytest
 
 from harness import ROOT, run, until
 from harness.drmaa1 import ALL, HELD, QUEUED, RELEASE, RUNNING, TERMINATE, Code, refusal
+from harness.pilots import children, in_pilot, one_pool, pilots, sh
 
 pytestmark = pytest.mark.usefixtures("slurm")
 
 WHERE = 'echo "$SLURMD_NODENAME $SLURM_JOB_ID [$CUDA_VISIBLE_DEVICES]" >"$DRMAA_POOL_JOB_ID"'
-
-
-def sh(session, script, native="", **attributes):
-    return session.run("/bin/sh", "-c", script, native_specification=native, **attributes)
-
-
-def in_pilot(job):
-    return int(job.split("_")[0]) >= 2**32
-
-
-def pilots(slurm, *options):
-    return slurm.queue("--name=drmaa-pilot", *options)
-
-
-def children(pid):
-    return [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
-
-
-def one_pool(options="-c 1", more=""):
-    return f"pilot_pools: {{only: {{options: '{options}', max_pilots: 1, {more}}}}}"
 
 
 def test_each_job_lands_where_it_may(connect, slurm, pool):
@@ -81,7 +62,7 @@ def test_no_configuration_is_needed(connect, slurm, pool):
 
 def test_what_no_pool_can_run_goes_to_slurm(connect, slurm):
     session = connect("pilot")
-    natives = ["-N 2", "-t 3:00:00", "-p short", "-A other", "--gres=gpu:1", "-L solver", "--exclusive"]
+    natives = ["-N 2", "-p short -t 30", "--gres=gpu:1", "-L solver", "--exclusive"]
     jobs = [sh(session, "exit 4", native, **HELD) for native in natives]
     pooled, after = sh(session, "exit 5", **HELD), sh(session, "exit 6", f"-d afterany:{jobs[0]}")
     assert sorted(slurm.queue()) == sorted([*jobs, after]) and in_pilot(pooled)
@@ -92,7 +73,7 @@ def test_what_no_pool_can_run_goes_to_slurm(connect, slurm):
         assert cause in refusal(sh, session, "true", native).text
     session.control(jobs.pop(), TERMINATE)
     session.control(ALL, RELEASE)
-    assert [session.wait(job).end for job in [*jobs, pooled, after]] == [4] * 6 + [5, 6]
+    assert [session.wait(job).end for job in [*jobs, pooled, after]] == [4] * 4 + [5, 6]
 
 
 def test_a_full_pool_makes_way_for_a_job_that_its_pilot_does_not_suit(connect, pool):
@@ -178,14 +159,18 @@ def test_a_silent_pilot_is_given_up(connect, slurm, pool):
 
 def test_no_allocation_outlives_the_dispatcher(connect, slurm, pool):
     session = connect("pilot", "pilot_pools: {a: {options: '-w n1 -c 4', max_pilots: 2, idle_time: 600}}")
-    running, waiting = sh(session, "sleep 600", "-c 4"), sh(session, "exit 3", "-c 4")
-    until(lambda: session.state(running) == RUNNING and pilots(slurm, "-t", "pending"))
+    running, again = (
+        sh(session, "sleep 600", "-c 3"),
+        sh(session, '[ "$SLURM_RESTART_COUNT" ] || sleep 600', "--requeue"),
+    )
+    waiting = sh(session, "exit 3", "-c 4")
+    until(lambda: session.state(again) == RUNNING and pilots(slurm, "-t", "pending"))
     assert session.state(waiting) == QUEUED
     session.close()
     os.kill(pool.dispatcher(), signal.SIGKILL)
     until(lambda: not slurm.queue())
     session = connect("pilot")
-    assert [session.wait(job).end for job in (running, waiting)] == ["aborted", 3]
+    assert [session.wait(job).end for job in (running, again, waiting)] == ["aborted", 0, 3]
 
 
 def test_no_allocation_idles_after_the_client_is_killed(connect, slurm, pool):
@@ -265,9 +250,9 @@ def test_limits_that_the_site_keeps_back_do_not_reach_jobs(connect, new_slurm, p
     assert in_pilot(job) and session.wait(job).end == 0 and pool.number("limit") != 777
 
 
-def test_pilots_release_themselves_when_the_dispatchers_machine_is_gone(connect, slurm, pool):
+def test_a_pilot_finishes_its_jobs_and_releases_itself_when_the_dispatchers_machine_stands_still(connect, slurm, pool):
     session = connect("pilot", one_pool(more="lost_after: 2"))
-    job = sh(session, "echo 1 >started; sleep 600")
+    job = sh(session, "echo 1 >started; sleep 7; exit 3")
     pool.number("started")
     pid = pool.dispatcher()
     frozen = [pid, *children(pid)]
@@ -278,7 +263,19 @@ def test_pilots_release_themselves_when_the_dispatchers_machine_is_gone(connect,
     finally:
         for each in frozen:
             os.kill(each, signal.SIGCONT)
-    assert session.wait(job).end in ("SIGTERM", "aborted")
+    assert session.wait(job).end == 3
+
+
+def test_a_suspended_pilots_jobs_resume(connect, slurm, pool):
+    session = connect("pilot", one_pool(more="lost_after: 2"))
+    job = sh(session, f"echo $SLURM_JOB_ID >pilot; {pool.gate()}; exit 3")
+    pilot = str(pool.number("pilot"))
+    slurm.run("scontrol", "suspend", pilot)
+    until(lambda: "suspended by Slurm" in pool.drmaa("pilot", "status").stdout)
+    time.sleep(5)
+    Path("open").touch()
+    slurm.run("scontrol", "resume", pilot)
+    assert session.wait(job).end == 3
 
 
 def test_relative_paths_hold_for_the_dispatcher(built, connect, slurm, monkeypatch):

@@ -113,7 +113,10 @@ fn claim(
     let folder = arguments.lock_dir.clone().or_else(|| Some(host::home()?.join(".DakotaEvalTiling")));
     let folder =
         folder.ok_or_else(|| ErrorKind::Init.because("there is no home directory; give --lock-dir"))?;
-    let id = arguments.lock_id.as_ref().unwrap_or(&allocation.job);
+    // The jobs in a pilot share its id, and each has tiles of its own.
+    let in_pilot =
+        std::env::var("DRMAA_POOL_JOB_ID").ok().filter(|_| host::variable("SLURM_OVERLAP").is_some());
+    let id = arguments.lock_id.as_ref().or(in_pilot.as_ref()).unwrap_or(&allocation.job);
     Claim::take(&folder, id, tiles, arguments.patience.unwrap_or_default())
 }
 

@@ -72,6 +72,12 @@ impl Limits {
         }
     }
 
+    /// What both allow.
+    #[doc(hidden)]
+    pub fn strictest(self, other: Self) -> Self {
+        self.combine(other, stricter)
+    }
+
     fn combine(self, other: Self, pick: impl Fn(Option<u64>, Option<u64>) -> Option<u64>) -> Self {
         Self {
             fairshare: pick(self.fairshare, other.fairshare),
@@ -116,6 +122,22 @@ impl Accounting {
             .filter(|association| self.is_admitted(association, &queue.accounts))
             .map(|association| (association, self.limits(association, queue)))
             .collect()
+    }
+
+    /// The limits on one user's job. Without a `quality`, it has the association's own.
+    #[doc(hidden)]
+    pub fn limits_on(&self, user: &str, account: &str, quality: Option<&str>, queue: &Queue) -> Limits {
+        let is_theirs =
+            |it: &&Association| it.user.as_deref() == Some(user) && it.account.eq_ignore_ascii_case(account);
+        let applies = |it: &&Association| it.queue.as_ref().is_none_or(|name| *name == queue.name);
+        match self.associations.values().filter(is_theirs).filter(applies).max_by_key(|it| it.queue.is_some())
+        {
+            Some(it) => self.limits(
+                &Association { quality: quality.unwrap_or(&it.quality).to_lowercase(), ..it.clone() },
+                queue,
+            ),
+            None => self.limits_of(queue),
+        }
     }
 
     /// For each limit, the first that sets it decides: the queue's quality, the job's, the association.

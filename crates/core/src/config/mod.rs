@@ -54,6 +54,8 @@ pub struct Config {
     pub submit_limit_timeout: Duration,
     /// The `pilot` backend's pools, by name. That backend reads them.
     pub pilot_pools: BTreeMap<String, Pair>,
+    /// The options of the job in which the `pilot` backend's dispatcher may run. That backend reads them.
+    pub pilot_dispatcher: Option<Pair>,
     /// The `dummy` backend's scripts, by job name. That backend reads them.
     pub dummy_jobs: BTreeMap<String, Pair>,
     /// The files that were read, in order.
@@ -74,6 +76,7 @@ impl Default for Config {
             submit_patience: Duration::from_secs(75),
             submit_limit_timeout: Duration::from_secs(25),
             pilot_pools: BTreeMap::new(),
+            pilot_dispatcher: None,
             dummy_jobs: BTreeMap::new(),
             files: Vec::new(),
         }
@@ -146,6 +149,7 @@ impl Config {
             "submit_timeout" | "submit_patience" => self.submit_patience = seconds(0)?,
             "submit_limit_timeout" => self.submit_limit_timeout = seconds(0)?,
             "pilot_pools" => self.pilot_pools.extend(by_name()?),
+            "pilot_dispatcher" => self.pilot_dispatcher = Some(pair.text().map(|_| pair.clone())?),
             "dummy_jobs" => self.dummy_jobs.extend(by_name()?),
             "missing_jobs" => {
                 self.missing_jobs = match pair.text()?.to_ascii_lowercase().as_str() {

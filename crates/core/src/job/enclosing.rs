@@ -21,7 +21,7 @@ const OF_THE_ALLOCATION: &str = "SLURM_JOB* SLURM_HET_* SLURM_PACK_* SLURM_NODE*
     SLURM_OVERCOMMIT SLURM_OVERLAP SLURM_OPEN_MODE SLURM_NETWORK SLURM_PROFILE SLURM_ACCTG_FREQ SLURM_NO_KILL \
     SLURM_OOM_KILL_STEP SLURM_WCKEY SLURM_SCRIPT_CONTEXT SLURM_LABELIO SLURM_UNBUFFEREDIO SLURM_STD* SLURM_TMPDIR \
     SBATCH_MEM_BIND* SRUN_DEBUG CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES GPU_DEVICE_ORDINAL \
-    ZE_AFFINITY_MASK CUDA_MPS_ACTIVE_THREAD_PERCENTAGE DRMAA_JOB_ID DRMAA_POOL DRMAA_POOL_JOB_ID";
+    ZE_AFFINITY_MASK CUDA_MPS_ACTIVE_THREAD_PERCENTAGE DRMAA_JOB_ID DRMAA_POOL DRMAA_POOL_JOB_ID GALAXY_MEMORY_MB";
 
 fn is_listed(name: &str, list: &str) -> bool {
     list.split(' ')
@@ -31,6 +31,12 @@ fn is_listed(name: &str, list: &str) -> bool {
 /// Whether a variable is wrong even for a job that runs in the caller's own allocation.
 pub fn describes_task(name: &str) -> bool {
     name.starts_with(['S', 'P', 'O', 'D']) && is_listed(name, OF_THE_TASK)
+}
+
+/// Whether a variable tells of a job's task or of its allocation.
+pub fn describes_job(name: &str) -> bool {
+    name.starts_with(['S', 'P', 'O', 'D', 'C', 'R', 'G', 'Z'])
+        && (describes_task(name) || is_listed(name, OF_THE_ALLOCATION))
 }
 
 /// The caller's variables, for a job that doesn't run in the caller's allocation. Outside a job, that is all of them.
@@ -56,10 +62,7 @@ impl EnclosingJob {
             "TMPDIR" => value
                 .split(|c: char| !c.is_ascii_digit())
                 .any(|number| Some(number) == self.slurm_id.as_deref()),
-            _ => {
-                name.starts_with(['S', 'P', 'O', 'D', 'C', 'R', 'G', 'Z'])
-                    && (describes_task(name) || is_listed(name, OF_THE_ALLOCATION))
-            }
+            _ => describes_job(name),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! System calls for supervising jobs in the helper processes. These have one thread, and unlike the host they may
+//! System calls for supervising jobs in the helper processes. Unlike the host, these may
 //! change their signals, limits and descriptors.
 
 use std::ffi::{CStr, CString};
@@ -156,12 +156,13 @@ pub fn peer_uid(socket: &UnixStream) -> Option<u32> {
     (failure == 0).then_some(peer.uid)
 }
 
-/// Starts a child with no signal blocked. If `is_tied`, it gets SIGTERM when this process ends, however that ends.
+/// Starts a child in a session of its own, with no signal blocked. If `is_tied`, it gets SIGTERM when this process ends, however that ends.
 pub fn spawn_helper(command: &mut std::process::Command, is_tied: bool) -> io::Result<u32> {
     let none = signal::set_of(&[]);
     // SAFETY: the closure makes only system calls, which are safe after a fork.
     unsafe {
         command.pre_exec(move || {
+            libc::setsid();
             libc::sigprocmask(libc::SIG_SETMASK, &none, std::ptr::null_mut());
             Ok(rustix::process::set_parent_process_death_signal(is_tied.then_some(Signal::TERM))?)
         })
@@ -209,7 +210,7 @@ impl Start<'_> {
     /// Gives the process's id. `posix_spawn` can set neither limits nor a umask, and `fork` takes twice as long.
     ///
     /// # Safety
-    /// The process has started no thread and set no signal handler but that of [`Signals`], as the child shares its memory at first.
+    /// The process has set no signal handler but that of [`Signals`], as the child shares its memory at first.
     pub unsafe fn spawn(&self) -> Result<u32, (Step, io::Error)> {
         let mut context = ChildContext {
             start: self,
@@ -224,7 +225,7 @@ impl Start<'_> {
         };
         let mut stack = std::mem::MaybeUninit::<[u128; 4096]>::uninit();
         let sharing = if self.failure_signal.is_some() { 0 } else { libc::CLONE_VM | libc::CLONE_VFORK };
-        // SAFETY: a child that shares our memory runs on `stack` while this, our only thread, is stopped.
+        // SAFETY: a child that shares our memory runs on `stack` while this thread is stopped, and takes no lock.
         // The handler of `Signals` writes to no memory.
         let pid = unsafe {
             libc::clone(

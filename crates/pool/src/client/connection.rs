@@ -24,7 +24,9 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_IDLE: usize = 8;
 
 pub struct DispatcherClient {
-    pub dir: PoolDir,
+    dir: PoolDir,
+    /// It is there if the process at the socket is a proxy for this pool.
+    shared: Option<PoolDir>,
     executable: PathBuf,
     /// The dispatcher's.
     environment: Environment,
@@ -45,12 +47,21 @@ fn is_timeout(error: &io::Error) -> bool {
 }
 
 impl DispatcherClient {
-    pub fn new(dir: PoolDir, mut environment: Environment, notify: Notifier) -> Result<Self> {
+    pub fn new(
+        dir: PoolDir,
+        shared: Option<PoolDir>,
+        mut environment: Environment,
+        notify: Notifier,
+    ) -> Result<Self> {
         let executable = executable::drmaa().map_err(|why| ErrorKind::Init.because(why))?;
         // Both the host and the dispatcher change directory. The dispatcher knows its own path, and is no job's.
         let executable = std::path::absolute(&executable).unwrap_or(executable);
         environment.retain(|(name, _)| name != "DRMAA_EXECUTABLE" && name != JOB_VARIABLE);
-        Ok(Self { dir, executable, environment, notify, connections: Mutex::default() })
+        Ok(Self { dir, shared, executable, environment, notify, connections: Mutex::default() })
+    }
+
+    pub fn pool(&self) -> &PoolDir {
+        self.shared.as_ref().unwrap_or(&self.dir)
     }
 
     /// Makes one request. It is sent again if the dispatcher dies before it answers.
@@ -145,12 +156,12 @@ impl DispatcherClient {
     /// Starts a dispatcher, and gives its first message. That is no error if it is listening, or if another one
     /// has the pool.
     fn start(&self) -> io::Result<Result<()>> {
-        let argv: [OsString; 4] = [
-            self.executable.clone().into(),
-            HELPER_ARGUMENT.into(),
-            "dispatcher".into(),
-            self.dir.folder().into(),
-        ];
+        let role = if self.shared.is_some() { "proxy" } else { "dispatcher" };
+        let folders = [&self.dir].into_iter().chain(&self.shared).map(|dir| dir.folder().into());
+        let argv: Vec<OsString> = [self.executable.clone().into(), HELPER_ARGUMENT.into(), role.into()]
+            .into_iter()
+            .chain(folders)
+            .collect();
         let started = process::start_helper(&argv, &self.environment, 1, TIMEOUT);
         started.map(|(verdict, _)| verdict).map_err(|error| {
             io::Error::other(format!("{} did not start it: {error}", self.executable.display()))

@@ -1,10 +1,12 @@
 //! The host's side of a pool.
 
 mod connection;
+mod other_pools;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use drmaa_core::backend::{Notifier, Report, Submitted};
+use drmaa_core::backend::{Notifier, Report, Submitted, tasks_among};
 use drmaa_core::error::{Error, ErrorKind, Result};
 use drmaa_core::job::launch::Launch;
 use drmaa_core::job::{Action, JobId, JobKey, JobSpec, ResourceRequest, Status, enclosing};
@@ -18,10 +20,14 @@ use crate::request;
 use crate::work::{self, Context, Digest, Inheritance, Program, Requirements, Submission, WorkerSource};
 use crate::worker::environment::POOL_VARIABLE;
 use connection::DispatcherClient;
+use other_pools::OtherPools;
 
 pub struct PoolClient {
     dispatcher: DispatcherClient,
     cursor: Mutex<Cursor>,
+    other_pools: OtherPools,
+    /// The followed jobs that other pools have not finished, and those pools' names.
+    elsewhere: Mutex<BTreeMap<JobKey, String>>,
 }
 
 /// Where a job is to run.
@@ -50,27 +56,49 @@ fn foreign_ids(jobs: &[JobId]) -> impl Iterator<Item = (JobId, Report)> {
     jobs.iter().filter(|id| JobKey::of(id).is_none()).map(|id| (id.clone(), Report::Missing))
 }
 
-fn report((key, found): (JobKey, Found)) -> Result<(JobId, Report)> {
-    match found {
-        Found::Here(status) => Ok((key.id(), Report::Known(status))),
-        Found::Nowhere => Ok((key.id(), Report::Missing)),
-        Found::Elsewhere(pool) => Err(ErrorKind::InvalidJob.because(format!(
-            "job {key} belongs to the pool {pool}; ask on that machine, with that contact"
-        ))),
-    }
-}
-
 impl PoolClient {
     /// `kind` tells the pool from this machine's others. `environment` is for its dispatcher.
     pub fn open(kind: &str, environment: Environment, notify: Notifier) -> Result<Self> {
+        Self::with(PoolDir::make(kind)?, None, environment, notify)
+    }
+
+    /// For a pool that all the machines share, and whose dispatcher is a batch job.
+    pub fn open_shared(name: &str, environment: Environment, notify: Notifier) -> Result<Self> {
+        let pool = PoolDir::make_shared(name)?;
+        Self::with(PoolDir::make(&pool.name())?, Some(pool), environment, notify)
+    }
+
+    fn with(
+        dir: PoolDir,
+        shared: Option<PoolDir>,
+        environment: Environment,
+        notify: Notifier,
+    ) -> Result<Self> {
         Ok(Self {
-            dispatcher: DispatcherClient::new(PoolDir::make(kind)?, environment, notify)?,
+            other_pools: OtherPools::new(dir.clone()),
+            dispatcher: DispatcherClient::new(dir, shared, environment, notify)?,
             cursor: Mutex::default(),
+            elsewhere: Mutex::default(),
         })
     }
 
+    /// `has_ended` tells whether another pool's jobs could run only in an allocation that is over.
+    pub fn judging_pools(mut self, has_ended: impl Fn(&PoolDir) -> bool + Send + Sync + 'static) -> Self {
+        self.other_pools.has_ended = Box::new(has_ended);
+        self
+    }
+
     pub fn dir(&self) -> &PoolDir {
-        &self.dispatcher.dir
+        self.dispatcher.pool()
+    }
+
+    fn report(&self, key: JobKey, found: &Found) -> Result<(JobId, Report)> {
+        let report = match found {
+            Found::Here(status) => Report::Known(status.clone()),
+            Found::Nowhere => Report::Missing,
+            Found::Elsewhere(pool) => self.other_pools.report(key, pool)?,
+        };
+        Ok((key.id(), report))
     }
 
     pub fn submit(&self, spec: &JobSpec, resources: &ResourceRequest, to: Destination) -> Result<Submitted> {
@@ -109,7 +137,14 @@ impl PoolClient {
             *context = Some(Box::new(Context { inheritance, sources: sources.into() }));
             reply = self.dispatcher.call(&mut request)?;
         }
-        let Reply::Submitted(number, status) = reply else { return Err(unexpected(reply)) };
+        let (number, status) = match reply {
+            Reply::Submitted(number, status) => (number, status),
+            // A proxy could not get a dispatcher job, and has kept nothing.
+            Reply::Refused(error) if matches!(error.kind, ErrorKind::Communication | ErrorKind::TryLater) => {
+                return Err(error.retryable());
+            }
+            other => return Err(unexpected(other)),
+        };
         Ok(Submitted {
             ids: spec.tasks().into_iter().map(|task| JobKey { number, task }.id()).collect(),
             status,
@@ -118,7 +153,11 @@ impl PoolClient {
 
     pub fn look_up(&self, jobs: &[JobId]) -> Result<Vec<(JobId, Report)>> {
         match self.dispatcher.call(&mut Request::Look { jobs: keys(jobs), since: None })? {
-            Reply::Jobs(found, _) => found.into_iter().map(report).chain(foreign_ids(jobs).map(Ok)).collect(),
+            Reply::Jobs(found, _) => found
+                .iter()
+                .map(|(key, found)| self.report(*key, found))
+                .chain(foreign_ids(jobs).map(Ok))
+                .collect(),
             other => Err(unexpected(other)),
         }
     }
@@ -135,12 +174,45 @@ impl PoolClient {
         if let Reply::OutOfDate = reply {
             reply = self.dispatcher.call(&mut Request::Look { jobs: keys(&unfinished()), since: None })?;
         }
-        let Reply::Jobs(found, cursor) = reply else { return Err(unexpected(reply)) };
+        let Reply::Jobs(mut found, cursor) = reply else { return Err(unexpected(reply)) };
         *self.cursor.lock() = cursor;
-        // Another machine's job is not lost, so it keeps the state that it had.
-        let known =
-            found.into_iter().filter_map(|job| report(job).inspect_err(|error| log::error!("{error}")).ok());
-        Ok(known.chain(foreign_ids(touched)).collect())
+        let earlier = std::mem::take(&mut *self.elsewhere.lock());
+        found.extend(
+            earlier
+                .into_iter()
+                .filter(|(_, pool)| *pool != self.dir().name())
+                .map(|(key, pool)| (key, Found::Elsewhere(pool))),
+        );
+        let mut reports: Vec<_> = foreign_ids(touched).collect();
+        for (key, found) in found {
+            match (self.report(key, &found), found) {
+                (Ok(report), _) => reports.push(report),
+                // It is not lost, so it keeps the state that it had.
+                (Err(_), Found::Elsewhere(pool)) => _ = self.elsewhere.lock().insert(key, pool),
+                (Err(error), _) => return Err(error),
+            }
+        }
+        Ok(reports)
+    }
+
+    /// All the tasks of these arrays.
+    pub fn tasks(&self, arrays: &[JobId]) -> Result<Vec<JobId>> {
+        let numbers = keys(arrays).iter().map(|key| key.number).collect();
+        let found = match self.dispatcher.call(&mut Request::Tasks(numbers)) {
+            Ok(Reply::Jobs(found, _)) => found,
+            Ok(other) => return Err(unexpected(other)),
+            // A dispatcher from before an upgrade has only its list.
+            Err(error) if self.dispatcher.is_up() => {
+                return Ok(tasks_among(self.jobs().or(Err(error))?, arrays));
+            }
+            Err(error) => return Err(error),
+        };
+        let tasks = |(key, found): (JobKey, Found)| match found {
+            Found::Here(_) => vec![key],
+            Found::Elsewhere(pool) => self.other_pools.tasks(key.number, &pool),
+            Found::Nowhere => Vec::new(),
+        };
+        Ok(found.into_iter().flat_map(tasks).map(JobKey::id).collect())
     }
 
     pub fn control(&self, jobs: &[JobId], action: Action) -> Result<Vec<(JobId, Error)>> {
@@ -162,9 +234,10 @@ impl PoolClient {
         Ok(found.into_iter().filter_map(here).collect())
     }
 
-    /// It starts no dispatcher.
+    /// It starts no dispatcher on this machine.
     pub fn workers(&self) -> Vec<WorkerSummary> {
-        match self.dispatcher.is_up().then(|| self.dispatcher.call(&mut Request::Workers)) {
+        let is_worth_asking = self.dir().host().is_none() || self.dispatcher.is_up();
+        match is_worth_asking.then(|| self.dispatcher.call(&mut Request::Workers)) {
             Some(Ok(Reply::Workers(workers))) => workers,
             _ => Vec::new(),
         }

@@ -17,7 +17,7 @@ const MAX_PAUSE: Duration = Duration::from_secs(300);
 /// A request that has failed, and is not repeated before a pause that doubles each time.
 pub struct Backoff {
     source: String,
-    failures: u32,
+    pub failures: u32,
     /// The failures that no outage explains.
     lasting_failures: u32,
     pub retry_at: Instant,
@@ -118,8 +118,8 @@ impl Backoffs {
     }
 
     pub fn on_exit(&mut self, worker: &WorkerHandle) {
-        if worker.node.is_none() && worker.dismissal.is_none() {
-            let why = Some(worker.stderr_summary())
+        if worker.record.is_none() && worker.dismissal.is_none() {
+            let why = Some(worker.last_words.clone())
                 .filter(|text| !text.is_empty())
                 .unwrap_or("the worker did not start".into());
             self.add(

@@ -1,11 +1,11 @@
-//! A job as the dispatcher holds it.
+//! A job as the dispatcher holds it, and what it records of a worker.
 
 use std::rc::Rc;
 
 use drmaa_core::job::{Actor, Array, JobKey, Outcome, State, Usage};
 use serde::{Deserialize, Serialize};
 
-use crate::work::{Digest, Requirements, SchedulingParams};
+use crate::work::{AllocationRequest, Digest, Requirements, SchedulingParams, WorkerSource};
 
 /// What has become of one job so far.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -96,4 +96,18 @@ pub enum WaitReason {
     ArrayLimit,
     /// It is in the queue.
     Worker,
+}
+
+/// What a later dispatcher needs to find a worker again, or to learn that it is gone.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WorkerRecord {
+    pub id: u64,
+    pub digest: Digest,
+    pub source: WorkerSource,
+    pub order: AllocationRequest,
+    pub allocation: Option<String>,
+    pub host: String,
+    pub arrived: i64,
+    /// The time that it had then, if its allocation is its own.
+    pub seconds: Option<u64>,
 }

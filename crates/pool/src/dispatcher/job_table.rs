@@ -2,20 +2,24 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::io;
 use std::ops::Range;
 use std::rc::Rc;
 
 use drmaa_core::error::{ErrorKind, Result};
 use drmaa_core::job::{Action, Cause, JobKey, Outcome, State, Usage};
+use drmaa_core::sys::host;
 
-use super::job::{Batch, PoolTask, Progress, WaitReason};
+use super::job::{Batch, PoolTask, Progress, WaitReason, WorkerRecord};
 use super::journal::{Journal, Record};
 use super::queue::ReadyQueue;
 use crate::channel::ToWorker;
 use crate::clock::Clock;
+use crate::inbox::{Entry, Unread};
+use crate::ownership::Ownership;
 use crate::pool_dir::PoolDir;
 use crate::protocol::Cursor;
-use crate::work::{Context, Digest, Submission, WorkerSource};
+use crate::work::{Context, Digest, NumberedSubmission, Submission, WorkerSource};
 
 /// How often a rerunnable job goes back to the queue after losing its worker.
 pub const MAX_RESTARTS: u32 = 3;
@@ -46,6 +50,15 @@ pub struct PoolJobTable {
     pub dir: PoolDir,
     pub clock: Clock,
     pub journal: Journal,
+    /// It is there if the pool is shared, and this is its dispatcher.
+    pub ownership: Option<Ownership>,
+    pub user: String,
+    pub submit_host: Option<String>,
+    pub workers: BTreeMap<u64, WorkerRecord>,
+    /// The worker of each job that has left the queue and not ended.
+    pub assigned: HashMap<JobKey, u64>,
+    /// How far each of the inbox's files has been read.
+    pub inbox_positions: BTreeMap<String, u64>,
     pub numbers: Range<u64>,
     pub contexts: HashMap<Digest, Rc<Context>>,
     pub sources: HashMap<Digest, Rc<WorkerSource>>,
@@ -67,6 +80,12 @@ impl PoolJobTable {
         Self {
             journal: Journal::new(dir.file("journal")),
             clock: dir.clock(),
+            ownership: None,
+            user: host::user_name(host::uid()),
+            submit_host: dir.host(),
+            workers: BTreeMap::new(),
+            assigned: HashMap::new(),
+            inbox_positions: BTreeMap::new(),
             dir,
             numbers: 0..0,
             contexts: HashMap::new(),
@@ -103,8 +122,70 @@ impl PoolJobTable {
         self.contexts.insert(digest, Rc::new(context));
     }
 
-    /// Gives the job's number. Its context must be known.
-    pub fn submit(&mut self, submission: Submission) -> Result<u64> {
+    /// Writes out the journal. After a failure, nothing may be done that relies on it.
+    pub fn record(&mut self, to_the_disk: bool) -> io::Result<()> {
+        let written =
+            self.journal.flush().and_then(|()| if to_the_disk { self.journal.sync() } else { Ok(()) });
+        self.ownership.as_mut().map_or(Ok(()), Ownership::verify).and(written)
+    }
+
+    pub fn add_worker(&mut self, worker: WorkerRecord) {
+        self.journal.note(&Record::WorkerArrived(Cow::Borrowed(&worker)));
+        self.workers.insert(worker.id, worker);
+    }
+
+    pub fn remove_worker(&mut self, id: u64) {
+        if self.workers.remove(&id).is_some() {
+            self.journal.note(&Record::WorkerLeft(id));
+        }
+    }
+
+    pub fn note_context(&mut self, digest: Digest, context: Context) {
+        if !self.contexts.contains_key(&digest) {
+            self.journal.note(&Record::Context(digest, Cow::Borrowed(&context)));
+            self.add_context(digest, context);
+        }
+    }
+
+    /// The number of the submission with this token.
+    pub fn number_of(&self, token: u64) -> Option<u64> {
+        self.batches.iter().rev().find(|(_, batch)| batch.token == token).map(|(number, _)| *number)
+    }
+
+    /// Enters the submissions in the inbox's files, and gives their other entries in order.
+    pub fn take_submissions(&mut self, files: Vec<Unread>) -> Vec<Entry> {
+        let mut others = Vec::new();
+        for (_, entry) in files.into_iter().flat_map(|file| file.entries) {
+            match entry {
+                Entry::Context(digest, context) => self.note_context(digest, context),
+                Entry::Submit(numbered) if !self.batches.contains_key(&numbered.number) => {
+                    let NumberedSubmission { number, time, submission, is_repeat } = *numbered;
+                    let is_duplicate = is_repeat && self.number_of(submission.token).is_some();
+                    self.journal.note(&Record::Submitted {
+                        number,
+                        time,
+                        submission: Cow::Borrowed(&submission),
+                    });
+                    self.add(number, time, submission);
+                    self.admit(number);
+                    if is_duplicate {
+                        for key in Vec::from_iter(self.batches[&number].keys(number).map(|(key, _)| key)) {
+                            self.abort(
+                                key,
+                                Cause::Lost,
+                                "it had been accepted already, under another number",
+                            );
+                        }
+                    }
+                }
+                other => others.push(other),
+            }
+        }
+        others
+    }
+
+    /// Refuses a submission that could never run.
+    pub fn check(&self, submission: &Submission, time: i64) -> Result<()> {
         let is_unknown = |key: &JobKey| {
             self.batches
                 .get(&key.number)
@@ -116,18 +197,23 @@ impl PoolJobTable {
             return Err(ErrorKind::Denied
                 .because(format!("the dependency names job {key}, which this pool doesn't know")));
         }
-        let time = self.clock.now();
         if submission.terms.deadline.is_some_and(|deadline| deadline <= time) {
             return Err(ErrorKind::Denied.because("the job's deadline has passed"));
         }
-        let folder = self.dir.folder().display();
-        let unwritable =
-            |error| ErrorKind::OutOfResource.because(format!("can't record the job in {folder}: {error}"));
-        if self.numbers.is_empty() || self.numbers.start <= crate::pool_dir::NUMBER_BASE {
+        Ok(())
+    }
+
+    /// Gives the job's number, which is the next one unless it has one. Its context must be known.
+    pub fn submit(&mut self, submission: Submission, number: Option<u64>) -> Result<u64> {
+        let time = self.clock.now();
+        self.check(&submission, time)?;
+        let unwritable = |error| self.dir.unwritable(&error);
+        if number.is_none() && (self.numbers.is_empty() || self.numbers.start <= crate::pool_dir::NUMBER_BASE)
+        {
             self.numbers = self.dir.claim_numbers(self.numbers.end).map_err(unwritable)?;
             self.journal.note(&Record::Numbers(self.numbers.clone()));
         }
-        let number = self.numbers.start;
+        let number = number.unwrap_or(self.numbers.start);
         self.journal
             .commit(&Record::Submitted { number, time, submission: Cow::Borrowed(&submission) })
             .map_err(unwritable)?;
@@ -180,6 +266,9 @@ impl PoolJobTable {
         let (was_waiting, is_waiting, outcome) =
             (task.progress.is_waiting(), progress.is_waiting(), progress.outcome());
         task.progress = Rc::new(progress);
+        if is_waiting || outcome.is_some() {
+            self.assigned.remove(&key);
+        }
         batch.waiting = batch.waiting + usize::from(is_waiting) - usize::from(was_waiting);
         batch.unfinished -= usize::from(outcome.is_some());
         batch.failed += usize::from(outcome.is_some_and(|outcome| !outcome.is_success()));
@@ -208,8 +297,10 @@ impl PoolJobTable {
         self.recheck(key);
     }
 
-    pub fn start(&mut self, key: JobKey, host: &str) {
+    pub fn start(&mut self, key: JobKey, worker: u64, host: &str) {
         let Some(before) = self.progress(key) else { return };
+        self.journal.note(&Record::Assigned(key, worker));
+        self.assigned.insert(key, worker);
         let (host, started) = (Some(host.into()), Some(self.clock.now()));
         self.set(key, Progress { state: State::Running, host, started, reason: None, ..before });
     }
@@ -241,7 +332,7 @@ impl PoolJobTable {
         let Progress { state, restarts, .. } = *task.progress;
         if state == State::Completing {
             self.end(key, Outcome::signalled(libc::SIGTERM, Cause::Cancelled), Usage::default(), None);
-        } else if !batch.terms.rerunnable || outcome.cause == Cause::Lost {
+        } else if !batch.terms.rerunnable {
             self.end(key, outcome, Usage::default(), Some(why.into()));
         } else if restarts == MAX_RESTARTS {
             self.end(key, outcome, Usage::default(), Some(format!("{why}, after {restarts} restarts")));
@@ -250,16 +341,22 @@ impl PoolJobTable {
         }
     }
 
+    /// Refuses an action that doesn't apply to the job. Gives the job's progress.
+    pub fn check_action(&self, key: JobKey, action: Action) -> Result<Progress> {
+        let progress = self.progress(key).ok_or_else(|| match self.dir.other_owner(key.number) {
+            Some(pool) => crate::pool_dir::out_of_reach(key, &pool),
+            None => ErrorKind::InvalidJob.because(format!("the pool has no record of a job {key}")),
+        })?;
+        if !action.applies_to(progress.state) {
+            return Err(ErrorKind::InvalidState
+                .because(format!("can't {action} job {key}: it is {}", progress.state)));
+        }
+        Ok(progress)
+    }
+
     /// Gives the message that the job's worker must get, if any.
     pub fn control(&mut self, key: JobKey, action: Action) -> Result<Option<ToWorker>> {
-        let before = self
-            .progress(key)
-            .ok_or_else(|| ErrorKind::InvalidJob.because(format!("the pool has no record of a job {key}")))?;
-        if !action.applies_to(before.state) {
-            return Err(
-                ErrorKind::InvalidState.because(format!("can't {action} job {key}: it is {}", before.state))
-            );
-        }
+        let before = self.check_action(key, action)?;
         if action == Action::Terminate && before.is_waiting() {
             self.abort(key, Cause::Cancelled, "cancelled before it started");
             return Ok(None);

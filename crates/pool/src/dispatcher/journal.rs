@@ -1,7 +1,7 @@
 //! The file that lets jobs outlive a dispatcher: a header line, then records in `wire`'s frames.
 //!
-//! A submission is written before it is acknowledged, and a start before it happens. Records are not forced to
-//! the disk, so they survive the end of the process but perhaps not a crash of the machine.
+//! A submission is written before it is acknowledged, and a start before it happens. That survives the end of
+//! the process. A start in a pilot is also forced to the disk, since the job may outlive the dispatcher's machine.
 
 use std::borrow::Cow;
 use std::fs::File;
@@ -14,16 +14,18 @@ use drmaa_core::job::JobKey;
 use drmaa_core::wire;
 use serde::{Deserialize, Serialize};
 
-use super::job::Progress;
+use super::job::{Progress, WorkerRecord};
 use crate::work::{Context, Digest, Submission};
 
-const HEADER: &str = "drmaa pool journal 1\n";
+const HEADER: &str = "drmaa pool journal 2\n";
+/// It has the records up to `Changed`.
+const HEADER_1: &str = "drmaa pool journal 1\n";
 /// It is rewritten when it has doubled, and grown by at least this many bytes.
 const SLACK: u64 = 16 << 20;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum Record<'a> {
-    /// A dispatcher began, during the machine's run of this id.
+    /// A dispatcher of version 1 began, during the machine's run of this id.
     Opened {
         boot: String,
     },
@@ -38,6 +40,18 @@ pub enum Record<'a> {
         submission: Cow<'a, Submission>,
     },
     Changed(JobKey, Cow<'a, Progress>),
+    /// A dispatcher began. If it `syncs_starts`, no job starts before its record is on the disk.
+    Began {
+        boot: String,
+        syncs_starts: bool,
+    },
+    WorkerArrived(Cow<'a, WorkerRecord>),
+    /// None of its jobs runs any more.
+    WorkerLeft(u64),
+    /// The job is about to start on the worker with this id.
+    Assigned(JobKey, u64),
+    /// The inbox's file of this name has been read up to this position.
+    InboxRead(String, u64),
 }
 
 /// How a journal's bytes end.
@@ -54,7 +68,7 @@ pub fn read(mut from: impl BufRead, mut take: impl FnMut(Record<'static>)) -> io
     if from.read_exact(&mut header).is_err() || !header.starts_with(b"drmaa pool journal ") {
         return Ok(Tail::Damaged);
     }
-    if header != HEADER.as_bytes() {
+    if header != HEADER.as_bytes() && header != HEADER_1.as_bytes() {
         return Err(io::Error::other("it was written by a later release"));
     }
     loop {
@@ -72,6 +86,8 @@ pub struct Journal {
     /// `None` until the first rewrite.
     file: Option<File>,
     length: u64,
+    /// How much of it is on the disk.
+    synced: u64,
     rewrite_at: u64,
     unwritten: Vec<u8>,
     /// Why the last write failed, if it did.
@@ -80,7 +96,7 @@ pub struct Journal {
 
 impl Journal {
     pub fn new(path: PathBuf) -> Self {
-        Self { path, file: None, length: 0, rewrite_at: 0, unwritten: Vec::new(), trouble: None }
+        Self { path, file: None, length: 0, synced: 0, rewrite_at: 0, unwritten: Vec::new(), trouble: None }
     }
 
     /// Adds a record at the next flush that succeeds.
@@ -109,6 +125,21 @@ impl Journal {
         Ok(())
     }
 
+    /// Forces what has been flushed to the disk.
+    pub(crate) fn sync(&mut self) -> io::Result<()> {
+        if let Some(file) = self.file.as_ref().filter(|_| self.synced < self.length) {
+            file.sync_data().inspect_err(|error| {
+                self.trouble = Some(format!("can't write {}: {error}", self.path.display()))
+            })?;
+            self.synced = self.length;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn is_synced(&self) -> bool {
+        self.synced == self.length && self.unwritten.is_empty()
+    }
+
     pub fn is_bloated(&self) -> bool {
         self.length > self.rewrite_at
     }
@@ -130,6 +161,7 @@ impl Journal {
         let (file, length) = write().inspect_err(|_| drop(std::fs::remove_file(&draft)))?;
         let _ = self.path.parent().map(|folder| File::open(folder)?.sync_all());
         (self.file, self.length, self.rewrite_at) = (Some(file), length, 2 * length + SLACK);
+        self.synced = length;
         self.unwritten.clear();
         Ok(())
     }
@@ -202,7 +234,7 @@ mod tests {
 
     #[test]
     fn the_stored_form_stays_as_it_is() {
-        let mut bytes = HEADER.as_bytes().to_vec();
+        let mut bytes = HEADER_1.as_bytes().to_vec();
         records().iter().for_each(|record| wire::send(&mut bytes, record).unwrap());
         assert_eq!(BASE64_STANDARD.encode(bytes), STORED);
     }

@@ -9,6 +9,7 @@ use super::backoff::{Backoff, backoff_key};
 use super::job_table::PoolJobTable;
 use super::worker_handle::{WorkerHandle, WorkerPhase};
 use super::workers::Workers;
+use crate::provider::AllocationState;
 use crate::work::{Digest, Requirements, Route, Scaling};
 
 /// One round requests workers for no more than this many classes of jobs, the oldest.
@@ -93,7 +94,10 @@ impl Workers {
         let present: Vec<_> = self.handles.iter().filter(|worker| worker.digest == route.source).collect();
         let (orders, is_full): (Vec<_>, _) = match &source.supply {
             Scaling::Fixed(orders) => {
-                if present.iter().any(|worker| worker.phase == WorkerPhase::Leaving) {
+                if present
+                    .iter()
+                    .any(|worker| matches!(worker.phase, WorkerPhase::Leaving | WorkerPhase::Lost))
+                {
                     return ScaleResult::Later;
                 }
                 (
@@ -104,7 +108,17 @@ impl Workers {
                     false,
                 )
             }
-            Scaling::OnDemand { most } => (route.order.iter().collect(), present.len() >= *most as usize),
+            Scaling::OnDemand { most } => {
+                // One that waits for a limit or for its node may never start, so it holds up only its like.
+                let counts = |worker: &&&WorkerHandle| match worker.phase {
+                    WorkerPhase::Lost => false,
+                    WorkerPhase::Pending if worker.liveness.state() == Some(AllocationState::Blocked) => {
+                        route.order.as_ref() == Some(&worker.order)
+                    }
+                    _ => true,
+                };
+                (route.order.iter().collect(), present.iter().filter(counts).count() >= *most as usize)
+            }
         };
         let mut answer = ScaleResult::Exhausted;
         for order in orders {
@@ -120,14 +134,16 @@ impl Workers {
                 // One at a time finds out whether the trouble is over.
                 return ScaleResult::Later;
             } else {
+                let failures = backoff.map_or(0, |backoff| backoff.failures);
                 return match WorkerHandle::launch(
                     self.provider,
                     route.source,
                     source.clone(),
                     order.clone(),
-                    needs.clone(),
+                    &table.dir,
                 ) {
-                    Ok(worker) => {
+                    Ok(mut worker) => {
+                        (worker.requested_for, worker.liveness.earlier_failures) = (needs.clone(), failures);
                         self.handles.push(worker);
                         ScaleResult::Ordered
                     }

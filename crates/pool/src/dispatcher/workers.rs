@@ -3,16 +3,19 @@
 use std::os::fd::RawFd;
 use std::time::Instant;
 
-use drmaa_core::job::JobKey;
+use drmaa_core::error::Result;
+use drmaa_core::job::{Action, JobKey};
 use drmaa_core::sys::supervise;
 
 use super::backoff::Backoffs;
 use super::job_table::PoolJobTable;
+use super::journal::Record;
 use super::releases::Releases;
 use super::worker_handle::{WorkerHandle, WorkerPhase};
-use crate::channel::ToWorker;
+use crate::inbox::{self, Entry};
+use crate::link::Link;
 use crate::protocol::WorkerSummary;
-use crate::provider::Provider;
+use crate::provider::{AllocationState, Provider};
 use crate::work::{Requirements, Resources, Scaling};
 use crate::worker::tree::ProcessTree;
 
@@ -29,28 +32,69 @@ pub struct Workers {
 }
 
 impl Workers {
-    pub fn new(provider: &'static dyn Provider) -> Self {
-        let (handles, backoffs, releases) = Default::default();
+    /// It starts with those that the last dispatcher left.
+    pub fn new(provider: &'static dyn Provider, table: &PoolJobTable) -> Self {
+        let handles =
+            table.workers.values().map(|record| WorkerHandle::inherit(provider, record, table)).collect();
+        let (backoffs, releases) = Default::default();
         Self { provider, handles, backoffs, releases, has_changed: false, has_orphans: false }
+    }
+
+    pub fn links(&self) -> impl Iterator<Item = &Link> {
+        self.handles.iter().filter_map(|worker| worker.link.as_ref())
     }
 
     /// Two for each worker.
     pub fn interests(&self) -> impl Iterator<Item = (RawFd, bool)> {
-        self.handles.iter().flat_map(|worker| [worker.input.interest(), worker.output.interest()])
+        self.handles.iter().flat_map(|worker| Link::interests(worker.link.as_ref()))
     }
 
     /// `readable` answers [`Self::interests`].
     pub fn read_output(&mut self, readable: &[bool], table: &mut PoolJobTable) {
         for (worker, readable) in self.handles.iter_mut().zip(readable.chunks(2)) {
-            if readable[0] {
-                // Only its closing is ever read there.
-                worker.input.fill();
-            }
-            if readable[1] && worker.read_output(table) {
+            let is_new = worker.record.is_none();
+            if worker.read_output(readable, table) {
                 table.queue.unpark();
-                self.backoffs.on_ready(worker);
+                if is_new {
+                    self.backoffs.on_ready(worker);
+                }
             }
             self.has_changed |= readable[1];
+        }
+    }
+
+    /// Acts on what clients and workers have left in the inbox, and removes the files that are done with.
+    pub fn read_inbox(&mut self, table: &mut PoolJobTable) {
+        let Ok(files) = inbox::read(&table.dir.inbox(), &table.inbox_positions) else { return };
+        table.inbox_positions.retain(|name, _| files.iter().any(|file| file.name == *name));
+        let complete =
+            Vec::from_iter(files.iter().filter(|file| file.is_complete).map(|file| file.name.clone()));
+        let positions =
+            Vec::from_iter(files.iter().filter_map(|file| Some((file.name.clone(), file.entries.last()?.0))));
+        for entry in table.take_submissions(files) {
+            match entry {
+                Entry::Control(jobs, action) => {
+                    jobs.into_iter().for_each(|job| _ = self.control(job, action, table))
+                }
+                Entry::Report(id, message) => {
+                    if let Some(worker) = self.handles.iter_mut().find(|worker| worker.id == id) {
+                        worker.on_message(message, table);
+                    }
+                }
+                _ => {}
+            }
+            self.has_changed = true;
+        }
+        for (name, position) in positions {
+            table.journal.note(&Record::InboxRead(name.clone(), position));
+            table.inbox_positions.insert(name, position);
+        }
+        if !complete.is_empty() && table.record(true).is_ok() {
+            for name in
+                complete.iter().filter(|name| std::fs::remove_file(table.dir.inbox().join(name)).is_ok())
+            {
+                table.inbox_positions.remove(name);
+            }
         }
     }
 
@@ -58,32 +102,41 @@ impl Workers {
     pub fn reap(&mut self) {
         while let Some(child) = supervise::reap() {
             self.releases.reaped(&child);
-            if let Some(worker) = self.handles.iter_mut().find(|worker| worker.pid == Some(child.pid)) {
-                worker.pid = None;
+            for link in self.handles.iter_mut().filter_map(|worker| worker.link.as_mut()) {
+                link.pid.take_if(|pid| *pid == child.pid);
             }
         }
         if self.has_orphans {
-            let orphans = ProcessTree::read()
-                .all_but(&self.handles.iter().filter_map(|worker| worker.pid).collect::<Vec<_>>());
+            let orphans =
+                ProcessTree::read().all_but(&Vec::from_iter(self.links().filter_map(|link| link.pid)));
             self.has_orphans = !orphans.is_empty();
             orphans.into_iter().for_each(|pid| supervise::kill(pid, libc::SIGKILL));
         }
     }
 
-    /// Removes the workers that have gone, or that have to be given up.
+    /// Removes the workers that are over, and ends or requeues their jobs.
     pub fn check(&mut self, table: &mut PoolJobTable, now: Instant) {
         let is_wanted = !table.queue.is_empty();
-        let gone: Vec<_> = self
-            .handles
-            .extract_if(.., |worker| worker.output.is_closed || worker.check(now, is_wanted))
-            .collect();
-        for mut worker in gone {
-            self.has_orphans |= worker.source.remote.is_none() && !worker.jobs.is_empty();
-            worker.on_exit(table);
-            self.releases.add(&worker, now);
+        let mut over = Vec::new();
+        for worker in &mut self.handles {
+            let phase = worker.phase;
+            if worker.check(now, is_wanted, &table.dir, &mut self.releases) {
+                over.push(worker.id);
+            }
+            self.has_orphans |= worker.phase == WorkerPhase::Lost
+                && worker.source.remote.is_none()
+                && !worker.jobs.is_empty();
+            self.has_changed |= worker.phase != phase;
+        }
+        if !over.is_empty() {
+            self.reap();
+            // A pilot may have left outcomes there.
+            self.read_inbox(table);
+        }
+        for mut worker in self.handles.extract_if(.., |worker| over.contains(&worker.id)) {
+            worker.conclude(table);
             self.backoffs.on_exit(&worker);
             self.has_changed = true;
-            self.reap();
         }
         self.releases.advance(now);
     }
@@ -101,10 +154,11 @@ impl Workers {
         let (positions, mut offers): (Vec<_>, Vec<_>) = offered.unzip();
         let assigned = table.queue.assign(&mut offers);
         for &(job, offer) in &assigned {
-            table.start(job, self.handles[positions[offer]].node.as_ref().map_or("", |node| &node.host));
+            let worker = &self.handles[positions[offer]];
+            table.start(job, worker.id, worker.node.as_ref().map_or("", |node| &node.host));
         }
         // A start that is not on record could be repeated by the next dispatcher.
-        let is_recorded = table.journal.flush().is_ok();
+        let is_recorded = assigned.is_empty() || table.record(!table.dir.is_local()).is_ok();
         for (job, offer) in assigned {
             if is_recorded {
                 self.handles[positions[offer]].give(job, table)
@@ -114,11 +168,15 @@ impl Workers {
         }
     }
 
-    /// Sends a message to the worker that has the job.
-    pub fn tell(&mut self, job: JobKey, message: &ToWorker) {
-        if let Some(worker) = self.handles.iter_mut().find(|worker| worker.jobs.contains_key(&job)) {
-            worker.send(message);
+    /// Acts on a job, and tells its worker.
+    pub fn control(&self, job: JobKey, action: Action, table: &mut PoolJobTable) -> Result<()> {
+        if let Some(message) = table.control(job, action)? {
+            self.handles
+                .iter()
+                .filter(|worker| worker.jobs.contains_key(&job))
+                .for_each(|worker| worker.send(&message));
         }
+        Ok(())
     }
 
     /// Why a job in the queue has not started.
@@ -134,7 +192,11 @@ impl Workers {
             }
             (Some(_), ..) => format!("waiting for {} to be free in a pilot", needs.resources),
             (_, Some(worker), _) if worker.phase == WorkerPhase::Pending => {
-                format!("waiting for {}, which is in Slurm's queue", worker.title())
+                format!(
+                    "waiting for {}, which is in Slurm's queue{}",
+                    worker.title(),
+                    worker.liveness.reason()
+                )
             }
             (_, _, Some(backoff)) => format!("waiting for a worker: {backoff}"),
             (_, Some(worker), _) => format!("waiting for {} to start", worker.title()),
@@ -160,9 +222,14 @@ impl Workers {
     pub fn summaries(&self) -> Vec<WorkerSummary> {
         let now = Instant::now();
         let summary = |worker: &WorkerHandle| {
-            let used_cpus = worker.total.cpus - worker.free.cpus;
+            let used_cpus = worker.total.cpus.saturating_sub(worker.free.cpus);
             let mut text =
                 format!("{}, pool {}", format!("{:?}", worker.phase).to_lowercase(), worker.source.name);
+            match worker.liveness.state() {
+                _ if worker.phase == WorkerPhase::Pending => text += &worker.liveness.reason(),
+                Some(AllocationState::Suspended) => text += ", suspended by Slurm",
+                _ => {}
+            }
             if let Some(node) = &worker.node {
                 let size = Resources { megabytes: 0, ..worker.total };
                 text += &format!(", on {}, {used_cpus} of {size} in use", node.host);

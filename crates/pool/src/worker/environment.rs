@@ -1,15 +1,16 @@
-//! The variables that a job gets. Lowest first: the submitter's, the allocation's, the job's description, its own.
+//! The variables that a job gets. Lowest first: the submitter's, the site's, the allocation's, the job's description, its own.
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use drmaa_core::job::enclosing;
 use drmaa_core::sys::{host, supervise};
 
-use crate::channel::Run;
+use crate::channel::{Node, Run};
 use crate::request::is_among;
-use crate::work::{Inheritance, Program};
+use crate::work::{Inheritance, Program, Resources};
 
 /// Holds the job's id.
 pub const JOB_VARIABLE: &str = "DRMAA_POOL_JOB_ID";
@@ -22,12 +23,66 @@ pub const DEVICE_LISTS: &str =
     "CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES GPU_DEVICE_ORDINAL ZE_AFFINITY_MASK";
 
 /// They say how to reach Slurm, and nothing about a job.
-pub const SETTINGS: &str = "SLURM_CONF SLURM_CONF_SERVER SLURM_JWT SLURM_DRMAA_CONF SLURM_TIME_FORMAT";
+pub const SETTINGS: &str =
+    "SLURM_CONF SLURM_CONF_SERVER SLURM_SACK_SOCKET SLURM_JWT SLURM_DRMAA_CONF SLURM_TIME_FORMAT";
 
 /// They describe a pilot's allocation, and hold for each job in it.
 const ALLOCATION: &str = "SLURM_JOB_ID SLURM_JOBID SLURM_CLUSTER_NAME SLURM_CONF SLURM_JOB_ACCOUNT SLURM_JOB_QOS \
     SLURM_JOB_PARTITION SLURM_JOB_RESERVATION SLURM_JOB_USER SLURM_JOB_UID SLURM_JOB_GID SLURM_JOB_END_TIME \
-    SLURM_SUBMIT_HOST SLURMD_NODENAME TMPDIR";
+    SLURM_JOB_START_TIME SLURM_SUBMIT_HOST SLURM_TMPDIR SLURM_TOPOLOGY_ADDR SLURM_TOPOLOGY_ADDR_PATTERN \
+    SLURM_WORKING_CLUSTER SLURMD_NODENAME";
+
+/// They tell of how the worker was started, where they differ from its launcher's.
+const OF_THE_LAUNCH: &str = "SLURM_MPI_TYPE SLURM_UMASK PWD OLDPWD SHLVL _";
+
+/// Galaxy's job script would otherwise ask Slurm, and get the whole pilot's.
+const GALAXY_MEMORY: &str = "GALAXY_MEMORY_MB";
+
+/// Each job would bind its ranks to the pilot's first cores. These are Open MPI 4's and 5's.
+const MPI_BINDING: [&str; 2] =
+    ["OMPI_MCA_hwloc_base_binding_policy", "PRTE_MCA_hwloc_default_binding_policy"];
+
+/// What a site's prolog and plugins did to the worker's environment: each name, its value before, and its value after.
+#[derive(Default)]
+pub struct SiteChanges(Vec<(OsString, Option<OsString>, Option<OsString>)>);
+
+impl SiteChanges {
+    pub fn since(launched_with: Vec<(OsString, OsString)>) -> Self {
+        let (mut before, mut changes) = (BTreeMap::from_iter(launched_with), Vec::new());
+        for (name, value) in std::env::vars_os() {
+            let old = before.remove(&name);
+            changes.push((name, old, Some(value)));
+        }
+        changes.extend(before.into_iter().map(|(name, old)| (name, Some(old), None)));
+        let is_slurms = |name: &str| enclosing::describes_job(name) || is_among(name, OF_THE_LAUNCH);
+        changes.retain(|(name, old, new)| old != new && !name.to_str().is_some_and(is_slurms));
+        Self(changes)
+    }
+
+    fn apply(&self, variables: &mut Variables) {
+        for (name, old, new) in &self.0 {
+            let own = name.to_str().and_then(|name| variables.get(name)).map(OsStr::to_owned);
+            match (old, new, own) {
+                // Slurm replaces a TMPDIR that the node lacks. The submitter's may be there.
+                (_, Some(new), Some(own))
+                    if name == "TMPDIR" && new == "/tmp" && Path::new(&own).is_dir() => {}
+                (Some(old), Some(new), Some(own)) => variables.set(name, rebase(old, new, &own)),
+                (_, Some(new), _) => variables.set(name, new),
+                (_, None, _) => _ = variables.0.remove(name),
+            }
+        }
+    }
+}
+
+/// If `new` is the list `old` with more entries around it, as in a `PATH`, this is `own` with those. Otherwise it is `new`.
+fn rebase(old: &OsStr, new: &OsStr, own: &OsStr) -> OsString {
+    let [old_entries, mut entries] =
+        [old, new].map(|list| Vec::from_iter(list.as_bytes().split(|&byte| byte == b':')));
+    if let Some(at) = entries.windows(old_entries.len()).position(|window| window == old_entries) {
+        entries.splice(at..at + old_entries.len(), [own.as_bytes()]);
+    }
+    OsStr::from_bytes(&entries.join(&b':')).into()
+}
 
 /// Variables as `name=value`, by name.
 #[derive(Clone, Default)]
@@ -42,6 +97,34 @@ impl Variables {
 
     pub fn get(&self, name: &str) -> Option<&OsStr> {
         Some(OsStr::from_bytes(&self.0.get(OsStr::new(name))?.as_bytes()[name.len() + 1..]))
+    }
+
+    /// Makes them those of a batch job on this pilot's node.
+    fn add_allocation(&mut self) {
+        for name in ALLOCATION.split(' ') {
+            host::variable(name).into_iter().for_each(|value| self.set(name, value));
+        }
+        if !self.get("TMPDIR").is_some_and(|path| Path::new(path).is_dir()) {
+            self.set("TMPDIR", "/tmp");
+        }
+        if let Some(node) = host::variable("SLURMD_NODENAME") {
+            ["SLURM_JOB_NODELIST", "SLURM_NODELIST", "HOSTNAME"]
+                .into_iter()
+                .for_each(|name| self.set(name, &node));
+        }
+        self.set("ENVIRONMENT", "BATCH");
+        // Without SLURM_OVERLAP, the job's srun would wait for the CPUs that the worker's step holds.
+        ["SLURM_JOB_NUM_NODES", "SLURM_NNODES", "SLURM_OVERLAP"]
+            .into_iter()
+            .for_each(|name| self.set(name, "1"));
+        ["SLURM_NODEID", "SLURM_PROCID", "SLURM_LOCALID", "SLURM_GTIDS"]
+            .into_iter()
+            .for_each(|name| self.set(name, "0"));
+        for name in MPI_BINDING {
+            if self.get(name).is_none() {
+                self.set(name, "none");
+            }
+        }
     }
 
     /// These, and those of `weaker` that have other names.
@@ -61,11 +144,16 @@ pub struct Inherited {
 }
 
 impl Inherited {
-    pub fn new(inheritance: &Inheritance, is_remote: bool) -> Self {
+    /// `site` is given in a pilot.
+    pub fn new(inheritance: &Inheritance, site: Option<&SiteChanges>) -> Self {
+        let is_from_a_pool = inheritance.environment.iter().any(|(name, _)| name == JOB_VARIABLE);
         let is_stale = |name: &str| {
-            let is_of_an_allocation =
-                name.starts_with("SLURM") && !is_among(name, SETTINGS) || is_among(name, DEVICE_LISTS);
-            enclosing::describes_task(name) || is_remote && is_of_an_allocation
+            enclosing::describes_task(name)
+                || name == GALAXY_MEMORY && is_from_a_pool
+                || site.is_some()
+                    && name != POOL_VARIABLE
+                    && name != GALAXY_MEMORY
+                    && enclosing::describes_job(name)
         };
         let mut variables = Variables::default();
         for (name, value) in
@@ -74,37 +162,47 @@ impl Inherited {
             variables.set(name, value);
         }
         variables.set("DRMAA_JOB_ID", JOB_VARIABLE);
-        if is_remote {
-            for name in ALLOCATION.split(' ') {
-                // The worker's TMPDIR may be the dispatcher's, where the submitter's should count.
-                let is_given = name == "TMPDIR"
-                    && variables.get(name).is_some_and(|path| std::path::Path::new(path).is_dir());
-                if let Some(value) = host::variable(name).filter(|_| !is_given) {
-                    variables.set(name, value);
-                }
-            }
-            if let Some(node) = host::variable("SLURMD_NODENAME") {
-                variables.set("SLURM_JOB_NODELIST", &node);
-                variables.set("SLURM_NODELIST", &node);
-            }
-            // Without SLURM_OVERLAP, the job's srun would wait for the CPUs that the worker's step holds.
-            for name in ["SLURM_JOB_NUM_NODES", "SLURM_NNODES", "SLURM_OVERLAP"] {
-                variables.set(name, "1");
-            }
+        if let Some(site) = site {
+            site.apply(&mut variables);
+            variables.add_allocation();
         }
         let own = host::soft_limits();
         let limits = inheritance.limits.iter().filter(|(name, value)| !own.contains(&(name, *value)));
         let limits = limits.filter_map(|(name, value)| Some((supervise::resource(name)?, *value))).collect();
-        let niceness = if is_remote { host::niceness() } else { inheritance.niceness };
+        let niceness = if site.is_some() { host::niceness() } else { inheritance.niceness };
         Self { variables, umask: inheritance.umask, niceness, limits }
     }
 }
 
 /// The variables that describe one job. `gpus` are positions in the worker's own lists of devices.
-pub fn describe(run: &Run, program: &Program, gpus: Option<&[usize]>) -> Variables {
+pub fn describe(
+    run: &Run,
+    program: &Program,
+    base: &Inherited,
+    gpus: Option<&[usize]>,
+    node: &Node,
+) -> Variables {
     let mut variables = Variables::default();
     for (name, value) in &program.variables {
         variables.set(name, value);
+    }
+    let Resources { cpus, mut megabytes, .. } = run.resources;
+    if let Some(room) = node.room {
+        let tasks = variables.get("SLURM_NTASKS").map(OsStr::to_owned);
+        tasks.iter().for_each(|tasks| variables.set("SLURM_NPROCS", tasks));
+        // As in a batch job, each CPU is a task unless the job says otherwise.
+        let is_one_task = variables.get("SLURM_CPUS_PER_TASK").is_some();
+        variables.set(
+            "SLURM_TASKS_PER_NODE",
+            tasks.unwrap_or(if is_one_task { 1 } else { cpus }.to_string().into()),
+        );
+        variables.set("SLURM_JOB_CPUS_PER_NODE", cpus.to_string());
+        if megabytes == 0 {
+            megabytes = room.megabytes / u64::from(room.cpus.max(1)) * u64::from(cpus);
+        }
+    }
+    if megabytes > 0 && base.variables.get(GALAXY_MEMORY).is_none() {
+        variables.set(GALAXY_MEMORY, megabytes.to_string());
     }
     variables.set(JOB_VARIABLE, run.job.to_string());
     if let Some(index) = run.job.task {
@@ -124,4 +222,16 @@ pub fn describe(run: &Run, program: &Program, gpus: Option<&[usize]>) -> Variabl
         }
     }
     variables
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn entries_that_a_site_adds_to_a_list_go_around_the_jobs_own() {
+        let rebased = |new: &str| rebase("/bin:/usr/bin".as_ref(), new.as_ref(), "/own".as_ref());
+        assert_eq!(rebased("/site:/bin:/usr/bin:/last"), "/site:/own:/last");
+        assert_eq!(rebased("/site/bin:/usr/bin"), "/site/bin:/usr/bin");
+    }
 }

@@ -71,12 +71,20 @@ impl RunningJobs {
         self.running.is_empty()
     }
 
+    pub fn keys(&self) -> impl Iterator<Item = JobKey> {
+        self.running.keys().copied()
+    }
+
+    pub fn extend_time_limits(&mut self, by: Duration) {
+        self.running.values_mut().for_each(|job| job.time_limit = job.time_limit.map(|limit| limit + by));
+    }
+
     /// Gives the report if the job is over already.
     pub fn start(&mut self, run: &Run, base: &Inherited, node: &Node) -> Option<FromWorker> {
         let devices = node.room.map_or(0, |room| room.gpus as usize);
         let is_free = |position: &usize| self.running.values().all(|job| !job.gpus.contains(position));
         let gpus: Vec<_> = (0..devices).filter(is_free).take(run.resources.gpus as usize).collect();
-        let leader = match start(run, base, (devices > 0).then_some(&gpus), &node.host) {
+        let leader = match start(run, base, (devices > 0).then_some(&gpus), node) {
             Ok(leader) => leader,
             Err(reason) => return Some(failed_to_start(run.job, reason)),
         };
@@ -107,7 +115,7 @@ impl RunningJobs {
     }
 
     pub fn stop_all(&mut self) {
-        for key in self.running.keys().copied().collect::<Vec<_>>() {
+        for key in self.keys().collect::<Vec<_>>() {
             self.stop(key, Cause::Cancelled);
         }
     }

@@ -2,6 +2,8 @@
 
 pub mod environment;
 mod jobs;
+mod lease;
+mod reports;
 mod start;
 mod streams;
 pub mod tree;
@@ -9,18 +11,24 @@ pub mod tree;
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use drmaa_core::job::{Cause, Ending};
+use drmaa_core::job::{Cause, Ending, JobKey};
 use drmaa_core::sys::host;
 use drmaa_core::sys::supervise::{self, Signals};
 
-use crate::channel::{self, Decoder, FromWorker, Line, Node, ToWorker};
+use crate::channel::{self, Decoder, FromWorker, Line, Node, StopReason, ToWorker};
+use crate::inbox::{self, Entry};
 use crate::provider::Provider;
+use crate::relay;
 use crate::work::{Digest, Remote};
-use environment::Inherited;
+use environment::{Inherited, SiteChanges};
 use jobs::RunningJobs;
+use lease::Lease;
+use reports::Reports;
 
 pub use jobs::GRACE;
 
@@ -29,54 +37,114 @@ pub use jobs::GRACE;
 const REPORT_DELAY: Duration = Duration::from_millis(300);
 /// The report of a job that ran for less is not held back without a reason, so that short jobs stay fast.
 const SHORT: Duration = Duration::from_millis(50);
+/// If no dispatcher has ended it by then, a pilot ends itself this long before its allocation does.
+const LAST_MOMENT: Duration = Duration::from_secs(6);
 
 struct Worker {
     provider: &'static dyn Provider,
     /// The dispatcher's version of the channel.
     version: u32,
     remote: Option<Remote>,
+    pilot: Option<Pilot>,
     node: Node,
+    site: SiteChanges,
     bases: HashMap<Digest, Inherited>,
     jobs: RunningJobs,
-    output: Vec<u8>,
-    /// Reports that are held back, each with the moment from which it can be trusted.
-    held: Vec<(Instant, FromWorker)>,
+    reports: Reports,
+    connection: Connection,
     /// Slurm sends SIGCONT just before it cancels.
     delay_reports_until: Instant,
+    /// It takes no more jobs and reports no more ends.
+    leaving: Option<Leaving>,
+}
+
+struct Connection {
+    /// `None` once it has closed.
+    input: Option<File>,
+    output: Arc<File>,
+    decoder: Decoder,
+    outbox: Vec<u8>,
+    /// When `Ready` was sent.
+    began: Instant,
     last_received: Instant,
-    /// It takes no more jobs and reports no more ends, and waits for `Quit` until then.
-    leaving: Option<Instant>,
+}
+
+/// What lets a worker outlast its dispatcher.
+struct Pilot {
+    id: u64,
+    listener: UnixListener,
+    lease: Lease,
+    inbox: inbox::Writer,
+    ends: Option<Instant>,
+    suspended: Duration,
+}
+
+struct Leaving {
+    why: StopReason,
+    since: Instant,
+    /// It waits for `Quit` until then.
+    until: Instant,
+    /// The jobs that have run, and whose ends the dispatcher may not have.
+    started: Vec<JobKey>,
     was_dismissed: bool,
+    has_stopped: bool,
+}
+
+impl Connection {
+    fn new(input: OwnedFd, output: OwnedFd) -> Self {
+        let (now, decoder, outbox) = (Instant::now(), Decoder::default(), Vec::new());
+        Self {
+            input: Some(input.into()),
+            output: Arc::new(output.into()),
+            decoder,
+            outbox,
+            began: now,
+            last_received: now,
+        }
+    }
+
+    fn flush(&mut self) {
+        if self.input.is_some() && (&*self.output).write_all(&self.outbox).is_err() {
+            self.input = None;
+        }
+        self.outbox.clear();
+    }
 }
 
 pub fn main(provider: &'static dyn Provider) -> io::Result<()> {
-    let mut input = File::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
-    let stderr = File::from(io::stderr().as_fd().try_clone_to_owned()?);
+    let connection = Connection::new(
+        io::stdin().as_fd().try_clone_to_owned()?,
+        io::stderr().as_fd().try_clone_to_owned()?,
+    );
+    let stdout = Arc::new(File::from(io::stdout().as_fd().try_clone_to_owned()?));
     // A job's /dev/stdin must not be the channel.
     supervise::hide_standard_streams()?;
     supervise::take_charge();
     let mut signals =
         Signals::catch(&[libc::SIGCHLD, libc::SIGCONT, libc::SIGTERM, libc::SIGINT, libc::SIGHUP])?;
-    let now = Instant::now();
     let mut worker = Worker {
         provider,
         version: channel::VERSION,
         remote: None,
+        pilot: None,
         node: Node::default(),
+        site: SiteChanges::default(),
         bases: HashMap::new(),
         jobs: RunningJobs::default(),
-        output: Vec::new(),
-        held: Vec::new(),
-        delay_reports_until: now,
-        last_received: now,
+        reports: Reports::default(),
+        connection,
+        delay_reports_until: Instant::now(),
         leaving: None,
-        was_dismissed: false,
     };
-    let (mut decoder, mut buffer, mut is_connected) = (Decoder::default(), vec![0; 64 << 10], true);
+    let mut buffer = vec![0; 64 << 10];
     while !worker.is_done() {
-        let watched = [(signals.fd(), false), (if is_connected { input.as_raw_fd() } else { -1 }, false)];
+        let listener =
+            worker.pilot.as_ref().filter(|_| worker.leaving.is_none()).map(|pilot| &pilot.listener);
+        let others =
+            [worker.connection.input.as_ref().map(File::as_raw_fd), listener.map(AsRawFd::as_raw_fd)];
+        let watched = [Some(signals.fd()), others[0], others[1]].map(|fd| (fd.unwrap_or(-1), false));
         let ready = supervise::wait_for(&watched, worker.time_to_sleep());
+        let relay = listener.filter(|_| ready[2]).and_then(relay::accept);
         if ready[0] {
             // In this order, a signal that came before a job's end is known when the end is judged.
             let early = signals.take();
@@ -87,94 +155,191 @@ pub fn main(provider: &'static dyn Provider) -> io::Result<()> {
             }
             early.into_iter().chain(late).for_each(|signal| worker.signalled(signal));
         }
-        if ready[1] {
-            let length = input.read(&mut buffer).unwrap_or(0);
-            is_connected = length > 0;
-            worker.last_received = Instant::now();
-            for line in decoder.feed(&buffer[..length]) {
-                if let Line::Message(message) = line? {
-                    worker.on_message(message)?;
-                }
-            }
+        if let Some(stream) = relay.filter(|_| worker.leaving.is_none()) {
+            worker.reconnect(stream)?;
+        } else if ready[1] {
+            worker.receive(&mut buffer)?;
         }
         worker.advance();
-        let mut output = if worker.version == 1 { &stdout } else { &stderr };
-        is_connected &= output.write_all(&worker.output).is_ok() && !worker.has_lost_dispatcher();
-        worker.output.clear();
-        if !is_connected {
-            worker.leave(Duration::ZERO);
+        if worker.version == 1 {
+            worker.connection.output = stdout.clone();
         }
+        worker.connection.flush();
+        worker.check_dispatcher();
     }
-    worker.release_allocation()
+    worker.finish()
 }
 
 impl Worker {
     fn send(&mut self, message: &FromWorker) {
-        channel::encode(message, &mut self.output);
+        channel::encode(message, &mut self.connection.outbox);
+    }
+
+    fn receive(&mut self, buffer: &mut [u8]) -> io::Result<()> {
+        let length =
+            self.connection.input.as_ref().and_then(|mut input| input.read(buffer).ok()).unwrap_or(0);
+        if length == 0 {
+            self.connection.input = None;
+        }
+        self.connection.last_received = Instant::now();
+        for line in self.connection.decoder.feed(&buffer[..length]) {
+            if let Line::Message(message) = line? {
+                self.on_message(message)?;
+            }
+        }
+        Ok(())
     }
 
     fn on_message(&mut self, message: ToWorker) -> io::Result<()> {
         match message {
             ToWorker::Setup { version: version @ 1..=channel::VERSION, remote } => {
                 self.version = version;
+                if version >= 3 {
+                    // The launch has worked, however long the rest takes.
+                    self.send(&FromWorker::Pong);
+                    self.connection.flush();
+                }
                 self.node = match &remote {
                     Some(remote) => self.provider.describe_node(remote)?,
                     None => Node { host: host::hostname(), ..Node::default() },
                 };
                 self.remote = remote;
-                self.last_received = Instant::now();
-                self.send(&FromWorker::Ready(self.node.clone()));
+                self.greet(self.node.seconds_left);
             }
             ToWorker::Setup { .. } => {
                 return Err(io::Error::other("the worker and the dispatcher are of different releases"));
             }
+            ToWorker::Configure { id, inbox, environment } => {
+                let remote = self.remote.clone().ok_or(io::ErrorKind::InvalidData)?;
+                let allocation = self.node.allocation.clone().filter(|_| remote.owns_allocation());
+                let left = self.node.seconds_left.map(Duration::from_secs);
+                self.site = SiteChanges::since(environment);
+                self.pilot = Some(Pilot {
+                    id,
+                    listener: relay::listen(id)?,
+                    lease: Lease::start(self.provider, remote, allocation, self.connection.output.clone())?,
+                    inbox: inbox::Writer::new(inbox),
+                    ends: left.and_then(|left| self.connection.began.checked_add(left)),
+                    suspended: Duration::ZERO,
+                });
+            }
+            ToWorker::Heartbeat(milliseconds) => {
+                let sent = self.connection.began + Duration::from_millis(milliseconds);
+                self.pilot.iter().for_each(|pilot| pilot.lease.confirm(sent));
+            }
+            ToWorker::Acknowledge(count) => self.reports.acknowledge(count),
             ToWorker::Remember(digest, inheritance) => {
-                self.bases.insert(digest, Inherited::new(&inheritance, self.remote.is_some()));
+                let site = self.remote.as_ref().map(|_| &self.site);
+                self.bases.insert(digest, Inherited::new(&inheritance, site));
             }
             ToWorker::ForgetAll => self.bases.clear(),
-            ToWorker::Run(run) => match self.bases.get(&run.inheritance).filter(|_| self.leaving.is_none()) {
-                Some(base) => {
-                    self.jobs.start(&run, base, &self.node).iter().for_each(|report| self.send(report))
+            ToWorker::Run(run) => {
+                let may_start = self.leaving.is_none() && !self.has_lost_lease();
+                match self.bases.get(&run.inheritance).filter(|_| may_start) {
+                    Some(base) => {
+                        if let Some(report) = self.jobs.start(&run, base, &self.node) {
+                            self.reports.hold(report, self.connection.began);
+                        }
+                    }
+                    None => self.send(&FromWorker::Returned(run.job)),
                 }
-                None => self.send(&FromWorker::Returned(run.job)),
-            },
+            }
             ToWorker::Stop(job, cause) => self.jobs.stop(job, cause),
             ToWorker::Suspend(job) => self.jobs.suspend(job),
             ToWorker::Resume(job) => self.jobs.resume(job),
-            ToWorker::Ping => self.send(&FromWorker::Pong),
-            ToWorker::Quit => {
-                self.was_dismissed = true;
-                self.leave(Duration::ZERO);
+            ToWorker::Ping => {
+                self.leave_out_suspensions(Instant::now());
+                self.send(&self.pilot.as_ref().map_or(FromWorker::Pong, |pilot| pilot.lease.alive()));
             }
+            ToWorker::Quit => self.leave(StopReason::Dismissed, Duration::ZERO),
         }
         Ok(())
+    }
+
+    fn greet(&mut self, seconds_left: Option<u64>) {
+        (self.connection.began, self.connection.last_received) = (Instant::now(), Instant::now());
+        self.send(&FromWorker::Ready(Node { seconds_left, ..self.node.clone() }));
+    }
+
+    /// Serves the dispatcher at the other end of a relay from now on.
+    fn reconnect(&mut self, stream: UnixStream) -> io::Result<()> {
+        self.leave_out_suspensions(Instant::now());
+        let Some(pilot) = &self.pilot else { return Ok(()) };
+        self.connection = Connection::new(stream.try_clone()?.into(), stream.into());
+        pilot.lease.reconnect(self.connection.output.clone());
+        self.greet(pilot.ends.map(|ends| ends.saturating_duration_since(Instant::now()).as_secs()));
+        self.bases.clear();
+        self.reports.start_over();
+        self.send(&FromWorker::Holds(self.jobs.keys().chain(self.reports.jobs()).collect()));
+        Ok(())
+    }
+
+    fn has_lost_lease(&self) -> bool {
+        self.pilot.as_ref().is_some_and(|pilot| pilot.lease.has_expired())
     }
 
     fn signalled(&mut self, signal: i32) {
         match signal {
             libc::SIGCHLD => {}
             libc::SIGCONT => self.delay_reports_until = Instant::now() + REPORT_DELAY,
-            _ => self.leave(GRACE),
+            _ if self.has_lost_lease() => self.leave(StopReason::CutOff, Duration::ZERO),
+            _ => self.leave(StopReason::Signalled, GRACE),
         }
     }
 
-    fn leave(&mut self, timeout: Duration) {
-        let until = Instant::now() + timeout;
+    fn leave(&mut self, why: StopReason, timeout: Duration) {
+        let (since, until) = (Instant::now(), Instant::now() + timeout);
         if self.leaving.is_none() {
             self.send(&FromWorker::Leaving);
+            let started = self.jobs.keys().chain(self.reports.jobs()).collect();
+            self.leaving =
+                Some(Leaving { why, since, until, started, was_dismissed: false, has_stopped: false });
             self.jobs.stop_all();
-            self.held.clear();
+            self.reports.drop_held();
         }
-        self.leaving = Some(self.leaving.map_or(until, |earlier| earlier.min(until)));
+        if let Some(leaving) = &mut self.leaving {
+            leaving.until = leaving.until.min(until);
+            leaving.was_dismissed |= why == StopReason::Dismissed;
+        }
+    }
+
+    /// The time for which Slurm has suspended the pilot counts against no limit, as for any other job.
+    fn leave_out_suspensions(&mut self, now: Instant) {
+        let Some(pilot) = &mut self.pilot else { return };
+        let more = pilot.lease.wake(now) - pilot.suspended;
+        if !more.is_zero() {
+            pilot.suspended += more;
+            pilot.ends = pilot.ends.map(|ends| ends + more);
+            self.connection.last_received += more;
+            self.jobs.extend_time_limits(more);
+        }
     }
 
     fn advance(&mut self) {
         let now = Instant::now();
-        for (report, ran) in self.jobs.advance(now).into_iter().filter(|_| self.leaving.is_none()) {
-            self.held.push((now + self.time_to_hold(&report, ran, now), report));
+        self.leave_out_suspensions(now);
+        if self.has_lost_lease() {
+            self.leave(StopReason::CutOff, Duration::ZERO);
+        } else if self
+            .pilot
+            .as_ref()
+            .and_then(|pilot| pilot.ends)
+            .is_some_and(|ends| ends <= now + LAST_MOMENT)
+        {
+            self.leave(StopReason::OutOfTime, Duration::ZERO);
         }
-        for (_, report) in self.held.extract_if(.., |(due, _)| *due <= now) {
-            channel::encode(&report, &mut self.output);
+        for (report, ran) in self.jobs.advance(now).into_iter().filter(|_| self.leaving.is_none()) {
+            let delay = self.time_to_hold(&report, ran, now);
+            self.reports.hold(report, now + delay);
+        }
+        for report in self.reports.take_due(now, self.version >= 3) {
+            self.send(&report);
+        }
+        let has_no_jobs = self.jobs.is_empty() && self.version >= 3;
+        if let Some(leaving) = self.leaving.as_mut().filter(|leaving| has_no_jobs && !leaving.has_stopped) {
+            leaving.has_stopped = true;
+            let stopped = leaving.last_message();
+            self.send(&stopped);
         }
     }
 
@@ -190,31 +355,62 @@ impl Worker {
         }
     }
 
-    /// Whether the dispatcher has been silent for so long that it has given up on this worker, or is gone.
-    fn has_lost_dispatcher(&self) -> bool {
-        self.remote.as_ref().is_some_and(|remote| {
-            self.last_received.elapsed().as_secs() > 2 * u64::from(remote.patience_seconds)
-        })
+    /// A pilot finishes its jobs without a dispatcher, and waits a while for the next one. Any other worker leaves.
+    fn check_dispatcher(&mut self) {
+        let silence = self.connection.last_received.elapsed();
+        let lost_after = self.remote.as_ref().map_or(Duration::MAX, Remote::lost_after);
+        let is_lost = match self.pilot {
+            Some(_) => {
+                silence > lost_after && self.jobs.is_empty() && self.reports.are_settled(Instant::now())
+            }
+            None => self.connection.input.is_none() || silence / 2 > lost_after,
+        };
+        if is_lost {
+            self.leave(StopReason::CutOff, Duration::ZERO);
+        } else if silence > lost_after / 4 && self.leaving.is_none() {
+            self.save_reports(Instant::now(), None);
+        }
+    }
+
+    /// Leaves the reports that were beyond doubt at `moment` in the inbox, if this node can reach it.
+    fn save_reports(&mut self, moment: Instant, last_message: Option<FromWorker>) {
+        let Some(pilot) = &mut self.pilot else { return };
+        let count = self.reports.unsaved(moment).count();
+        let messages = self.reports.unsaved(moment).cloned().chain(last_message);
+        let entries: Vec<_> = messages.map(|message| Entry::Report(pilot.id, message)).collect();
+        if !entries.is_empty() && pilot.inbox.append(&entries, None).is_ok() {
+            pilot.inbox.finish();
+            self.reports.note_saved(count);
+        }
     }
 
     fn is_done(&self) -> bool {
-        self.jobs.is_empty() && self.leaving.is_some_and(|until| until <= Instant::now())
+        self.jobs.is_empty() && self.leaving.as_ref().is_some_and(|leaving| leaving.until <= Instant::now())
     }
 
     fn time_to_sleep(&self) -> Duration {
         let now = Instant::now();
-        let moments = self.held.iter().map(|(due, _)| *due).chain(self.leaving.filter(|until| *until > now));
-        let next = moments.chain(self.jobs.next_event(now)).min();
-        next.map_or(Duration::MAX, |next| next.saturating_duration_since(now)).min(Duration::from_secs(2))
+        let until = self.leaving.as_ref().map(|leaving| leaving.until).filter(|until| *until > now);
+        let next = self.reports.next_due().into_iter().chain(until).chain(self.jobs.next_event(now)).min();
+        let longest = Duration::from_millis(if self.pilot.is_some() { 500 } else { 2000 });
+        next.map_or(longest, |next| next.saturating_duration_since(now).min(longest))
     }
 
-    /// Where the dispatcher's machine is gone, nothing else would end the allocation before its time limit.
-    fn release_allocation(&self) -> io::Result<()> {
+    /// Where the dispatcher is gone, nothing else would pass on the outcomes, or end the allocation before its time limit.
+    fn finish(mut self) -> io::Result<()> {
+        let Some(leaving) = self.leaving.take().filter(|leaving| !leaving.was_dismissed) else {
+            return Ok(());
+        };
+        self.save_reports(leaving.since, Some(leaving.last_message()));
         match (&self.remote, &self.node.allocation) {
-            (Some(remote), Some(allocation)) if !self.was_dismissed => {
-                self.provider.release_from_inside(remote, allocation)
-            }
+            (Some(remote), Some(allocation)) => self.provider.release_now(remote, allocation),
             _ => Ok(()),
         }
+    }
+}
+
+impl Leaving {
+    fn last_message(&self) -> FromWorker {
+        FromWorker::Stopped { why: self.why, started: self.started.clone() }
     }
 }

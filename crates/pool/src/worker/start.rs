@@ -12,21 +12,22 @@ use drmaa_core::sys::supervise::{Start, Step};
 
 use super::environment::{self, INDEX_VARIABLE, Inherited, Variables};
 use super::streams;
-use crate::channel::Run;
+use crate::channel::{Node, Run};
 use crate::work::Program;
 
 /// Below Linux's limit for one argument.
 const SCRIPT_PIECE: usize = 100_000;
 
 /// Gives the process's id, or why there is none.
-pub fn start(run: &Run, base: &Inherited, gpus: Option<&[usize]>, node: &str) -> Result<u32, String> {
+pub fn start(run: &Run, base: &Inherited, gpus: Option<&[usize]>, node: &Node) -> Result<u32, String> {
     let program: Program =
         postcard::from_bytes(&run.program).map_err(|error| format!("its record is damaged: {error}"))?;
     let (launch, index) = (&program.launch, run.job.task.unwrap_or(0));
     let directory = PathBuf::from(launch.working_dir.for_task(index));
-    let mut variables = environment::describe(run, &program, gpus);
+    let mut variables = environment::describe(run, &program, base, gpus, node);
     variables.set("PWD", &directory);
-    let paths = streams::paths(launch, run.job, variables.get("SLURM_JOB_NAME").unwrap_or_default(), node);
+    let paths =
+        streams::paths(launch, run.job, variables.get("SLURM_JOB_NAME").unwrap_or_default(), &node.host);
     let is_pipe = |path: &PathBuf| {
         path != Path::new("/dev/null") && path.metadata().is_ok_and(|file| file.file_type().is_fifo())
     };
@@ -46,7 +47,7 @@ pub fn start(run: &Run, base: &Inherited, gpus: Option<&[usize]>, node: &str) ->
             limits: &base.limits,
             failure_signal: may_block.then_some(script::LAUNCH_FAILURE_SIGNAL),
         };
-        // SAFETY: a worker has one thread, and reads its signals from a descriptor.
+        // SAFETY: a worker reads its signals from a descriptor.
         #[allow(unsafe_code)]
         unsafe {
             start.spawn()

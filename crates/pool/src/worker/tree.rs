@@ -31,7 +31,8 @@ fn mark(job: JobKey) -> Vec<u8> {
 /// A job may have started another pool's dispatcher, which serves other clients too and leaves by itself.
 pub fn is_dispatcher(pid: u32) -> bool {
     let argv = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
-    argv.split(|&byte| byte == 0).skip(1).take(2).eq([HELPER_ARGUMENT.as_bytes(), b"dispatcher"])
+    let words: Vec<_> = argv.split(|&byte| byte == 0).skip(1).take(2).collect();
+    matches!(words[..], [first, b"dispatcher" | b"proxy"] if first == HELPER_ARGUMENT.as_bytes())
 }
 
 struct Process {

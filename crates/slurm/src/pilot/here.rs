@@ -8,8 +8,11 @@ use drmaa_core::error::{ErrorKind, Result};
 use drmaa_core::hostlist;
 use drmaa_core::job::options::{Options, values};
 use drmaa_core::sys::host;
+use drmaa_pool::pool_dir::PoolDir;
+use drmaa_pool::provider::AllocationState;
 use drmaa_pool::work::{AllocationRequest, Digest, Lifetime, Resources, Route, Scaling, WorkerSource};
 
+use super::allocations;
 use super::placement::{self, OVERHEAD_SECONDS, Placement, PlacementRequest, Rejection};
 use super::pools::Pool;
 use crate::transport::commands::Commands;
@@ -60,11 +63,32 @@ impl OwnAllocation {
             cpus,
             megabytes: number("SLURM_MEM_PER_NODE")
                 .or_else(|| Some(number("SLURM_MEM_PER_CPU")? * u64::from(cpus)))
+                .or_else(|| Some(number("SLURM_MEM_PER_GPU")? * number("SLURM_GPUS_ON_NODE")?))
                 .unwrap_or(0),
             gpus: number("SLURM_GPUS_ON_NODE").unwrap_or(0) as u32,
         };
         Ok(Self { id, nodes: names.into_iter().zip(cpus.into_iter().map(room)).collect() })
     }
+}
+
+/// Holds the cluster's name and the allocation's id, in the pool's folder.
+const MARK: &str = "allocation";
+
+/// Lets other machines learn that the pool has ended with its allocation.
+pub fn mark(dir: &PoolDir, cluster: &str, allocation: &OwnAllocation) {
+    let _ = std::fs::write(dir.file(MARK), format!("{cluster} {}", allocation.id));
+}
+
+/// Whether that is the folder of such a pool on this cluster, and its allocation is over.
+pub fn has_ended(dir: &PoolDir, commands: &Commands) -> bool {
+    let text = std::fs::read_to_string(dir.file(MARK)).unwrap_or_default();
+    text.rsplit_once(' ').is_some_and(|(cluster, id)| {
+        allocations::look_up(commands, id, None)
+            .is_ok_and(|allocation| allocation.state == AllocationState::Gone)
+            && commands
+                .settings()
+                .is_ok_and(|settings| settings.get("ClusterName").is_some_and(|name| name == cluster))
+    })
 }
 
 pub struct Here {
@@ -73,10 +97,10 @@ pub struct Here {
     /// What was left of the allocation when the session opened.
     seconds_left: Option<u64>,
     opened: Instant,
-    has_probe: bool,
+    pool: Pool,
     /// Each node's room and capabilities, as far as they are known before its worker reports.
     nodes: Vec<(Resources, BTreeSet<String>)>,
-    pub source: (Digest, WorkerSource),
+    source: (Digest, WorkerSource),
 }
 
 impl Here {
@@ -86,8 +110,10 @@ impl Here {
         cluster: &Cluster,
         commands: &Commands,
     ) -> Result<Self> {
-        let record = commands
-            .run("squeue", ["--noheader", "--format=%e|%P|%a|%q", &format!("--jobs={}", allocation.id)])?;
+        let record = commands.run(
+            "squeue",
+            ["--all", "--noheader", "--format=%e|%P|%a|%q", &format!("--jobs={}", allocation.id)],
+        )?;
         let mut fields = record.lines().next().unwrap_or_default().split('|');
         let end: Option<i64> = fields.next().and_then(values::number);
         let mut options = Options::default();
@@ -124,14 +150,7 @@ impl Here {
             end.map_or(Lifetime::Endless, Lifetime::Until),
         )?;
         let seconds_left = end.map(|end| end.saturating_sub(host::now()).max(0) as u64);
-        Ok(Self {
-            options,
-            seconds_left,
-            opened: Instant::now(),
-            has_probe: pool.probe.is_some(),
-            nodes,
-            source,
-        })
+        Ok(Self { options, seconds_left, opened: Instant::now(), pool: pool.clone(), nodes, source })
     }
 
     pub fn place(&self, job: &PlacementRequest) -> Result<Placement, Rejection> {
@@ -143,13 +162,14 @@ impl Here {
             return Err("it is too long for what is left of the allocation".into());
         }
         let suits = |(room, capabilities): &(Resources, BTreeSet<String>)| {
-            job.amounts.fit_in(*room) && (self.has_probe || job.constraint.is_met_by(capabilities))
+            job.amounts.fit_in(*room) && (self.pool.probe.is_some() || job.constraint.is_met_by(capabilities))
         };
         if job.gpu_model.is_some() || !self.nodes.iter().any(suits) {
             return Err("no node of the allocation suits it".into());
         }
         let needs = job.needs(vec![Route { source: self.source.0, order: None }]);
-        Ok(Placement { needs, partition: self.options.text("partition").unwrap_or_default().into() })
+        let partition = self.options.text("partition").unwrap_or_default().into();
+        Ok(Placement { needs, partition, sources: vec![self.source.clone()], pool: self.pool.clone() })
     }
 }
 

@@ -1,19 +1,24 @@
 //! The `pilot` backend: a pool whose workers Slurm starts. Jobs that no worker could run go to Slurm itself.
 
+mod allocations;
+mod dispatcher_job;
 mod here;
+mod layout;
 mod placement;
+mod plan;
 mod pools;
 mod provider;
+mod site;
 mod srun_output;
 
-use std::collections::BTreeMap;
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::OsStr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use drmaa_core::backend::{
-    About, Backend, BackendKind, Capabilities, ContactSettings, IdScope, Notifier, Pace, Polled, Query,
-    Report, Submitted, Tracked, ids_of, tasks_among,
+    About, Backend, BackendKind, ClusterName, ContactSettings, Notifier, Pace, Polled, Query, Report,
+    Submitted, Tracked, ids_of,
 };
 use drmaa_core::cache::Cached;
 use drmaa_core::cluster::accounting::Accounting;
@@ -22,27 +27,28 @@ use drmaa_core::config::Config;
 use drmaa_core::error::{Error, ErrorKind, Result};
 use drmaa_core::job::options::Options;
 use drmaa_core::job::{Action, JobId, JobSpec, Status, Usage};
+use drmaa_core::logging;
 use drmaa_core::reservation::Reservations;
+use drmaa_core::sys::host;
 use drmaa_core::sys::sync::Mutex;
 use drmaa_pool::client::{Destination, PoolClient};
 use drmaa_pool::pool_dir::NUMBER_BASE;
 use drmaa_pool::request;
-use drmaa_pool::work::{Digest, WorkerSource};
 
 use crate::backend::Slurm;
 use crate::transport::commands::Commands;
-use here::{Here, OwnAllocation};
-use placement::{PILOT_NAME, Placement, PlacementRequest, PoolPlan, Rejection};
+use here::OwnAllocation;
+use layout::Layout;
+use placement::{PILOT_NAME, Placement, PlacementRequest};
 use pools::Pool;
+use site::Site;
 
 pub use provider::SlurmProvider;
 
-/// How long what is known of the cluster's nodes and partitions is trusted.
+/// How long what is known of the cluster's nodes, partitions and limits is trusted.
 const LAYOUT_MAX_AGE: Duration = Duration::from_secs(600);
 /// A job is refused only if what is known of the cluster is no older than this.
 const LAYOUT_MAX_AGE_TO_REFUSE: Duration = Duration::from_secs(10);
-/// Placements are remembered for this many kinds of job.
-const MAX_REMEMBERED: usize = 64;
 
 pub struct Pilot {
     client: PoolClient,
@@ -51,20 +57,29 @@ pub struct Pilot {
     /// The configured ones.
     pools: Vec<Pool>,
     allocation: Option<OwnAllocation>,
-    layout: Cached<Arc<PoolLayout>>,
-    /// When the jobs that went to Slurm may next be polled. `None` while none is unfinished.
-    slurm_poll: Mutex<Option<Instant>>,
+    /// The configured options of the dispatcher's job, if it runs in one.
+    dispatcher_job: Option<Options>,
+    /// That job's description has been stored lately.
+    described: Cached<()>,
+    layout: Cached<Arc<Layout>>,
+    has_told_of_slurm: AtomicBool,
+    slurm_poll: Mutex<SlurmPoll>,
 }
 
-/// The pools, as they apply to the cluster.
-struct PoolLayout {
-    cluster: Cluster,
-    /// The controller's.
-    settings: BTreeMap<String, String>,
-    plans: Vec<PoolPlan>,
-    here: Option<Here>,
-    sources: Vec<(Digest, WorkerSource)>,
-    placed: Mutex<Vec<(PlacementRequest, Result<Placement, Rejection>)>>,
+/// The jobs that went to Slurm.
+#[derive(Default)]
+struct SlurmPoll {
+    /// When they may next be polled. `None` while none is unfinished.
+    due: Option<Instant>,
+    unfinished: Vec<JobId>,
+}
+
+/// For names of folders and jobs. No release of Rust can change it.
+fn hash(text: &OsStr) -> String {
+    format!(
+        "{:08x}",
+        text.as_encoded_bytes().iter().fold(5381u32, |hash, &byte| hash.wrapping_mul(33) ^ u32::from(byte))
+    )
 }
 
 fn is_pooled(id: &JobId) -> bool {
@@ -88,79 +103,87 @@ fn unless_empty<J, T>(jobs: &[J], ask: impl FnOnce(&[J]) -> Result<Vec<T>>) -> R
 
 impl Pilot {
     /// It has all that Slurm has, since it hands Slurm the jobs that its pilots can't run.
-    pub const KIND: BackendKind = BackendKind {
-        name: "pilot",
-        capabilities: Capabilities { id_scope: IdScope::Machine, ..Slurm::KIND.capabilities },
-        ..Slurm::KIND
-    };
+    pub const KIND: BackendKind = BackendKind { name: "pilot", ..Slurm::KIND };
 
     pub fn open(contact: &ContactSettings, config: &Config, notify: Notifier) -> Result<Self> {
-        let (mut allocation, mut for_slurm) = (None, String::new());
+        let (mut allocation, mut dispatcher_job, mut for_slurm) = (None, None, String::new());
         for (key, value) in contact.settings() {
             match (key, value) {
-                ("here", "") => allocation = Some(OwnAllocation::from_environment()?),
+                ("here", "") if dispatcher_job.is_none() => {
+                    allocation = Some(OwnAllocation::from_environment()?)
+                }
+                ("dispatcher", "job") if allocation.is_none() => {
+                    dispatcher_job = Some(dispatcher_job::configured(config)?)
+                }
                 ("transport", _) => for_slurm += &format!("{key}={value},"),
-                _ => return Err(contact.refuse(key, value, "here, and transport= as slurm does")),
+                _ => {
+                    return Err(contact.refuse(
+                        key,
+                        value,
+                        "either here or dispatcher=job, and transport= as slurm does",
+                    ));
+                }
             }
         }
         let (pools, commands) = (Pool::all(config)?, Commands::find()?);
-        // Each cluster has a dispatcher of its own, named by a hash that no release of Rust can change.
-        let hash =
-            |bytes: &[u8]| bytes.iter().fold(5381u32, |hash, &byte| hash.wrapping_mul(33) ^ u32::from(byte));
-        let cluster =
-            commands.configuration_file().map(|file| format!("-{:08x}", hash(file.as_os_str().as_bytes())));
-        let kind = format!(
-            "pilot{}{}",
-            cluster.unwrap_or_default(),
-            if allocation.is_some() { "-here" } else { "" }
-        );
+        let slurm = Slurm::open(&ContactSettings::new(Slurm::KIND.name, &for_slurm), config, notify.clone())?;
+        let environment = commands.environment().clone();
+        let client = if dispatcher_job.is_some() {
+            // Login nodes may find one cluster in different ways, but they agree on its name.
+            let Some(ClusterName::Confirmed(name) | ClusterName::Configured(name)) = slurm.cluster_name()
+            else {
+                return Err(
+                    ErrorKind::Communication.because("Slurm's controller doesn't tell which cluster this is")
+                );
+            };
+            PoolClient::open_shared(&format!("pilot-job-{name}"), environment, notify)?
+        } else {
+            // A dispatcher's commands reach the cluster that its first client's variables chose.
+            let others = || ["SLURM_CONF_SERVER", "SLURM_SACK_SOCKET"].into_iter().find_map(host::variable);
+            let choice = commands.configuration_file().map(|file| file.as_os_str().into()).or_else(others);
+            let cluster = choice.map(|choice| format!("-{}", hash(&choice))).unwrap_or_default();
+            PoolClient::open(
+                &format!("pilot{cluster}{}", if allocation.is_some() { "-here" } else { "" }),
+                environment,
+                notify,
+            )?
+        };
+        let for_others = commands.clone();
         Ok(Self {
-            slurm: Slurm::open(&ContactSettings::new(Slurm::KIND.name, &for_slurm), config, notify.clone())?,
-            client: PoolClient::open(&kind, commands.environment().clone(), notify)?,
+            client: client.judging_pools(move |dir| here::has_ended(dir, &for_others)),
+            slurm,
             commands,
             pools,
             allocation,
+            dispatcher_job,
+            described: Cached::default(),
             layout: Cached::default(),
+            has_told_of_slurm: AtomicBool::new(false),
             slurm_poll: Mutex::default(),
         })
     }
 
     /// In an outage the last one serves, so that running pilots keep getting jobs.
-    fn layout(&self, max_age: Duration) -> Result<Arc<PoolLayout>> {
-        let or_last = |error| self.layout.peek(Duration::MAX).ok_or(error);
-        self.layout.get(max_age, || self.plan_layout().map(Arc::new).or_else(or_last))
+    fn layout(&self, max_age: Duration) -> Result<Arc<Layout>> {
+        let plan = || {
+            let site = Site::read(&self.commands)?;
+            self.allocation
+                .iter()
+                .for_each(|allocation| here::mark(self.client.dir(), &site.cluster.name, allocation));
+            Layout::new(site, &self.pools, self.allocation.as_ref(), self.dispatcher_job.is_some())
+                .map(Arc::new)
+        };
+        self.layout.get(max_age, || plan().or_else(|error| self.layout.peek(Duration::MAX).ok_or(error)))
     }
 
-    fn plan_layout(&self) -> Result<PoolLayout> {
-        let cluster = self.slurm.machines()?;
-        let plan = |pool: &Pool| PoolPlan::new(pool, &cluster, &self.commands);
-        let (for_here, others): (Vec<_>, Vec<_>) =
-            self.pools.iter().partition(|pool| pool.name == here::POOL_NAME);
-        let (plans, here) = match &self.allocation {
-            Some(allocation) => {
-                let pool = for_here.first().copied().cloned().unwrap_or(Pool::with_defaults(here::POOL_NAME));
-                (Vec::new(), Some(Here::new(allocation, &pool, &cluster, &self.commands)?))
-            }
-            None if others.is_empty() => {
-                let default =
-                    plan(&Pool::with_defaults("default")).inspect_err(|error| log::warn!("{error}"));
-                (default.into_iter().collect(), None)
-            }
-            None => (others.into_iter().map(plan).collect::<Result<_>>()?, None),
-        };
-        let sources = plans
-            .iter()
-            .map(|plan| &plan.source)
-            .chain(here.iter().map(|here| &here.source))
-            .cloned()
-            .collect();
-        Ok(PoolLayout {
-            cluster,
-            settings: self.commands.settings()?,
-            plans,
-            here,
-            sources,
-            placed: Mutex::default(),
+    /// Tells the pool how to get a dispatcher job, where it needs one.
+    fn describe_dispatcher_job(&self, placement: &Placement, site: &Site) -> Result<()> {
+        let Some(configured) = &self.dispatcher_job else { return Ok(()) };
+        self.described.get(LAYOUT_MAX_AGE, || {
+            let dir = self.client.dir();
+            let name = format!("{}-{}", dispatcher_job::NAME, hash(dir.folder().as_os_str()));
+            let job = dispatcher_job::describe(name, configured, &placement.pool, site)?;
+            job.store(dir).map_err(|error| dir.unwritable(&error))
         })
     }
 
@@ -169,7 +192,8 @@ impl Pilot {
         // Slurm accepts some jobs that it can never start.
         let rejection = |max_age| {
             let request = JobShape::of(options).ok().filter(|_| !options.has("clusters"))?;
-            self.layout(max_age).ok()?.cluster.fits(&request).err()
+            let layout = self.layout(max_age).ok().filter(|layout| layout.site.is_predictable())?;
+            layout.site.cluster.fits(&request).err()
         };
         let submitted = match rejection(LAYOUT_MAX_AGE).and_then(|_| rejection(LAYOUT_MAX_AGE_TO_REFUSE)) {
             Some(rejection) => {
@@ -177,21 +201,35 @@ impl Pilot {
             }
             None => self.slurm.submit(spec),
         };
+        if submitted.is_ok() && !self.has_told_of_slurm.swap(true, Ordering::Relaxed) {
+            logging::to_stderr(&format!(
+                "drmaa: a job went to Slurm as an ordinary job, since no pilot can run it ({why})"
+            ));
+        }
         submitted.map_err(|error| Error {
             message: format!("{error} (no pilot can run it either: {why})"),
             ..error
         })
     }
 
-    /// The reports on the jobs that went to Slurm, as often as its budget allows.
+    /// The reports on the jobs that went to Slurm, as often as its budget allows. At other times they count as skipped.
     fn poll_slurm(&self, query: &dyn Query) -> Polled {
-        let mut due = self.slurm_poll.lock();
-        *due = due.or(query.touched().iter().any(|id| !is_pooled(id)).then(Instant::now));
-        if due.take_if(|due| *due <= Instant::now()).is_none() {
-            return Polled::default();
+        let skipping = |jobs| {
+            let mut polled = Polled::default();
+            polled.skipped = jobs;
+            polled
+        };
+        let (mut state, touched) = (self.slurm_poll.lock(), split(query.touched()).1);
+        state.due = state.due.or((!touched.is_empty()).then(Instant::now));
+        state.unfinished.extend(touched);
+        let is_required = !query.required().iter().all(is_pooled);
+        if state.due.take_if(|due| *due <= Instant::now() || is_required).is_none() {
+            return skipping(state.unfinished.clone());
         }
-        drop(due);
+        drop(state);
         let (began, jobs) = (Instant::now(), split_tracked(&query.tracked()).1);
+        let ids = ids_of(&jobs);
+        self.slurm_poll.lock().unfinished.clone_from(&ids);
         if jobs.is_empty() {
             return Polled::default();
         }
@@ -201,43 +239,10 @@ impl Pilot {
         let for_requests =
             pace.rate_limit.map_or(Duration::ZERO, |limit| limit.time_for(pace.requests.into()));
         let pause = for_requests.max(pace.shortest_gap).max(4 * began.elapsed());
-        self.slurm_poll.lock().get_or_insert(Instant::now() + pause);
+        self.slurm_poll.lock().due.get_or_insert(Instant::now() + pause);
         reports
             .inspect_err(|error| log::warn!("can't refresh the states of Slurm's jobs: {error}"))
-            .unwrap_or_default()
-    }
-}
-
-impl PoolLayout {
-    /// Sites keep a login node's limits from their jobs.
-    fn passes_limit(&self, name: &str) -> bool {
-        let lists = |key: &str| {
-            let list = self.settings.get(key).filter(|list| *list != "(null)")?;
-            Some(
-                list.split(',')
-                    .any(|item| item.eq_ignore_ascii_case("all") || item.to_uppercase().ends_with(name)),
-            )
-        };
-        lists("PropagateResourceLimitsExcept")
-            .map(|is_excepted| !is_excepted)
-            .or(lists("PropagateResourceLimits"))
-            .unwrap_or(true)
-    }
-
-    fn place(&self, job: PlacementRequest) -> Result<Placement, Rejection> {
-        if let Some(here) = &self.here {
-            return here.place(&job);
-        }
-        if let Some((_, placed)) = self.placed.lock().iter().rfind(|(other, _)| *other == job) {
-            return placed.clone();
-        }
-        let placed = placement::place(&job, &self.plans, &self.cluster);
-        let mut remembered = self.placed.lock();
-        if remembered.len() == MAX_REMEMBERED {
-            remembered.drain(..MAX_REMEMBERED / 2);
-        }
-        remembered.push((job, placed.clone()));
-        placed
+            .unwrap_or_else(|_| skipping(ids))
     }
 }
 
@@ -250,9 +255,11 @@ impl Backend for Pilot {
     }
 
     fn pilots(&self) -> Vec<(String, String)> {
-        let title =
-            |allocation: Option<String>| allocation.map_or("pilot".into(), |id| format!("pilot {id}"));
-        self.client.workers().into_iter().map(|worker| (title(worker.allocation), worker.text)).collect()
+        self.client.workers().iter().map(|worker| worker.for_display()).collect()
+    }
+
+    fn cluster_name(&self) -> Option<ClusterName> {
+        self.slurm.cluster_name()
     }
 
     fn is_same_job(&self, known: &Status, listed: &Status) -> bool {
@@ -282,11 +289,13 @@ impl Backend for Pilot {
             Err(why) => why,
             Ok(job) => {
                 let layout = self.layout(LAYOUT_MAX_AGE).map_err(Error::retryable)?;
-                match layout.place(job) {
-                    Ok(Placement { needs, partition }) => {
-                        let passes_limit = &|name: &str| layout.passes_limit(name);
+                match layout.place(job).map_err(Error::retryable)? {
+                    Ok(placement) => {
+                        self.describe_dispatcher_job(&placement, &layout.site)?;
+                        let Placement { needs, partition, sources, .. } = &*placement;
+                        let passes_limit = &|name: &str| layout.site.passes_limit(name);
                         let to =
-                            Destination { needs, queue: &partition, sources: &layout.sources, passes_limit };
+                            Destination { needs: needs.clone(), queue: partition, sources, passes_limit };
                         return self.client.submit(spec, &resources, to);
                     }
                     Err(why) => why,
@@ -326,21 +335,22 @@ impl Backend for Pilot {
             let all_failed =
                 |error: Error| others.iter().map(|job| (job.id.clone(), error.clone())).collect();
             refused.extend(self.slurm.control_tracked(&others, action).unwrap_or_else(all_failed));
-            *self.slurm_poll.lock() = Some(Instant::now());
+            self.slurm_poll.lock().due = Some(Instant::now());
         }
         Ok(refused)
     }
 
     fn jobs(&self, all_users: bool) -> Result<Vec<(JobId, Arc<Status>)>> {
         let mut jobs = self.slurm.jobs(all_users)?;
-        jobs.retain(|(_, status)| status.name.as_deref() != Some(PILOT_NAME));
+        let is_ours = |name: &String| name == PILOT_NAME || name.starts_with(dispatcher_job::NAME);
+        jobs.retain(|(_, status)| !status.name.as_ref().is_some_and(is_ours));
         jobs.extend(self.client.jobs()?);
         Ok(jobs)
     }
 
     fn tasks(&self, arrays: &[JobId]) -> Result<Vec<JobId>> {
         let (pooled, others) = split(arrays);
-        let mut tasks = unless_empty(&pooled, |arrays| Ok(tasks_among(self.client.jobs()?, arrays)))?;
+        let mut tasks = unless_empty(&pooled, |arrays| self.client.tasks(arrays))?;
         tasks.extend(unless_empty(&others, |arrays| self.slurm.tasks(arrays))?);
         Ok(tasks)
     }

@@ -1,16 +1,14 @@
-//! Deciding which pools could run a job, and what pilot each would have to request for it.
+//! The part of a job that decides which pools could run it, and the answer.
 
-use std::collections::BTreeSet;
 use std::ffi::OsString;
 
-use drmaa_core::cluster::{Cluster, JobShape, Memory, Queue};
-use drmaa_core::error::{ErrorKind, Result};
+use drmaa_core::error::Result;
 use drmaa_core::job::ResourceRequest;
 use drmaa_core::job::options::Options;
 use drmaa_pool::features::FeatureSets;
 use drmaa_pool::request::{self, is_among, on_one_machine};
 use drmaa_pool::work::{
-    self, AllocationRequest, Digest, Lifetime, Remote, Requirements, Resources, Route, Scaling, WorkerSource,
+    self, Digest, Lifetime, Remote, Requirements, Resources, Route, Scaling, WorkerSource,
 };
 
 use super::pools::Pool;
@@ -18,8 +16,8 @@ use crate::transport::commands::Commands;
 
 /// What pilots are called in Slurm.
 pub const PILOT_NAME: &str = "drmaa-pilot";
-const DEFAULT_CPUS: u32 = 8;
-const DEFAULT_SECONDS: u64 = 2 * 3600;
+/// They say where and on whose account a job runs. Each set of their values has its own default pool.
+pub const SCOPE: &str = "account partition qos reservation wckey";
 /// Of a pilot's time, this much is for starting and ending it.
 pub const OVERHEAD_SECONDS: u64 = 30;
 
@@ -69,6 +67,18 @@ impl PlacementRequest {
         })
     }
 
+    /// Its options that are among [`SCOPE`].
+    pub fn scope(&self) -> Options {
+        let mut options = Options::default();
+        for name in SCOPE.split(' ') {
+            let own =
+                self.others.iter().find(|(other, _)| other == name).and_then(|(_, value)| value.clone());
+            let value = if name == "partition" { self.partition.clone().map(Into::into) } else { own };
+            value.into_iter().for_each(|value| options.set(name, Some(value)));
+        }
+        options
+    }
+
     /// Checks the partition, the account and so on against those of an allocation.
     pub fn agrees_with(&self, allocation: &Options) -> Result<(), Rejection> {
         let offered = allocation.text("partition").unwrap_or_default();
@@ -100,6 +110,10 @@ impl PlacementRequest {
 pub struct Placement {
     pub needs: Requirements,
     pub partition: String,
+    /// They include those of its routes.
+    pub sources: Vec<(Digest, WorkerSource)>,
+    /// The best of its pools.
+    pub pool: Pool,
 }
 
 /// How a pool's workers are started.
@@ -135,149 +149,6 @@ pub fn source(
     Ok((work::digest(&source), source))
 }
 
-/// A pool with what it leaves open filled in for this cluster.
-pub struct PoolPlan {
-    pool: Pool,
-    seconds: u64,
-    /// What its pilots get when no job asks for more memory.
-    room: Resources,
-    has_fixed_memory: bool,
-    pub source: (Digest, WorkerSource),
-}
-
-fn gpu_model(request: &ResourceRequest) -> Option<String> {
+pub fn gpu_model(request: &ResourceRequest) -> Option<String> {
     request.gpus_on_one_node()?.model
-}
-
-fn fits(cluster: &Cluster, options: &Options) -> Result<(), Rejection> {
-    JobShape::of(options).map_err(|error| error.message).and_then(|request| cluster.fits(&request))
-}
-
-impl PoolPlan {
-    pub fn new(pool: &Pool, cluster: &Cluster, commands: &Commands) -> Result<Self> {
-        let unusable =
-            |why: String| ErrorKind::Configuration.because(format!("pilot pool {}: {why}", pool.name));
-        let queues: Vec<&Queue> = match pool.options.text("partition") {
-            Some(names) => names.split(',').filter_map(|name| cluster.queue(name)).collect(),
-            None => cluster.queues.iter().filter(|queue| queue.is_default).collect(),
-        };
-        let mut pool = pool.clone();
-        if let [queue] = queues[..] {
-            pool.options.set("partition", Some(queue.name.as_str().into()));
-        }
-        let longest = queues.iter().filter_map(|queue| queue.max_time).min();
-        let minutes =
-            pool.request.time_limit.unwrap_or(DEFAULT_SECONDS.min(longest.unwrap_or(u64::MAX))).div_ceil(60);
-        pool.options.set("time", Some(minutes.to_string().into()));
-        let mut room = on_one_machine(&pool.request);
-        if !pool.options.has("cpus-per-task") && !pool.options.has("cpus-per-gpu") {
-            let widths =
-                queues.iter().flat_map(|queue| cluster.machines_of(queue)).map(|machine| machine.cpus as u32);
-            let width = if pool.options.has("exclusive") {
-                widths.min()
-            } else {
-                widths.max().map(|most| most.min(DEFAULT_CPUS))
-            };
-            pool.options.set("cpus-per-task", Some(width.unwrap_or(1).to_string().into()));
-            room = on_one_machine(&ResourceRequest::default().with(&pool.options)?);
-        }
-        let has_fixed_memory = room.megabytes > 0;
-        let smallest = || {
-            queues.iter().flat_map(|queue| cluster.machines_of(queue)).map(|machine| machine.memory_mb).min()
-        };
-        room.megabytes = match queues.first().and_then(|queue| queue.default_memory) {
-            _ if has_fixed_memory => room.megabytes,
-            _ if pool.options.has("mem") => smallest().unwrap_or(0),
-            Some(Memory::PerCpu(each)) => each * u64::from(room.cpus),
-            Some(Memory::PerGpu(each)) => each * u64::from(room.gpus),
-            Some(Memory::PerMachine(all)) => all,
-            None => 0,
-        };
-        if queues.is_empty() {
-            return Err(unusable(format!(
-                "the cluster has no {} partition",
-                pool.options.text("partition").unwrap_or("default")
-            )));
-        }
-        let mut common = pool.options.clone();
-        common.remove("constraint");
-        let supply = Scaling::OnDemand { most: pool.max_pilots };
-        let source = source(&pool, commands, &common, supply, Lifetime::Seconds(60 * minutes))?;
-        let has_fixed_memory = has_fixed_memory || pool.options.has("mem");
-        Ok(Self { pool, seconds: 60 * minutes, room, has_fixed_memory, source })
-    }
-
-    /// The pilot that would suit the job.
-    fn order(&self, job: &PlacementRequest, cluster: &Cluster) -> Result<AllocationRequest, Rejection> {
-        let (pool, wanted) = (&self.pool, job.amounts);
-        job.agrees_with(&pool.options)?;
-        if job.time_limit.is_some_and(|seconds| seconds.saturating_add(OVERHEAD_SECONDS) > self.seconds) {
-            return Err(format!("it is too long for pilots of {} minutes", self.seconds / 60));
-        }
-        let mut room = Resources {
-            megabytes: if self.has_fixed_memory { self.room.megabytes } else { u64::MAX },
-            ..self.room
-        };
-        if !wanted.fit_in(room) || job.gpu_model.is_some() && job.gpu_model != gpu_model(&pool.request) {
-            return Err(format!("it needs {wanted}, and a pilot has {}", self.room));
-        }
-        let mut own = Options::default();
-        let features = self
-            .features(&job.constraint, cluster)
-            .ok_or_else(|| format!("no pilot would have {}", job.constraint))?;
-        if !features.is_empty() {
-            own.set("constraint", Some(features.to_string().into()));
-        }
-        // Memory for as many such jobs as the CPUs allow, or else as a node has room for.
-        let mut times = wanted.times_in(room);
-        loop {
-            room.megabytes = self.room.megabytes;
-            own.remove("mem");
-            if !self.has_fixed_memory && wanted.megabytes.saturating_mul(times.into()) > room.megabytes {
-                room.megabytes = wanted.megabytes.saturating_mul(times.into());
-                own.set("mem", Some(room.megabytes.to_string().into()));
-            }
-            let mut all = pool.options.clone();
-            all.overlay(own.clone());
-            match fits(cluster, &all) {
-                Ok(()) => return Ok(AllocationRequest { arguments: own.arguments(), room }),
-                Err(why) if times == 1 || !own.has("mem") => return Err(why),
-                Err(_) => times -= times.div_ceil(4),
-            }
-        }
-    }
-
-    /// What to ask of a pilot's node. `None` if the pool can't meet the constraint.
-    fn features(&self, constraint: &FeatureSets, cluster: &Cluster) -> Option<FeatureSets> {
-        let known: BTreeSet<&str> =
-            cluster.machines.iter().flat_map(|machine| &machine.features).map(String::as_str).collect();
-        let is_feature = |name: &str| known.contains(name);
-        let rest =
-            constraint.without(|name| self.pool.tags.contains(name) || name == "gpu" && self.room.gpus > 0);
-        // Only a running pilot can tell what its probe prints.
-        let possible =
-            rest.narrowed(|names| self.pool.probe.is_some() || names.iter().all(|name| is_feature(name)))?;
-        possible.without(|name| !is_feature(name)).and(&self.pool.constraint)
-    }
-}
-
-pub fn place(job: &PlacementRequest, plans: &[PoolPlan], cluster: &Cluster) -> Result<Placement, Rejection> {
-    let (mut routes, mut rejections, mut first) = (Vec::new(), Vec::new(), None);
-    for plan in plans {
-        match plan.order(job, cluster) {
-            Ok(order) => {
-                let first: &PoolPlan = first.get_or_insert(plan);
-                // A job may use a GPU pilot's spare CPUs, but no GPU is allocated for it where another pool would do.
-                let is_wasteful = job.amounts.gpus == 0 && plan.room.gpus > 0 && first.room.gpus == 0;
-                routes.push(Route { source: plan.source.0, order: (!is_wasteful).then_some(order) });
-            }
-            Err(why) => rejections.push(format!("pool {}: {why}", plan.pool.name)),
-        }
-    }
-    let first = first
-        .ok_or_else(|| if plans.is_empty() { "there is no pool".into() } else { rejections.join("; ") })?;
-    Ok(Placement {
-        needs: job.needs(routes),
-        partition: first.pool.options.text("partition").unwrap_or_default().into(),
-    })
 }

@@ -37,10 +37,19 @@ impl Pool {
             constraint: FeatureSets::default(),
             max_pilots: 4,
             idle_seconds: 30,
-            patience_seconds: 60,
+            // Slurm's own default for a silent node.
+            patience_seconds: 300,
             tags: BTreeSet::new(),
             probe: None,
         }
+    }
+
+    /// The default pool for jobs with these options, which say where and on whose account they run.
+    pub fn default_for(options: Options) -> Self {
+        let named =
+            options.iter().filter(|(name, _)| *name != "partition").filter_map(|(_, value)| value?.to_str());
+        let name = ["default"].into_iter().chain(named).collect::<Vec<_>>().join("/");
+        Self { options, ..Self::with_defaults(&name) }
     }
 
     /// The configured pools, the least special first.
@@ -52,7 +61,7 @@ impl Pool {
         Ok(pools)
     }
 
-    fn read(entry: &Pair) -> Result<Self> {
+    pub fn read(entry: &Pair) -> Result<Self> {
         let mut pool = Self::with_defaults(&entry.key);
         let Ok(pairs) = entry.pairs() else { return pool.set_options(entry).map(|()| pool) };
         for pair in pairs {

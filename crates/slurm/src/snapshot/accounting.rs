@@ -1,9 +1,12 @@
 //! Associations and qualities of service, from `sacctmgr`.
 
+use std::collections::BTreeSet;
+
 use drmaa_core::cluster::Cluster;
 use drmaa_core::cluster::accounting::{Accounting, Association, Limits, Quality, Rules};
 use drmaa_core::error::{Error, ErrorKind, Result, quoted};
 use drmaa_core::job::options::values;
+use drmaa_core::sys::host;
 
 use crate::transport::commands::Commands;
 
@@ -16,10 +19,37 @@ const QUALITIES: &str =
 impl Commands {
     /// The limits that slurmdbd holds for a cluster.
     pub fn accounting(&self, cluster: &Cluster) -> Result<Accounting> {
-        let show =
-            |what: &[&str]| self.run("sacctmgr", ["--noheader", "--parsable2", "show"].iter().chain(what));
-        let associations = show(&["associations", &format!("cluster={}", cluster.name), ASSOCIATIONS])?;
-        parse(&associations, &show(&["qos", QUALITIES])?, cluster.version.as_deref().unwrap_or_default())
+        let associations =
+            self.show(&["associations", &format!("cluster={}", cluster.name), ASSOCIATIONS])?;
+        parse(&associations, &self.show(&["qos", QUALITIES])?, cluster.version.as_deref().unwrap_or_default())
+    }
+
+    /// The same without other users, and the caller's default account. A quality's limits on all of one user's or
+    /// account's jobs count as limits on each.
+    pub(crate) fn own_accounting(&self, cluster: &Cluster) -> Result<(Accounting, String)> {
+        let (user, on_cluster) = (host::user_name(host::uid()), format!("cluster={}", cluster.name));
+        // The empty name stands for the accounts themselves.
+        let mut associations = String::new();
+        for name in [user.as_str(), ""] {
+            associations +=
+                &self.show(&["associations", &on_cluster, &format!("users={name}"), ASSOCIATIONS])?;
+        }
+        let shared = self.show(&["qos", &QUALITIES.replace("=", "=MaxTRESPU,MaxTRESPA,MaxTRESPerNode,")])?;
+        let mut accounting = parse(&associations, "", cluster.version.as_deref().unwrap_or_default())?;
+        accounting.qualities = rows(&shared, 13, quality_with_shared_limits)?;
+        let own = accounting.associations.values().filter(|association| association.user.is_some());
+        let default_account = match &Vec::from_iter(BTreeSet::from_iter(own.map(|it| &it.account)))[..] {
+            [only] => only.to_string(),
+            _ => self
+                .show(&["user", &format!("name={user}"), &on_cluster, "format=DefaultAccount"])?
+                .trim()
+                .into(),
+        };
+        Ok((accounting, default_account))
+    }
+
+    fn show(&self, what: &[&str]) -> Result<String> {
+        self.run("sacctmgr", ["--noheader", "--parsable2", "show"].iter().chain(what))
     }
 }
 
@@ -68,6 +98,22 @@ fn quality(fields: &[&str]) -> Option<(String, Quality)> {
     Some((name.to_string(), Quality { beats_queue, rules: rules(limits)? }))
 }
 
+fn quality_with_shared_limits(fields: &[&str]) -> Option<(String, Quality)> {
+    let (shared, rest) = fields.split_at_checked(3)?;
+    let (name, mut quality) = quality(rest)?;
+    quality.rules.each =
+        shared.iter().fold(quality.rules.each, |limits, list| limits.strictest(amounts(list)));
+    Some((name, quality))
+}
+
+fn amounts(resources: &str) -> Limits {
+    Limits {
+        cpus: resource(resources, "cpu=").and_then(values::number),
+        memory_mb: resource(resources, "mem=").and_then(values::printed_megabytes),
+        ..Limits::default()
+    }
+}
+
 fn rules(fields: &[&str]) -> Option<Rules> {
     let [running, submitted, wall, minutes, per_job, all_running, all_submitted, in_all] = fields else {
         return None;
@@ -75,9 +121,7 @@ fn rules(fields: &[&str]) -> Option<Rules> {
     let counts = |running: &str, submitted: &str, resources| Limits {
         running_jobs: running.parse().ok(),
         submitted_jobs: submitted.parse().ok(),
-        cpus: resource(resources, "cpu=").and_then(values::number),
-        memory_mb: resource(resources, "mem=").and_then(values::printed_megabytes),
-        ..Limits::default()
+        ..amounts(resources)
     };
     let each = Limits {
         wall_time: values::time_limit(wall).flatten(),
@@ -87,6 +131,6 @@ fn rules(fields: &[&str]) -> Option<Rules> {
     Some(Rules { each, group: counts(all_running, all_submitted, in_all) })
 }
 
-fn resource<'a>(list: &'a str, prefix: &str) -> Option<&'a str> {
+pub(crate) fn resource<'a>(list: &'a str, prefix: &str) -> Option<&'a str> {
     list.split(',').find_map(|item| item.strip_prefix(prefix))
 }

@@ -7,11 +7,15 @@ mod nodes;
 mod partitions;
 
 use drmaa_core::cluster::Cluster;
-use drmaa_core::error::Result;
+use drmaa_core::error::{ErrorKind, Result};
 
 use crate::transport::commands::Commands;
 
 pub use fields::Settings;
+
+const PARTITIONS: [&str; 4] = ["--all", "--oneliner", "show", "partitions"];
+/// Only `--details` tells which GPUs are in use.
+const NODES: [&str; 4] = ["--all", "--details", "show", "nodes"];
 
 pub fn take(commands: &Commands) -> Result<Cluster> {
     take_with(commands, || commands.run("squeue", ["--all", "--local", "--noheader", jobs::FORMAT]))
@@ -21,13 +25,21 @@ pub(crate) fn take_without_jobs(commands: &Commands) -> Result<Cluster> {
     take_with(commands, || Ok(String::new()))
 }
 
+/// [`take_without_jobs`] that leaves out what `PrivateData` hides.
+pub(crate) fn take_visible(commands: &Commands, settings: &Settings) -> Result<Cluster> {
+    let show = |args: [&str; 4]| match commands.run("scontrol", args) {
+        Err(error) if error.kind == ErrorKind::Permission => Ok(String::new()),
+        shown => shown,
+    };
+    parse(settings, &show(PARTITIONS)?, &show(NODES)?, "")
+}
+
 fn take_with(commands: &Commands, list_jobs: impl FnOnce() -> Result<String>) -> Result<Cluster> {
     let settings = commands.settings()?;
-    let partitions = commands.run("scontrol", ["--all", "--oneliner", "show", "partitions"])?;
+    let partitions = commands.run("scontrol", PARTITIONS)?;
     // Jobs before nodes: one that starts in between then counts twice, rather than not at all.
     let jobs = list_jobs()?;
-    // Only `--details` tells which GPUs are in use.
-    let nodes = commands.run("scontrol", ["--all", "--details", "show", "nodes"])?;
+    let nodes = commands.run("scontrol", NODES)?;
     parse(&settings, &partitions, &nodes, &jobs)
 }
 

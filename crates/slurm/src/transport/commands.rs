@@ -61,6 +61,10 @@ pub struct Commands {
 
 impl Commands {
     pub fn find() -> Result<Self> {
+        Self::find_first_in(None)
+    }
+
+    pub(crate) fn find_first_in(folder: Option<&Path>) -> Result<Self> {
         let broken = |why: String| ErrorKind::Init.because(format!("Slurm is not usable here: {why}"));
         let mut environment: Environment =
             std::env::vars_os().filter(|(name, _)| !steers_commands(name)).collect();
@@ -77,7 +81,11 @@ impl Commands {
             [("SLURM_TIME_FORMAT", "%s"), ("SLURM_BITSTR_LEN", "0")].map(|(n, v)| (n.into(), v.into())),
         );
         let path = host::variable("PATH").unwrap_or_default();
-        let folders = std::env::split_paths(&path).chain(COMMAND_FOLDERS.map(PathBuf::from));
+        let folders = folder
+            .map(PathBuf::from)
+            .into_iter()
+            .chain(std::env::split_paths(&path))
+            .chain(COMMAND_FOLDERS.map(PathBuf::from));
         let folders = folders.filter_map(|folder| std::path::absolute(folder).ok()).collect();
         let commands = Self { runner: Arc::new(LocalRunner { folders, environment }), timeout: TIMEOUT };
         commands.path("sbatch").map_err(|error| broken(error.message))?;

@@ -1,0 +1,118 @@
+//! A dispatcher that runs in a batch job: keeping a successor in the queue, and knowing when to make way for it.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use crate::background::Background;
+use crate::dispatcher_job::DispatcherJob;
+use crate::pool_dir::PoolDir;
+use crate::provider::Provider;
+
+/// It leaves this long before its time limit, even if no successor has started.
+const MARGIN: Duration = Duration::from_secs(12);
+/// The successor may start in the last third of this job's time, but no earlier than this before its end.
+const LONGEST_LEAD: Duration = Duration::from_secs(3600);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);
+/// After this many dispatchers in a row have died young, only a client asks for another.
+const MAX_FAILURES: u32 = 10;
+
+pub struct OwnJob {
+    provider: &'static dyn Provider,
+    dir: PoolDir,
+    id: String,
+    wants_successor: bool,
+    began: Instant,
+    known: Known,
+    check: Background<io::Result<Known>>,
+    next_check: Instant,
+}
+
+#[derive(Clone, Default)]
+struct Known {
+    ends: Option<Instant>,
+    /// It starts when this job ends, however that happens.
+    successor: Option<String>,
+    /// The successor that has been told not to wait for that.
+    summoned: Option<String>,
+}
+
+impl OwnJob {
+    pub fn new(provider: &'static dyn Provider, dir: PoolDir, id: String, earlier_failures: u32) -> Self {
+        let (now, wants_successor) = (Instant::now(), earlier_failures < MAX_FAILURES);
+        let (known, check) = Default::default();
+        Self { provider, dir, id, wants_successor, began: now, known, check, next_check: now }
+    }
+
+    /// The scheduler has warned that the end is near, perhaps because the limit has been cut.
+    pub fn on_warning(&mut self) {
+        self.next_check = Instant::now();
+    }
+
+    pub fn is_out_of_time(&self, now: Instant) -> bool {
+        self.known.ends.is_some_and(|ends| ends <= now + MARGIN)
+    }
+
+    pub fn advance(&mut self, now: Instant) {
+        match self.check.take() {
+            Some(Ok(known)) => {
+                let left = known.ends.map_or(Duration::MAX, |ends| ends.saturating_duration_since(now));
+                self.next_check =
+                    self.next_check.min(now + (left / 8).clamp(Duration::from_secs(1), LONGEST_PAUSE));
+                self.known = known;
+            }
+            Some(Err(_)) => self.next_check = self.next_check.min(now + PAUSE_AFTER_FAILURE),
+            None => {}
+        }
+        if now >= self.next_check && !self.check.is_busy() {
+            self.next_check = now + LONGEST_PAUSE;
+            let (provider, dir, id, known) =
+                (self.provider, self.dir.clone(), self.id.clone(), self.known.clone());
+            let (began, wants_successor) = (self.began, self.wants_successor);
+            self.check.start(move || known.refreshed(provider, &dir, &id, began, wants_successor));
+        }
+    }
+
+    /// The job that would follow this one. No other is submitted after this call.
+    pub fn last_successor(&mut self) -> Option<String> {
+        self.check.wait().and_then(Result::ok).unwrap_or_else(|| self.known.clone()).successor
+    }
+
+    pub fn cancel(&self, id: &str) -> io::Result<()> {
+        self.provider.release_now(&DispatcherJob::read(&self.dir)?.remote, id)
+    }
+}
+
+impl Known {
+    fn refreshed(
+        mut self,
+        provider: &dyn Provider,
+        dir: &PoolDir,
+        own_id: &str,
+        began: Instant,
+        wants_successor: bool,
+    ) -> io::Result<Self> {
+        let (job, now) = (DispatcherJob::read(dir)?, Instant::now());
+        let listed = provider.dispatcher_jobs(&job).map_err(io::Error::other)?;
+        let left = listed
+            .iter()
+            .find(|it| it.id == own_id)
+            .and_then(|own| own.seconds_left)
+            .map(Duration::from_secs);
+        self.ends = left.and_then(|left| now.checked_add(left));
+        self.successor = listed.into_iter().find(|it| it.state.is_waiting()).map(|it| it.id);
+        if self.successor.is_none() && self.summoned.is_none() && wants_successor {
+            self.successor = job.submit(dir, provider).ok();
+        }
+        let is_near_the_end = left.is_some_and(|left| left < LONGEST_LEAD.min((now - began) / 2) + MARGIN);
+        if let Some(id) =
+            self.successor.clone().filter(|id| is_near_the_end && self.summoned.as_ref() != Some(id))
+        {
+            self.summoned = provider.let_start(&job.remote, &id).ok().map(|()| id);
+        } else if self.successor.is_none() {
+            // It has started, and will take over before the next look, or else it has been cancelled.
+            self.summoned = None;
+        }
+        Ok(self)
+    }
+}

@@ -1,0 +1,225 @@
+//! The process that stands between a machine's clients and a dispatcher in a batch job.
+//!
+//! It passes requests on through one relay. While there is no dispatcher, or none that it can reach, it answers from the
+//! pool's files and leaves requests in the inbox. It holds nothing that would be lost with its machine.
+
+mod job_queue;
+mod offline;
+mod uplink;
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixListener;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use drmaa_core::sys::host;
+use drmaa_core::sys::supervise::{self, Signals};
+
+use crate::client_connection::{ClientConnection, start_serving};
+use crate::dispatcher::LINGER;
+use crate::ownership::Owner;
+use crate::pool_dir::PoolDir;
+use crate::protocol::{Reply, Request};
+use crate::provider::Provider;
+use crate::relay;
+use crate::work::{Context, Digest, NumberedSubmission};
+use offline::Offline;
+use uplink::{Event, Uplink};
+
+/// The pool's files are looked at this often after a request, and less often as time passes.
+const LOOKS: Range<Duration> = Duration::from_millis(25)..Duration::from_secs(1);
+/// Without clients, it keeps trying for this long to get a dispatcher job for the work that waits.
+const PERSISTENCE: Duration = Duration::from_secs(600);
+/// Holds the job numbers that the last proxy on this machine left unused.
+const SPARE_NUMBERS: &str = "spare-numbers";
+
+type ClientId = u64;
+
+struct Proxy {
+    /// This machine's own folder, with the socket.
+    dir: PoolDir,
+    pool: PoolDir,
+    lock: File,
+    listener: UnixListener,
+    signals: Signals,
+    clients: BTreeMap<ClientId, ClientConnection>,
+    next_client: ClientId,
+    had_client: Instant,
+    had_request: Instant,
+    next_look: Instant,
+    contexts: HashMap<Digest, Context>,
+    numbers: Range<u64>,
+    /// How often jobs have changed.
+    changes: u64,
+    uplink: Uplink,
+    offline: Offline,
+}
+
+pub fn main(folder: &Path, pool: &Path, provider: &'static dyn Provider) -> io::Result<()> {
+    let open = |dir: PoolDir, lock| {
+        let (pool, now) = (PoolDir::at(pool), Instant::now());
+        // They are removed before use, so that a crash can't lead to their being used twice.
+        let spare =
+            std::fs::read(dir.file(SPARE_NUMBERS)).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        let is_taken =
+            std::fs::remove_file(dir.file(SPARE_NUMBERS)).and_then(|()| File::open(dir.folder())?.sync_all());
+        Ok(Proxy {
+            signals: Signals::catch(&[
+                libc::SIGCHLD,
+                libc::SIGTERM,
+                libc::SIGINT,
+                libc::SIGHUP,
+                libc::SIGXFSZ,
+            ])?,
+            listener: dir.listen()?,
+            lock,
+            clients: BTreeMap::new(),
+            next_client: 0,
+            had_client: now,
+            had_request: now,
+            next_look: now,
+            contexts: HashMap::new(),
+            numbers: spare.filter(|_| is_taken.is_ok()).unwrap_or_default(),
+            changes: 0,
+            uplink: Uplink::new(provider, pool.clone()),
+            offline: Offline::new(provider, pool.clone()),
+            dir,
+            pool,
+        })
+    };
+    start_serving(folder, open)?.map_or(Ok(()), Proxy::run)
+}
+
+impl Proxy {
+    fn run(mut self) -> io::Result<()> {
+        loop {
+            let now = Instant::now();
+            if now >= self.next_look {
+                self.look(now);
+            }
+            let mut wake = self.next_look;
+            for client in self.clients.values_mut() {
+                wake = wake.min(client.notify(self.changes, now).unwrap_or(wake));
+                client.socket.flush();
+            }
+            self.uplink.flush();
+            let stay =
+                if self.offline.lacks_a_dispatcher() && !self.uplink.is_up() { PERSISTENCE } else { LINGER };
+            let is_idle = self.clients.is_empty() && now > self.had_client + stay;
+            if is_idle || !self.receive(wake.saturating_duration_since(now)) {
+                break;
+            }
+        }
+        let _ = std::fs::remove_file(self.dir.file("socket"));
+        self.offline.finish_file();
+        std::fs::write(self.dir.file(SPARE_NUMBERS), serde_json::to_vec(&self.numbers)?)?;
+        self.lock.set_len(0)
+    }
+
+    /// Follows the pool's dispatchers as they come and go.
+    fn look(&mut self, now: Instant) {
+        if let Ok(owner) = Owner::of(&self.pool) {
+            let events = self.uplink.follow(owner.as_ref(), !self.clients.is_empty(), now);
+            self.act_on(events);
+        }
+        if self.uplink.is_up() {
+            self.offline.close();
+        } else if !self.uplink.holds_requests() {
+            self.changes += u64::from(self.offline.refresh());
+        }
+        if now > self.had_request + LOOKS.end {
+            self.offline.finish_file();
+        }
+        let pause = if self.uplink.is_up() { LOOKS.end } else { (now - self.had_request) / 8 };
+        self.next_look = Instant::now() + pause.clamp(LOOKS.start, LOOKS.end);
+    }
+
+    /// Waits for input, and acts on it. Tells whether to go on.
+    fn receive(&mut self, timeout: Duration) -> bool {
+        let own = [(self.signals.fd(), false), (self.listener.as_raw_fd(), false)];
+        let clients = self.clients.values().map(|client| client.socket.interest());
+        let interests: Vec<_> = own.into_iter().chain(self.uplink.interests()).chain(clients).collect();
+        let readable = supervise::wait_for(&interests, timeout);
+
+        let events = self.uplink.read(&readable[2..4]);
+        self.act_on(events);
+        let mut requests = Vec::new();
+        for ((&id, client), _) in
+            self.clients.iter_mut().zip(&readable[4..]).filter(|(_, is_readable)| **is_readable)
+        {
+            requests.extend(client.receive().into_iter().map(|request| (id, request)));
+        }
+        requests.into_iter().for_each(|(id, request)| self.on_request(id, request));
+        if !self.clients.is_empty() {
+            self.had_client = Instant::now();
+        }
+        self.clients.retain(|_, client| !client.socket.is_closed);
+        while let Some(stream) = readable[1].then(|| relay::accept(&self.listener)).flatten() {
+            self.next_client += 1;
+            self.clients.extend(ClientConnection::of_client(stream).map(|client| (self.next_client, client)));
+            if !self.uplink.is_up() {
+                self.next_look = Instant::now();
+            }
+        }
+        let signals = if readable[0] { self.signals.take() } else { Vec::new() };
+        while let Some(child) = signals.contains(&libc::SIGCHLD).then(supervise::reap).flatten() {
+            self.uplink.reaped(child.pid);
+        }
+        signals.iter().all(|signal| matches!(*signal, libc::SIGCHLD | libc::SIGXFSZ))
+    }
+
+    fn on_request(&mut self, client: ClientId, request: Request) {
+        if request.changes_jobs() {
+            self.had_request = Instant::now();
+            if !self.uplink.is_up() {
+                self.next_look = self.next_look.min(self.had_request + LOOKS.start);
+            }
+        }
+        match self.numbered(request) {
+            Ok(request) if self.uplink.is_up() || self.uplink.holds_requests() => {
+                self.uplink.send(client, request, &self.contexts)
+            }
+            Ok(request) => self.act_on(vec![Event::Undelivered(client, request)]),
+            Err(reply) => self.act_on(vec![Event::Answered(client, *reply)]),
+        }
+    }
+
+    /// A submission gets its number here, so that it is the same job through the relay and through the inbox.
+    fn numbered(&mut self, request: Request) -> Result<Request, Box<Reply>> {
+        let Request::Submit { submission, context, is_repeat } = request else { return Ok(request) };
+        self.contexts.extend(context.map(|context| (submission.context, *context)));
+        if !self.contexts.contains_key(&submission.context) {
+            return Err(Box::new(Reply::NeedsContext));
+        }
+        if self.numbers.is_empty() {
+            let refused = |error| Reply::Refused(self.pool.unwritable(&error));
+            self.numbers = self.pool.claim_numbers(self.numbers.end).map_err(refused)?;
+        }
+        let number = self.numbers.start;
+        self.numbers.start += 1;
+        let numbered = NumberedSubmission { number, time: host::now(), submission: *submission, is_repeat };
+        Ok(Request::SubmitNumbered(Box::new(numbered), None))
+    }
+
+    fn act_on(&mut self, events: Vec<Event>) {
+        for event in events {
+            let (client, reply) = match event {
+                Event::Answered(client, reply) => (client, reply),
+                Event::Undelivered(client, request) => (client, self.offline.answer(request, &self.contexts)),
+                Event::Unsent(client, request) => {
+                    self.uplink.send(client, request, &self.contexts);
+                    continue;
+                }
+                Event::Changed => {
+                    self.changes += 1;
+                    continue;
+                }
+            };
+            self.clients.get_mut(&client).into_iter().for_each(|client| client.reply(&reply));
+        }
+    }
+}

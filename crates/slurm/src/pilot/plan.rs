@@ -1,0 +1,221 @@
+//! Fitting a pool to the site, and a request for a pilot to a job.
+
+use std::collections::BTreeSet;
+
+use drmaa_core::cluster::Memory;
+use drmaa_core::cluster::accounting::Limits;
+use drmaa_core::error::{Error, ErrorKind, Result};
+use drmaa_core::job::ResourceRequest;
+use drmaa_core::job::options::Options;
+use drmaa_pool::features::FeatureSets;
+use drmaa_pool::request::on_one_machine;
+use drmaa_pool::work::{AllocationRequest, Digest, Lifetime, Resources, Scaling, WorkerSource};
+
+use super::placement::{self, OVERHEAD_SECONDS, PlacementRequest, gpu_model};
+use super::pools::Pool;
+use super::site::Site;
+
+const DEFAULT_CPUS: u32 = 8;
+const DEFAULT_SECONDS: u64 = 2 * 3600;
+
+/// A pool with what it leaves open filled in for this cluster.
+pub struct PoolPlan {
+    pub pool: Pool,
+    seconds: u64,
+    /// What its pilots get when no job asks for more memory.
+    pub room: Resources,
+    has_fixed_memory: bool,
+    limits: Limits,
+    /// Slurm may have a time limit that we can't see, and may cut a pilot's time to that.
+    is_time_negotiable: bool,
+    pub source: (Digest, WorkerSource),
+}
+
+fn denied(why: String) -> Error {
+    ErrorKind::Denied.because(why)
+}
+
+/// How long a pilot should be for jobs of that length: two hours, doubled until it is twice as long as they are.
+pub fn seconds_for(job_seconds: u64) -> u64 {
+    DEFAULT_SECONDS.saturating_mul(
+        job_seconds.div_ceil(DEFAULT_SECONDS / 2).checked_next_power_of_two().unwrap_or(u64::MAX),
+    )
+}
+
+fn set_number(options: &mut Options, name: &str, value: impl ToString) {
+    options.set(name, Some(value.to_string().into()));
+}
+
+impl PoolPlan {
+    /// Unless the pool has a time of its own, it is made for jobs of `job_seconds`. With `dispatcher_is_a_job`, its
+    /// pilots leave room for that job.
+    pub fn new(
+        pool: &Pool,
+        site: &Site,
+        job_seconds: Option<u64>,
+        dispatcher_is_a_job: bool,
+    ) -> Result<Self> {
+        let (mut pool, queues) = (pool.clone(), site.queues(&pool.options));
+        if queues.is_empty() && site.is_predictable() {
+            let name = pool.options.text("partition").unwrap_or("default");
+            return Err(denied(format!("the cluster has no {name} partition")));
+        }
+        if let ([queue], false) = (&queues[..], site.has_filters()) {
+            pool.options.set("partition", Some(queue.name.as_str().into()));
+        }
+        let machines = || queues.iter().flat_map(|queue| site.cluster.machines_of(queue));
+        let (limits, default_memory) =
+            (site.limits(&pool.options), queues.first().and_then(|queue| queue.default_memory));
+
+        let usual = job_seconds.or(queues.iter().filter_map(|queue| queue.default_time).min()).unwrap_or(0);
+        let longest = limits.wall_time.into_iter().chain(limits.cpu_time).min().unwrap_or(u64::MAX);
+        let mut minutes = pool
+            .request
+            .time_limit
+            .map_or(seconds_for(usual).min(longest) / 60, |own| own.div_ceil(60))
+            .max(1);
+        set_number(&mut pool.options, "time", minutes);
+
+        let is_width_open = !pool.options.has("cpus-per-task") && !pool.options.has("cpus-per-gpu");
+        let core = machines().map(|machine| u64::from(machine.threads_per_core)).max().unwrap_or(1);
+        let spare = if dispatcher_is_a_job && !pool.options.has("exclusive") { core } else { 0 };
+        let mut width = match (pool.options.has("exclusive"), machines().map(|machine| machine.cpus)) {
+            (true, widths) => widths.min().unwrap_or(1),
+            (false, widths) => {
+                let by_memory = match default_memory {
+                    Some(Memory::PerCpu(each)) => limits.memory_mb.and_then(|all| all.checked_div(each)),
+                    _ => None,
+                };
+                let shared = [widths.max(), limits.cpus, by_memory]
+                    .into_iter()
+                    .flatten()
+                    .map(|all| all.saturating_sub(spare));
+                let most = shared
+                    .chain(limits.cpu_time.map(|all| all / (60 * minutes)))
+                    .fold(DEFAULT_CPUS.into(), u64::min);
+                (most - most % core).max(1)
+            }
+        };
+        if is_width_open {
+            set_number(&mut pool.options, "cpus-per-task", width);
+        }
+
+        // Where the site doesn't show what it allows, the pilot shrinks until Slurm would take it.
+        let least_minutes = (job_seconds.unwrap_or(0) + OVERHEAD_SECONDS).div_ceil(60);
+        let passes = |name: &str, value: u64, options: &Options| {
+            let mut tried = options.clone();
+            set_number(&mut tried, name, value);
+            site.check(&tried)
+                .map(|()| true)
+                .or_else(|error| if error.kind == ErrorKind::Denied { Ok(false) } else { Err(error) })
+        };
+        if !site.is_predictable() && !passes("time", minutes, &pool.options)? {
+            let mut narrowest = pool.options.clone();
+            if is_width_open {
+                set_number(&mut narrowest, "cpus-per-task", 1);
+            }
+            if pool.request.time_limit.is_none()
+                && least_minutes < minutes
+                && passes("time", least_minutes, &narrowest)?
+            {
+                while !passes("time", minutes, &narrowest)? && minutes > least_minutes {
+                    minutes = least_minutes.max(minutes / 2);
+                }
+                set_number(&mut pool.options, "time", minutes);
+            }
+            while is_width_open && width > 1 && !passes("cpus-per-task", width + spare, &pool.options)? {
+                width = if width > 4 { width / 2 } else { width - 1 };
+                set_number(&mut pool.options, "cpus-per-task", width);
+            }
+        }
+
+        let mut room = on_one_machine(&ResourceRequest::default().with(&pool.options)?);
+        let has_fixed_memory = room.megabytes > 0 || pool.options.has("mem");
+        room.megabytes = match default_memory {
+            _ if room.megabytes > 0 => room.megabytes,
+            _ if has_fixed_memory => machines().map(|machine| machine.memory_mb).min().unwrap_or(0),
+            Some(Memory::PerCpu(each)) => each * u64::from(room.cpus),
+            Some(Memory::PerGpu(each)) => each * u64::from(room.gpus),
+            Some(Memory::PerMachine(all)) => all,
+            None => 0,
+        };
+        let is_time_negotiable = !site.is_predictable() && pool.request.time_limit.is_none();
+        let mut common = pool.options.clone();
+        common.remove("constraint");
+        if queues.is_empty() && is_time_negotiable && job_seconds.is_none() {
+            // The pilot gets what such a job would get.
+            common.remove("time");
+        }
+        let supply = Scaling::OnDemand { most: pool.max_pilots };
+        let source =
+            placement::source(&pool, &site.commands, &common, supply, Lifetime::Seconds(60 * minutes))?;
+        Ok(Self { pool, seconds: 60 * minutes, room, has_fixed_memory, limits, is_time_negotiable, source })
+    }
+
+    /// The pilot that would suit the job. Fails with [`ErrorKind::Denied`] if there is none.
+    pub fn order(&self, job: &PlacementRequest, site: &Site) -> Result<AllocationRequest> {
+        let (pool, wanted) = (&self.pool, job.amounts);
+        job.agrees_with(&pool.options).map_err(denied)?;
+        if job.time_limit.is_some_and(|seconds| seconds.saturating_add(OVERHEAD_SECONDS) > self.seconds) {
+            return Err(denied(format!("it is too long for pilots of {} minutes", self.seconds / 60)));
+        }
+        let most_memory =
+            if self.has_fixed_memory { Some(self.room.megabytes) } else { self.limits.memory_mb };
+        let mut room = Resources { megabytes: most_memory.unwrap_or(u64::MAX), ..self.room };
+        if !wanted.fit_in(room) || job.gpu_model.is_some() && job.gpu_model != gpu_model(&pool.request) {
+            return Err(denied(format!("it needs {wanted}, and a pilot has {}", self.room)));
+        }
+        let mut own = Options::default();
+        let features = self
+            .features(&job.constraint, site)
+            .ok_or_else(|| denied(format!("no pilot would have {}", job.constraint)))?;
+        if !features.is_empty() {
+            own.set("constraint", Some(features.to_string().into()));
+        }
+        if let Some(seconds) = job.time_limit.filter(|_| self.is_time_negotiable) {
+            set_number(&mut own, "time-min", (seconds + OVERHEAD_SECONDS).div_ceil(60));
+        }
+        // Memory for as many such jobs as the CPUs allow, or else as a node has room for.
+        let mut times = wanted.times_in(room);
+        loop {
+            room.megabytes = self.room.megabytes;
+            own.remove("mem");
+            if !self.has_fixed_memory && wanted.megabytes.saturating_mul(times.into()) > room.megabytes {
+                room.megabytes = wanted.megabytes.saturating_mul(times.into());
+                set_number(&mut own, "mem", room.megabytes);
+            }
+            let mut all = pool.options.clone();
+            all.overlay(own.clone());
+            match site.check(&all) {
+                Err(error) if error.kind == ErrorKind::Denied && times > 1 && own.has("mem") => {
+                    times -= times.div_ceil(4)
+                }
+                checked => return checked.map(|()| AllocationRequest { arguments: own.arguments(), room }),
+            }
+        }
+    }
+
+    /// What to ask of a pilot's node. `None` if the pool can't meet the constraint.
+    fn features(&self, constraint: &FeatureSets, site: &Site) -> Option<FeatureSets> {
+        let known: BTreeSet<&str> =
+            site.cluster.machines.iter().flat_map(|machine| &machine.features).map(String::as_str).collect();
+        let is_feature = |name: &str| known.contains(name);
+        let rest =
+            constraint.without(|name| self.pool.tags.contains(name) || name == "gpu" && self.room.gpus > 0);
+        // Only a running pilot can tell what its probe prints.
+        let possible =
+            rest.narrowed(|names| self.pool.probe.is_some() || names.iter().all(|name| is_feature(name)))?;
+        possible.without(|name| !is_feature(name)).and(&self.pool.constraint)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pilot_is_at_least_twice_as_long_as_its_jobs() {
+        assert_eq!([0, 60, 61, 120, 121].map(|minutes| seconds_for(60 * minutes) / 3600), [2, 2, 4, 4, 8]);
+        assert_eq!(seconds_for(u64::MAX), u64::MAX);
+    }
+}
