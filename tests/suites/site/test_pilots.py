@@ -1,0 +1,77 @@
+"""Pilots and several login nodes."""
+
+import json
+import subprocess
+
+import pytest
+
+from harness import until
+from harness.site import SANDBOX
+
+pytestmark = pytest.mark.site
+
+IN_JOB = "pilot:dispatcher=job"
+JOB_PS = """
+import ctypes, sys
+library = ctypes.CDLL("/run/sw/lib/libdrmaa.so")
+assert library.drmaa_init(b"pilot", None, 0) == 0
+print(library.drmaa_job_ps(sys.argv[1].encode(), ctypes.byref(ctypes.c_int()), None, 0))
+"""
+
+
+def drmaa(site, host, contact, *words):
+    command = [SANDBOX, "on", site.folder, host, "user1", "drmaa", "--contact", contact, *words]
+    return subprocess.run(command, capture_output=True, text=True, timeout=200)
+
+
+def submit(site, contact, script):
+    done = drmaa(site, "login1", contact, "run", "--detach", "--", "sh", "-c", script)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def test_another_login_node_reads_outcomes_and_never_calls_a_job_unknown(new_site):
+    site = new_site(configless=True)
+    home, gated = site.folder / "home/user1", "touch started; until [ -e open ]; do sleep 0.1; done; exit 3"
+    job = submit(site, "pilot", gated)
+    until((home / "started").exists)
+    assert site.run("python3", "-c", JOB_PS, job, host="login2", user="user1") == "2\n"
+    for command in ("status", "cancel"):
+        assert "ask on login1" in drmaa(site, "login2", "pilot", command, job).stderr
+    # The pilot finishes its job without the dispatcher, and leaves the outcome in the home.
+    site.sandbox("crash", "login1")
+    (home / "open").touch()
+    site.sandbox("boot", "login1")
+    assert (
+        drmaa(site, "login1", "pilot", "wait", job).returncode
+        == drmaa(site, "login2", "pilot", "wait", job).returncode
+        == 3
+    )
+
+    here = "drmaa --contact pilot:here run --detach"
+    script = f"{here} -- sh -c 'exit 4' >ids; drmaa --contact pilot:here wait $(cat ids); {here} --hold true >>ids"
+    site.run("sbatch", "--wait", "--wrap", script, host="login1", user="user1")
+    ids = (home / "ids").read_text().split()
+    drmaa(site, "login2", "pilot", "wait", *ids)
+    jobs = json.loads(drmaa(site, "login2", "pilot", "status", "--json", *ids).stdout)["jobs"]
+    assert [(job["cause"], job["exit_status"]) for job in jobs] == [("finished", 4), ("lost", None)]
+
+    jobs = [submit(site, IN_JOB, script) for script in ("touch running; sleep 600", "exit 5")]
+    site.sandbox("crash", "login1")
+    until((home / "running").exists)
+    assert drmaa(site, "login2", IN_JOB, "cancel", jobs[0]).returncode == 0
+    assert [drmaa(site, "login2", IN_JOB, "wait", job).returncode for job in jobs] == [128 + 15, 5]
+    until(lambda: not site.run("squeue", "-h"))
+
+
+@pytest.mark.longest
+def test_a_launch_that_hangs_is_given_up(new_site):
+    site = new_site()
+    site.sandbox("firewall", "login1", "on")
+    job = submit(site, "pilot", "exit 3")
+    [first] = until(lambda: site.run("squeue", "-h", "-t", "running", "-o", "%i").split())
+    # With its dispatcher in a job, the pool needs no connection to the login node.
+    assert drmaa(site, "login1", IN_JOB, "run", "--", "echo", "hello").stdout == "hello\n"
+    site.sandbox("firewall", "login1", "off")
+    assert drmaa(site, "login1", "pilot", "wait", "--timeout", "120", job).returncode == 3
+    until(lambda: first not in site.run("squeue", "-h", "-o", "%i").split())
