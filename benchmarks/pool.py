@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times short jobs on the local and pilot backends against xargs and plain Slurm, and prints a Markdown table."""
+"""Times short jobs on the local and pilot backends against xargs and other peers, and prints a Markdown table."""
 
 import argparse
 import contextlib
@@ -16,12 +16,12 @@ from typing import TypeVar
 
 sys.dont_write_bytecode = True
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
-from harness import BUILD, ROOT, drmaa1, until  # noqa: E402
+from harness import BUILD, ROOT, drmaa1, run, until  # noqa: E402
 from harness.backends import dispatcher, stop_pools  # noqa: E402
 from harness.cluster import Cluster  # noqa: E402
 
 LIBRARY = BUILD / "libdrmaa.so"
-LOCAL = "local:slots=2"
+LOCAL, IN_JOB = "local:slots=2", "pilot:dispatcher=job"
 T = TypeVar("T")
 
 
@@ -92,6 +92,11 @@ def xargs(count: int) -> float:
     return time.perf_counter() - start
 
 
+def hyperqueue(python: Path, count: int) -> float:
+    isolated = ["unshare", "--net", "--uts", "sh", "-ec", 'ip link set lo up; hostname localhost; exec "$@"', "-"]
+    return float(run(*isolated, python, ROOT / "benchmarks/hyperqueue_peer.py", str(count)))
+
+
 def apart(work: Callable[..., T], *args: object) -> T:
     """Runs a measurement in a process of its own, since each loads a library."""
     with ProcessPoolExecutor(1) as process:
@@ -102,12 +107,15 @@ def row(*cells: str) -> None:
     print("|", " | ".join(cells), "|", flush=True)
 
 
-def against_xargs(what: str, work: Callable[[], float], count: int, runs: int, target: str) -> float:
-    pairs = [(work(), xargs(count)) for _ in range(runs)]
+def compare(what: str, other: str, pairs: list[tuple[float, float]], count: int, target: str) -> float:
     ours, theirs = (statistics.median(times) for times in zip(*pairs, strict=True))
-    ratio = statistics.median(one / other for one, other in pairs)
-    row(f"{what}: {count:,} jobs", f"{ours:.2f} s", f"`xargs -P2 -n1`: {theirs:.2f} s", f"{ratio:.2f}x", target)
+    ratio = statistics.median(first / second for first, second in pairs)
+    row(f"{what}: {count:,} jobs", f"{ours:.2f} s", f"{other}: {theirs:.2f} s", f"{ratio:.2f}x", target)
     return ours
+
+
+def against_xargs(what: str, work: Callable[[], float], count: int, runs: int, target: str) -> float:
+    return compare(what, "`xargs -P2 -n1`", [(work(), xargs(count)) for _ in range(runs)], count, target)
 
 
 def local(count: int, runs: int) -> None:
@@ -122,23 +130,28 @@ def python(count: int, runs: int) -> None:
     against_xargs(f"Python's `submit` on `{LOCAL}`", lambda: apart(python_jobs, count), count, runs, "at most 1.5x")
 
 
-def pilots(count: int, runs: int, peer: Path | None) -> None:
+def pilots(count: int, runs: int, peer: Path | None, hyperqueue_python: Path | None) -> None:
     with contextlib.closing(Cluster(quick=False)) as cluster:
         os.environ["SLURM_CONF"] = str(cluster.conf)
         requests = {}
 
-        def measure(jobs: int) -> float:
+        def measure(jobs: int, contact: str = "pilot") -> float:
             before = cluster.requests()
-            seconds = apart(short_jobs, LIBRARY, "pilot", jobs)
-            requests[jobs] = cluster.requests() - before
+            seconds = apart(short_jobs, LIBRARY, contact, jobs)
+            requests[jobs, contact] = cluster.requests() - before
             until(lambda: not cluster.queue())
             return seconds
 
-        few = against_xargs("`pilot`", lambda: measure(count), count, runs, "at most 2x") / count
+        few = against_xargs("`pilot`", lambda: measure(count), count, runs, "at most 1.1x") / count
+        against_xargs(f"`{IN_JOB}`", lambda: measure(count, IN_JOB), count, runs, "at most 1.5x")
+        if hyperqueue_python:
+            pairs = [(measure(count), hyperqueue(hyperqueue_python, count)) for _ in range(runs)]
+            compare("`pilot`", "HyperQueue", pairs, count, "")
         many = measure(10 * count) / (10 * count)
         what = f"`pilot`: each of {10 * count:,} jobs"
         row(what, f"{many * 1000:.2f} ms", f"of {count:,}: {few * 1000:.2f} ms", f"{many / few:.2f}x", "at most 1x")
-        row("Controller requests for them", str(requests[10 * count]), str(requests[count]), "", "about equal")
+        counts = (str(requests[jobs, "pilot"]) for jobs in (10 * count, count))
+        row("Controller requests for them", *counts, "", "about equal")
         slurm = apart(short_jobs, peer or LIBRARY, None if peer else "slurm", 200) / 200
         other = f"{'slurm-drmaa' if peer else '`slurm`'}, 200 jobs: {1 / slurm:.1f}"
         row("`pilot`: jobs a second", f"{1 / few:.0f}", other, f"{slurm / few:.0f}x", "at least 50x")
@@ -150,6 +163,7 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=5000)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--peer", type=Path, help="slurm-drmaa's libdrmaa.so, for the figure on plain Slurm")
+    parser.add_argument("--hyperqueue", type=Path, metavar="PYTHON", help="a Python that has PyPI's hyperqueue")
     args = parser.parse_args()
     row("Measurement", "libdrmaa", "Compared with", "Ratio", "Target")
     row(*["---"] * 5)
@@ -158,7 +172,7 @@ def main() -> None:
     if args.only in (None, "python"):
         python(args.jobs, args.runs)
     if args.only in (None, "pilot"):
-        pilots(args.jobs, args.runs, args.peer and args.peer.resolve())
+        pilots(args.jobs, args.runs, args.peer and args.peer.resolve(), args.hyperqueue)
 
 
 if __name__ == "__main__":
