@@ -121,8 +121,8 @@ def test_a_job_gets_no_size_or_index_from_the_callers_job(backend, connect, monk
     for name in ["DRMAA_JOB_ID", "PMIX_MCA_psec", *stale]:
         monkeypatch.setenv(name, "77")
     assert session.wait(session.run("/usr/bin/env", output_path=":out")).end == 0
-    names = set(re.findall(r"^(\w+)=", Path("out").read_text(), re.M))
-    assert names & {"PMIX_MCA_psec", *stale} == {"PMIX_MCA_psec"}
+    inherited = set(re.findall(r"^(\w+)=77$", Path("out").read_text(), re.M))
+    assert inherited & {"PMIX_MCA_psec", *stale} == {"PMIX_MCA_psec"}
 
 
 def test_programs_and_shell_text(backend, connect):

@@ -1,6 +1,7 @@
 """Submissions and terminations that outlast an outage, and what the log says of it."""
 
 import re
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -86,7 +87,14 @@ def test_a_termination_outlasts_an_outage(new_slurm, connect, contact, log):
         for job in (later, own, other):
             error = refusal(session.control, job, TERMINATE)
             assert (error.code, "keeps trying" in error.text) == (Code.COMMUNICATION, True)
-    assert cluster.run("sbatch", "--parsable", "-H", "--wrap=true").strip() == later
+        # The session can't find the controller on this port, so the job is there before it gets an answer.
+        moved = cluster.folder / "moved.conf"
+        moved.write_text(f"{cluster.conf.read_text()}\nSlurmctldPort={cluster.port + 7}\n")
+        cluster.run("env", f"SLURM_CONF={moved}", "slurmctld")
+        submit = ["env", f"SLURM_CONF={moved}", "sbatch", "--parsable", "-H", "--wrap=true"]
+        until(lambda: subprocess.run([*submit[:2], "sinfo"], capture_output=True).returncode == 0)
+        assert cluster.run(*submit).strip() == later
+        cluster.sandbox("stop-ctld")
     until(lambda: "drmaa-terminate" not in thread_names().values())
     assert cluster.queue() in ([spared, later], [later, spared])
     assert session.wait(own).usage["outcome"] == "cancelled"
