@@ -21,9 +21,10 @@ from pathlib import Path
 from typing import Any
 
 from . import until
+from .pilots import IN_JOB
 from .site import SANDBOX, Site
 
-ON_LOGIN, IN_JOB = "pilot", "pilot:dispatcher=job"
+ON_LOGIN = "pilot"
 LOST_AFTER = 12
 CONFIGURATION = f'pilot_pools: {{ soak: {{ options: "-c 3 --time=60", max_pilots: 2, lost_after: {LOST_AFTER} }} }}'
 # A job's lock and record are outside the home, on the real disk. Its processes hold the lock while they live.
@@ -102,7 +103,7 @@ class Soak:
     def submit(self, count: int, option: str) -> str:
         """Two of the tasks are long enough for the fault to find them running."""
         script = ["sh", "-c", JOB, "-", str(count // 2), f"{self.random.uniform(8, 14):.1f}"]
-        options = ["--detach", "--output=/dev/null", f"--array=1-{count}", f"--native={option} --chdir=/tmp"]
+        options = ["--detach", "--output=output", f"--array=1-{count}", f"--native={option} --open-mode=append"]
         done = self.drmaa("login1", "run", *options, "--", *script)
         assert done.returncode == 0, done.stderr
         return done.stdout.split("_")[0]

@@ -1,6 +1,7 @@
 //! Work that may block, such as a question to the scheduler, kept out of a helper's main loop.
 
 use std::thread::{Builder, JoinHandle};
+use std::time::{Duration, Instant};
 
 /// At most one piece of work at a time.
 pub struct Background<T>(Option<JoinHandle<T>>);
@@ -26,6 +27,14 @@ impl<T: Send + 'static> Background<T> {
     /// The result, once it is there.
     pub fn take(&mut self) -> Option<T> {
         self.0.take_if(|thread| thread.is_finished())?.join().ok()
+    }
+
+    /// The result, if it is there by the deadline.
+    pub fn take_by(&mut self, deadline: Instant) -> Option<T> {
+        while self.0.as_ref().is_some_and(|thread| !thread.is_finished()) && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        self.take()
     }
 
     pub fn wait(&mut self) -> Option<T> {

@@ -42,6 +42,10 @@ pub use protocol::HELPER_ARGUMENT;
 /// The helper's `main`, given the arguments after [`HELPER_ARGUMENT`].
 pub fn helper_main(args: &[OsString], provider: &'static dyn Provider) -> ExitCode {
     let done = match args {
+        [role] if role == "pilot" => match worker::guard::main() {
+            Ok(code) => return code,
+            Err(error) => Err(error),
+        },
         [role] if role == "worker" => worker::main(provider),
         [role, folder] if role == "dispatcher" => dispatcher::main(folder.as_ref(), provider),
         [role, folder] if role == "dispatcher-job" => dispatcher::main_in_job(folder.as_ref(), provider),

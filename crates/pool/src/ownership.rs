@@ -21,6 +21,8 @@ const VALID_FOR: Duration = Duration::from_secs(1);
 const TAKEOVER: Duration = Duration::from_secs(4);
 /// An owner that vanishes sooner than this after its start counts as having failed to start.
 const SHORT_LIFE_SECONDS: i64 = 300;
+/// After this many such failures in a row, only a client asks for another dispatcher.
+pub const MAX_FAILURES: u32 = 10;
 
 /// Where a dispatcher can be reached.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -96,6 +98,12 @@ impl Owner {
     pub fn address(&self) -> &Address {
         &self.claim.address
     }
+
+    /// If it has vanished by now: how many owners in a row did so soon after their start, and when the last one started.
+    pub fn failures(&self) -> Option<(u32, i64)> {
+        let has_failed = self.departure.is_none() && host::now() - self.claim.time < SHORT_LIFE_SECONDS;
+        has_failed.then_some((self.claim.failures + 1, self.claim.time))
+    }
 }
 
 pub struct Ownership {
@@ -113,9 +121,7 @@ impl Ownership {
         let _ = std::fs::create_dir(folder(dir));
         let (generation, time, verified) =
             (last.map_or(1, |last| last.generation + 1), host::now(), Instant::now());
-        let failed =
-            last.filter(|last| last.departure.is_none() && time - last.claim.time < SHORT_LIFE_SECONDS);
-        let failures = failed.map_or(0, |last| last.claim.failures + 1);
+        let failures = last.and_then(Owner::failures).map_or(0, |(count, _)| count);
         match symlink(
             serde_json::to_string(&Claim { address, time, failures })?,
             link(dir, generation, false),

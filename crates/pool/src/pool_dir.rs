@@ -26,6 +26,8 @@ const BLOCK: u64 = 1_000_000;
 const INSIDE: &str = "-in-";
 /// No outcome is kept for longer.
 pub const KEEP_DAYS: u32 = 30;
+/// What one machine writes shows on the others within this time. NFS keeps a folder's attributes for up to a minute.
+pub const VISIBLE_WITHIN: Duration = Duration::from_secs(75);
 /// A client waits while old folders are removed, so what takes longer than this is left for the next time.
 const MAX_SWEEP: Duration = Duration::from_millis(500);
 /// New jobs are numbered from here, above every id of Slurm's. A `local` pool may also hold jobs from below.
@@ -168,7 +170,7 @@ impl PoolDir {
         }
     }
 
-    fn serves_one_job(&self) -> bool {
+    pub fn serves_one_job(&self) -> bool {
         self.name().split_once('@').is_some_and(|(kind, _)| kind.contains(INSIDE))
     }
 
@@ -236,15 +238,27 @@ impl PoolDir {
     }
 
     /// The name of the pool that has this job number.
-    pub fn owner_of(&self, number: u64) -> Option<String> {
+    fn owner_of(&self, number: u64) -> Option<String> {
         let owner = self.blocks().join((number.checked_sub(1)? / BLOCK).to_string()).read_link().ok()?;
         Some(owner.to_string_lossy().into_owned())
     }
 
-    /// The same, if it is another pool.
+    /// The same, if another machine or pool may have such a job that this pool's dispatcher doesn't know.
     pub fn other_owner(&self, number: u64) -> Option<String> {
-        self.owner_of(number).filter(|owner| *owner != self.name())
+        self.owner_of(number).filter(|owner| *owner != self.name() || self.host().is_none())
     }
+}
+
+/// The numbers that the same machine gives out after this one, as long as its block lasts.
+pub(crate) fn later_numbers(number: u64) -> Range<u64> {
+    number.saturating_add(1)..number.div_ceil(BLOCK).saturating_mul(BLOCK).saturating_add(1)
+}
+
+/// The error for a job that a pool's files don't show, and may yet.
+pub(crate) fn not_visible(job: JobKey) -> Error {
+    ErrorKind::Communication.because(format!(
+        "this machine sees no record of job {job}; if another one has just submitted it, ask again in a minute"
+    ))
 }
 
 /// The error for a job that has no recorded outcome, in a pool whose dispatcher can't be asked.

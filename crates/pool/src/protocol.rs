@@ -89,7 +89,8 @@ pub enum Reply {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Found {
     Here(Arc<Status>),
-    /// It belongs to the pool of this name, which shares the state directory.
+    /// It belongs to the pool of this name, which shares the state directory. A pool that several machines share
+    /// names itself for a job that it can't see yet, or has forgotten.
     Elsewhere(String),
     Nowhere,
 }

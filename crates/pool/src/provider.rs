@@ -118,7 +118,7 @@ pub trait Provider: Sync {
     fn own_place(&self) -> Option<(String, String)>;
 
     /// Gives the job's id. It starts after the pool's earlier dispatcher jobs have ended.
-    fn submit_dispatcher_job(&self, job: &DispatcherJob, script: &str) -> Result<String>;
+    fn submit_dispatcher_job(&self, command: &[OsString], script: &str) -> Result<String>;
 
     /// Those that wait or run.
     fn dispatcher_jobs(&self, job: &DispatcherJob) -> Result<Vec<Allocation>>;

@@ -37,11 +37,15 @@ pub fn on_one_machine(request: &ResourceRequest) -> Resources {
 pub fn size_variables(request: &ResourceRequest, array: Option<&Array>) -> Vec<(String, OsString)> {
     let (amounts, indices) = (on_one_machine(request), array.map(|array| &array.indices[..]));
     let step = indices.map(|indices| indices.get(1).map_or(1, |second| second - indices[0]));
+    let memory = match request.memory {
+        Some(Memory::PerCpu(each)) => ("SLURM_MEM_PER_CPU", each),
+        _ => ("SLURM_MEM_PER_NODE", amounts.megabytes),
+    };
     let values = [
         ("SLURM_CPUS_ON_NODE", Some(amounts.cpus.into())),
         ("SLURM_CPUS_PER_TASK", request.cpus_per_task.map(u64::from)),
         ("SLURM_NTASKS", request.tasks_on_one_node().map(u64::from)),
-        ("SLURM_MEM_PER_NODE", Some(amounts.megabytes).filter(|&megabytes| megabytes > 0)),
+        (memory.0, Some(memory.1).filter(|&megabytes| megabytes > 0)),
         ("SLURM_ARRAY_TASK_COUNT", indices.map(|indices| indices.len() as u64)),
         ("SLURM_ARRAY_TASK_MIN", indices.and_then(|indices| Some((*indices.first()?).into()))),
         ("SLURM_ARRAY_TASK_MAX", indices.and_then(|indices| Some((*indices.last()?).into()))),

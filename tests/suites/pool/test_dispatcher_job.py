@@ -1,28 +1,21 @@
 """pilot:dispatcher=job"""
 
+import contextlib
+import json
 import os
+import re
 import signal
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
 from harness import ROOT, run, until
-from harness.backends import dispatcher
-from harness.drmaa1 import HELD, HOLD, QUEUED, RELEASE, RUNNING, TERMINATE, USER_HOLD, Code, refusal
-from harness.pilots import one_pool, pilots, sh
+from harness.drmaa1 import HELD, HOLD, QUEUED, RELEASE, RUNNING, SUSPEND, TERMINATE, USER_HOLD, Code, refusal
+from harness.pilots import IN_JOB, dispatchers, one_pool, pilots, proxies, sh
 
-IN_JOB = "pilot:dispatcher=job"
 RUN = "echo run$SLURM_RESTART_COUNT >>$DRMAA_POOL_JOB_ID"
-
-
-def dispatchers(cluster, state):
-    rows = cluster.run("squeue", "-h", "-t", state, "-o", "%j %i").splitlines()
-    return [row.split()[1] for row in rows if row.startswith("drmaa-dispatcher")]
-
-
-def proxies():
-    return [pid for folder in Path(os.environ["DRMAA_STATE_DIR"]).glob("pool/*@*") if (pid := dispatcher(folder))]
 
 
 def occupy(cluster, nodes):
@@ -99,6 +92,7 @@ def test_running_jobs_outlast_the_dispatchers_time_limit(slurm, connect, pool, s
     assert session.wait(early).end == 3 and session.state(late) == RUNNING
     session.control(unwanted, TERMINATE)
     if successor == "is late":
+        assert refusal(session.control, late, SUSPEND).code == Code.COMMUNICATION
         slurm.run("scontrol", "release", second)
     assert [session.wait(job).end for job in (unwanted, waiting)] == ["SIGTERM", 4] and pilots(slurm) == pilot
     Path("open").touch()
@@ -133,11 +127,65 @@ def test_no_job_runs_twice_however_often_the_proxy_is_killed(slurm, connect, poo
     assert [session.wait(job).end for job in jobs] == [0] * 300 and sorted(pool.lines("runs")) == sorted(jobs)
 
 
+def helper(role):
+    """The id of this test's process in that role."""
+    for folder in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            is_such = (folder / "cmdline").read_text().split("\0")[1:3] == ["--pool-helper", role]
+            if is_such and os.environ["DRMAA_STATE_DIR"].encode() in (folder / "environ").read_bytes():
+                return int(folder.name)
+
+
+@pytest.mark.longest
+def test_a_submission_that_arrives_both_ways_runs_once(new_slurm, connect, pool):
+    cluster, session = new_slurm(), connect(IN_JOB)
+    sh(session, "sleep 600")
+    until(lambda: "working, on" in pool.drmaa(IN_JOB, "status").stdout)
+    # The request waits in a relay that the proxy can't end, and goes to the inbox as well.
+    [own] = dispatchers(cluster, "running")
+    os.kill(helper("relay"), signal.SIGSTOP)
+    cluster.run("scontrol", "suspend", own)
+    job = sh(session, f"{RUN}; {pool.gate()}")
+    os.kill(helper("dispatcher-job"), signal.SIGCONT)
+    until(lambda: pool.lines(job))
+    cluster.run("scontrol", "resume", own)
+    assert session.wait(sh(session, "sleep 2")).end == 0
+    Path("open").touch()
+    assert session.wait(job).end == 0 and pool.lines(job) == ["run"]
+
+
+def test_a_stalled_controller_delays_a_job_but_not_its_submission(new_slurm, connect, pool):
+    cluster, session = new_slurm("MessageTimeout=60"), connect(IN_JOB, one_pool(more="idle_time: 0"))
+    assert session.wait(sh(session, "true")).end == 0
+    until(lambda: not cluster.queue())
+    with cluster.stalled():
+        job = sh(session, RUN)
+        assert session.state(job) == QUEUED
+    assert session.wait(job).end == 0 and pool.lines(job) == ["run"]
+
+
+def test_dispatchers_that_keep_dying_say_why_and_are_not_replaced_at_once(slurm, connect, pool):
+    session = connect(IN_JOB, one_pool(more="idle_time: 0"))
+    job = sh(session, "true", **HELD)
+    until(lambda: not slurm.queue())
+    [folder] = Path(os.environ["DRMAA_STATE_DIR"]).glob("pool/pilot-job-sandbox")
+    # As if ten had died already. The next one can't write its journal.
+    claim = {"address": {"allocation": "0", "node": "n1", "id": 0}, "time": int(time.time()), "failures": 9}
+    (folder / "journal-51.new").mkdir()
+    (folder / "owners/50").symlink_to(json.dumps(claim))
+    session.control(job, RELEASE)
+    until(lambda: re.search("11 dispatchers in a row ended .* says: drmaa: .*directory", pool.reason(IN_JOB, job)))
+    assert not slurm.queue() and not (folder / "owners/52").is_symlink()
+
+
 def test_mistakes_name_their_cause(slurm, connect):
     assert "dispatcher=job" in refusal(connect, "pilot:dispatcher=batch").text
     assert "--begin" in refusal(connect, IN_JOB, "pilot_dispatcher: '--begin=now'").text
-    error = refusal(connect(IN_JOB, "pilot_dispatcher: '-p nowhere'").run, "/bin/true")
-    assert error.code == Code.DENIED and "pilot_dispatcher" in error.text and "nowhere" in error.text
+    for options, cause in (("-p nowhere", "nowhere"), ("-p short --time=60", "time")):
+        session = connect(IN_JOB, f"pilot_dispatcher: '{options}'")
+        error = refusal(session.run, "/bin/true")
+        assert error.code == Code.DENIED and "pilot_dispatcher" in error.text and cause in error.text
+        session.close()
 
 
 def test_python_can_ask_for_it(slurm, built):

@@ -13,6 +13,7 @@ from harness.pilots import in_pilot, one_pool, sh
 PROLOG = """#!/bin/sh
 echo "export SCRATCH=/scratch/$SLURM_JOB_ID"
 echo "export SITE=here"
+echo "export SLURM_JOBTMP=/tmp/site"
 echo "export TOOLS=/site:$TOOLS"
 echo "unset FORBIDDEN"
 """
@@ -29,8 +30,8 @@ def environment(session, native):
     return job, dict(pair.split("=", 1) for pair in Path("env").read_text().split("\0")[:-1])
 
 
-@pytest.mark.parametrize("contact", ["pilot", "pilot:dispatcher=job"])
-def test_a_job_has_what_it_would_have_under_slurm(new_slurm, connect, workdir, monkeypatch, contact):
+@pytest.mark.parametrize(("contact", "memory"), [("pilot", "--mem=150"), ("pilot:dispatcher=job", "--mem-per-cpu=75")])
+def test_a_job_has_what_it_would_have_under_slurm(new_slurm, connect, workdir, monkeypatch, contact, memory):
     Path("prolog").write_text(PROLOG)
     Path("prolog").chmod(0o755)
     new_slurm(f"TaskProlog={workdir}/prolog")
@@ -43,7 +44,7 @@ def test_a_job_has_what_it_would_have_under_slurm(new_slurm, connect, workdir, m
         monkeypatch.setenv("TOOLS", "/first")
         environment(session, "-C avx512")
         monkeypatch.setenv("TOOLS", "/own")
-        job, seen[each] = environment(session, "-C avx512 -n 1 -c 2 --mem=150")
+        job, seen[each] = environment(session, f"-C avx512 -n 1 -c 2 {memory}")
         assert in_pilot(job) == (each == contact)
         session.close()
     expected = {name: value for name, value in seen["slurm"].items() if not OF_ONE_JOB.match(name)}

@@ -13,7 +13,7 @@ import pytest
 
 from harness import ROOT, run, until
 from harness.drmaa1 import ALL, HELD, QUEUED, RELEASE, RUNNING, TERMINATE, Code, refusal
-from harness.pilots import children, in_pilot, one_pool, pilots, sh
+from harness.pilots import children, in_pilot, one_pool, parent, pilots, sh
 
 pytestmark = pytest.mark.usefixtures("slurm")
 
@@ -310,7 +310,7 @@ def test_a_pilot_that_ends_in_an_outage_is_released_after_it(connect, new_slurm,
     cluster = new_slurm("MessageTimeout=2")
     session = connect("pilot", one_pool(more="idle_time: 0"))
     job = sh(session, f"echo $PPID >worker; {pool.gate()}")
-    stepd = int(Path(f"/proc/{pool.number('worker')}/stat").read_text().split()[3])
+    stepd = parent(parent(pool.number("worker")))
     (srun,) = children(pool.dispatcher())
     with cluster.controller_down():
         Path("open").touch()
@@ -345,3 +345,21 @@ def test_a_pilot_stays_while_its_jobs_end_one_by_one_with_none_to_follow(connect
     session = connect("pilot", one_pool("-c 16", "lost_after: 4"))
     jobs = [session.run("sleep", str(0.7 * count)) for count in range(1, 17)]
     assert all(map(in_pilot, jobs)) and [session.wait(job).end for job in jobs] == [0] * 16
+
+
+@pytest.mark.parametrize("victim", ["worker", "its parent"])
+def test_a_job_starts_again_only_when_a_killed_workers_processes_are_gone(slurm, connect, pool, victim):
+    script = """exec 9>>runs; flock -n 9 || echo overlap >&9; echo start >&9
+        [ "$SLURM_RESTART_COUNT" ] || { setsid sleep 600 & echo $PPID >worker; wait; }"""
+    session = connect("pilot")
+    job, worker = sh(session, script, "--requeue"), pool.number("worker")
+    os.kill(worker if victim == "worker" else parent(worker), signal.SIGKILL)
+    assert session.wait(job).end == 0 and pool.lines("runs") == ["start"] * 2
+
+
+def test_a_pool_that_ended_with_its_batch_job_leaves_no_job_open(slurm, connect, pool):
+    script = f"{pool.command} --contact pilot run --detach --hold true >id"
+    run("sbatch", "--wait", "--wrap", script)
+    [job] = pool.lines("id")
+    until(lambda: pool.drmaa("pilot", "status", "--json", job).stdout)
+    assert connect("pilot").wait(job).usage["outcome"] == "lost"

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from harness import run, until
-from harness.drmaa1 import ALL, HELD, QUEUED, TERMINATE, Code, refusal
-from harness.pilots import in_pilot, pilots, sh
+from harness.drmaa1 import ALL, HELD, QUEUED, RELEASE, TERMINATE, Code, refusal
+from harness.pilots import IN_JOB, dispatchers, in_pilot, pilots, sh
 from harness.users import ORDINARY, in_child
 
 ROUTER = """
@@ -57,7 +57,7 @@ def test_default_pools_follow_the_job_and_fit_its_limits(new_slurm, connect, poo
             session = connect("pilot")
         assert [refusal(sh, session, "true", native).code for native in ("-A other", "-q other")] == [Code.DENIED] * 2
         session.close()
-        session = connect("pilot:dispatcher=job")
+        session = connect(IN_JOB)
         assert pilot_of(session, pool, "-q brief") == "lab brief main 20:00 1"
         job = sh(session, "exit 3", "-q single")
         assert not in_pilot(job) and session.wait(job).end == 3
@@ -65,20 +65,79 @@ def test_default_pools_follow_the_job_and_fit_its_limits(new_slurm, connect, poo
     in_child(as_user, unprivileged=True)
 
 
-@pytest.mark.parametrize("hidden", ["nodes", "partitions"])
-def test_private_data_hides_nothing_that_pilots_need(new_slurm, connect, pool, hidden):
-    new_slurm(f"PrivateData={hidden}")
+def test_pilots_leave_room_for_the_dispatcher_and_its_successor(new_slurm, connect, pool):
+    cluster, user = new_slurm("AccountingStorageEnforce=limits,qos", accounting=True), ORDINARY.pw_name
+    for words in ("account lab GrpTRES=mem=3000", f"user {user} account=lab MaxSubmitJobs=3"):
+        cluster.run("sacctmgr", "-i", "add", *words.split())
+    until(lambda: "MaxSubmitJobs=3" in cluster.run("scontrol", "show", "assoc_mgr"))
 
     def as_user():
-        for contact in ("pilot", "pilot:dispatcher=job"):
+        session = connect(IN_JOB, "pilot_dispatcher: '-w n1'")
+        jobs = [sh(session, f"touch started; {pool.gate()}", "--mem=1000") for _ in range(10)]
+        until(Path("started").exists)
+        assert len(dispatchers(cluster, "pending")) == len(pilots(cluster)) == 1
+        Path("open").touch()
+        assert all(map(in_pilot, jobs)) and {session.wait(job).end for job in jobs} == {0}
+
+    in_child(as_user, unprivileged=True)
+
+
+def test_a_pilot_shares_a_partitions_only_node_with_the_dispatcher(slurm, connect):
+    session = connect(IN_JOB)
+    jobs = [sh(session, "true", f"-p gpu --mem={megabytes}") for megabytes in (3900, 2000)]
+    assert list(map(in_pilot, jobs)) == [False, True] and [session.wait(job).end for job in jobs] == [0, 0]
+
+
+def reserve(cluster, words):
+    cluster.run("scontrol", "create", "reservation", "Duration=600", *words.split())
+
+
+@pytest.mark.parametrize("contact", ["pilot", IN_JOB])
+def test_short_jobs_run_before_maintenance(new_slurm, connect, contact):
+    cluster = new_slurm("SchedulerParameters=batch_sched_delay=0,bf_interval=1")
+    reserve(cluster, "StartTime=now+90minutes Users=nobody Flags=maint Nodes=ALL")
+    session = connect(contact)
+    job = sh(session, "true", "-t 5")
+    assert in_pilot(job) and session.wait(job).end == 0
+
+
+@pytest.mark.parametrize("nodes", ["n4", "ALL"])
+def test_the_dispatcher_enters_a_reservation_only_if_it_must(new_slurm, connect, pool, nodes):
+    reserve(new_slurm(), f"ReservationName=r StartTime=now Users=root Nodes={nodes}")
+    session = connect(IN_JOB)
+    job = sh(session, "squeue -h -t running -o '%.16j %v' | grep dispatcher >own", "--reservation=r")
+    assert in_pilot(job) and session.wait(job).end == 0
+    assert pool.lines("own")[0].split()[1] == ("r" if nodes == "ALL" else "(null)")
+
+
+def test_a_partition_that_is_down_or_gone_holds_up_only_its_own_jobs(new_slurm, connect, pool):
+    cluster = new_slurm()
+    cluster.run("scontrol", "update", "PartitionName=short", "State=DOWN")
+    session = connect(IN_JOB, "pilot_pools: {a: {options: '-p main', idle_time: 0}, b: '-p short'}")
+    stuck, held = sh(session, "true", "-p short"), sh(session, "exit 4", "-p main", **HELD)
+    assert session.wait(sh(session, "exit 3", "-p main")).end == 3 and session.state(stuck) == QUEUED
+    session.control(stuck, TERMINATE)
+    session.control(sh(session, "true", "-p short -t 1", **HELD), TERMINATE)
+    session.close()
+    until(lambda: not cluster.queue())
+    cluster.run("scontrol", "delete", "PartitionName=short")
+    session = connect(IN_JOB)
+    session.control(held, RELEASE)
+    assert session.wait(held).end == 4
+
+
+@pytest.mark.parametrize("hidden", ["nodes", "partitions"])
+def test_private_data_hides_nothing_that_pilots_need(new_slurm, connect, pool, hidden):
+    cluster = new_slurm(f"PrivateData={hidden}")
+
+    def as_user():
+        for contact in ("pilot", IN_JOB):
             session = connect(contact)
-            assert [pilot_of(session, pool, native).split()[2] for native in ("", "-p short -t 5", "-p short")] == [
-                "main",
-                "short",
-                "short",
-            ]
             assert session.wait(sh(session, "test $SLURMD_NODENAME = n3", "-C avx512")).end == 0
+            partitions = [pilot_of(session, pool, native).split()[2] for native in ("-p short -t 5", "-p short", "")]
+            assert partitions == ["short", "short", "main"]
             session.close()
+            until(lambda: not cluster.queue())
 
     in_child(as_user, unprivileged=True)
 

@@ -2,15 +2,16 @@
 
 import json
 import subprocess
+import time
 
 import pytest
 
 from harness import until
+from harness.pilots import IN_JOB
 from harness.site import SANDBOX
 
 pytestmark = pytest.mark.site
 
-IN_JOB = "pilot:dispatcher=job"
 JOB_PS = """
 import ctypes, sys
 library = ctypes.CDLL("/run/sw/lib/libdrmaa.so")
@@ -24,8 +25,8 @@ def drmaa(site, host, contact, *words):
     return subprocess.run(command, capture_output=True, text=True, timeout=200)
 
 
-def submit(site, contact, script):
-    done = drmaa(site, "login1", contact, "run", "--detach", "--", "sh", "-c", script)
+def submit(site, contact, script, *options, host="login1"):
+    done = drmaa(site, host, contact, "run", "--detach", *options, "--", "sh", "-c", script)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
 
@@ -75,3 +76,39 @@ def test_a_launch_that_hangs_is_given_up(new_site):
     site.sandbox("firewall", "login1", "off")
     assert drmaa(site, "login1", "pilot", "wait", "--timeout", "120", job).returncode == 3
     until(lambda: first not in site.run("squeue", "-h", "-o", "%i").split())
+
+
+def test_two_login_nodes_share_one_queue_through_stale_caches(new_site):
+    site = new_site(home_fs="attr_timeout=3")
+    home, alone = site.folder / "home/user1", "--native=-J one --dependency=singleton"
+    # Its jobs reach the dispatcher only through files.
+    site.sandbox("firewall", "login2", "on")
+    submit(site, IN_JOB, "sleep 600")
+    for _ in range(6):
+        job = submit(site, IN_JOB, "true", host="login2")
+        done = drmaa(site, "login1", IN_JOB, "status", "--json", job)
+        assert json.loads(done.stdout)["jobs"] if done.stdout else "ask again in a minute" in done.stderr, done
+
+    # The second job has the lower number.
+    first = submit(site, IN_JOB, "touch started; sleep 4", alone, host="login2")
+    until((home / "started").exists)
+    second = submit(site, IN_JOB, "true", alone)
+    assert int(second) < int(first) and drmaa(site, "login1", IN_JOB, "wait", first, second).returncode == 0
+    jobs = {job["id"]: job for job in json.loads(drmaa(site, "login1", IN_JOB, "status", "--json").stdout)["jobs"]}
+    assert jobs[second]["started"] >= jobs[first]["ended"]
+
+
+@pytest.mark.longest
+def test_a_job_that_starts_in_a_stalled_home_harms_no_other(new_site):
+    site = new_site(home_fs="attr_timeout=0")
+    home = site.folder / "home/user1"
+    (home / ".slurm_drmaa.conf").write_text("pilot_pools: {here: {lost_after: 5}}")
+    script = """export DRMAA_CONTACT=pilot:here
+        old=$(drmaa run --detach --array=1-6 --output=/dev/null --native=--chdir=/tmp -- sleep 18)
+        sleep 1; touch ready; sleep 2
+        drmaa wait $old $(drmaa run --detach --array=1-2 -- sleep 1); echo $? >status"""
+    site.run("sbatch", "-N2", "--exclusive", "--wrap", script, host="login1", user="user1")
+    until((home / "ready").exists)
+    with site.home_stalled("n2"):
+        time.sleep(14)
+    assert until(lambda: (home / "status").exists() and (home / "status").read_text()) == "0\n"

@@ -1,8 +1,9 @@
-"""Rounds of harness/pilot_soak.py. Between them they have each kind of fault."""
+"""Some rounds of harness/pilot_soak.py, with cuts, crashes, a suspension, a stall and the ends of dispatchers."""
 
 import pytest
 
-from harness.pilot_soak import IN_JOB, ON_LOGIN, soaked_site
+from harness.pilot_soak import ON_LOGIN, soaked_site
+from harness.pilots import IN_JOB
 
 pytestmark = [pytest.mark.site, pytest.mark.longest]
 

@@ -245,6 +245,8 @@ impl Command {
     pub fn run(mut self) -> io::Result<Output> {
         let shell = ["/bin/sh", "-c", r#""$@" 3>&-; echo $? >&3"#, "sh"];
         self.argv.splice(..0, shell.map(OsString::from));
+        // A shell looks at these folders when it starts, and their file system may be stalled.
+        self.environment.retain(|(name, _)| name != "PWD" && name != "OLDPWD");
         self.collect(&[], 3, &|_| false)
     }
 

@@ -81,7 +81,16 @@ pub fn take_charge() {
     let lifted = LIMITED.into_iter().filter(|resource| !matches!(resource, Resource::Stack | Resource::Core));
     lifted.for_each(|resource| set_soft_limit(resource, u64::MAX));
     rustix::process::umask(Mode::from_raw_mode(0o077));
+    adopt_orphans();
+}
+
+pub fn adopt_orphans() {
     let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
+}
+
+/// Asks for a signal when this process's parent ends.
+pub fn follow_parent(signal: i32) {
+    let _ = rustix::process::set_parent_process_death_signal(Signal::from_named_raw(signal));
 }
 
 /// The number of a resource that [`RESOURCES`] names.

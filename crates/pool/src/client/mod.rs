@@ -82,7 +82,7 @@ impl PoolClient {
         })
     }
 
-    /// `has_ended` tells whether another pool's jobs could run only in an allocation that is over.
+    /// `has_ended` tells whether another pool serves one allocation, and that is over.
     pub fn judging_pools(mut self, has_ended: impl Fn(&PoolDir) -> bool + Send + Sync + 'static) -> Self {
         self.other_pools.has_ended = Box::new(has_ended);
         self
@@ -170,7 +170,10 @@ impl PoolClient {
     ) -> Result<Vec<(JobId, Report)>> {
         self.dispatcher.watch()?;
         let since = Some(*self.cursor.lock());
-        let mut reply = self.dispatcher.call(&mut Request::Look { jobs: keys(touched), since })?;
+        let own_name = self.dir().name();
+        let mut jobs = keys(touched);
+        jobs.extend(self.elsewhere.lock().iter().filter(|(_, pool)| **pool == own_name).map(|(key, _)| *key));
+        let mut reply = self.dispatcher.call(&mut Request::Look { jobs, since })?;
         if let Reply::OutOfDate = reply {
             reply = self.dispatcher.call(&mut Request::Look { jobs: keys(&unfinished()), since: None })?;
         }
@@ -180,7 +183,7 @@ impl PoolClient {
         found.extend(
             earlier
                 .into_iter()
-                .filter(|(_, pool)| *pool != self.dir().name())
+                .filter(|(_, pool)| *pool != own_name)
                 .map(|(key, pool)| (key, Found::Elsewhere(pool))),
         );
         let mut reports: Vec<_> = foreign_ids(touched).collect();

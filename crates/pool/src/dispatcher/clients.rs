@@ -56,7 +56,9 @@ impl RequestHandler<'_> {
         is_repeat: bool,
         number: Option<u64>,
     ) -> Reply {
-        let earlier = is_repeat.then(|| self.table.number_of(submission.token)).flatten();
+        // A proxy that gave up on its relay has put the same submission in the inbox.
+        let has_arrived = number.filter(|number| self.table.batches.contains_key(number));
+        let earlier = has_arrived.or_else(|| is_repeat.then(|| self.table.number_of(submission.token))?);
         if earlier.is_none() && !self.table.contexts.contains_key(&submission.context) {
             let Some(context) = context else { return Reply::NeedsContext };
             self.table.note_context(submission.context, *context);

@@ -39,6 +39,8 @@ pub struct PoolTask {
 /// One submission: a job, or the tasks of an array.
 pub struct Batch {
     pub token: u64,
+    /// Its place in the order of submission. The numbers of several machines' jobs are in no such order.
+    pub arrival: u64,
     pub submitted: i64,
     pub context: Digest,
     pub array: Option<Array>,
@@ -108,6 +110,6 @@ pub struct WorkerRecord {
     pub allocation: Option<String>,
     pub host: String,
     pub arrived: i64,
-    /// The time that it had then, if its allocation is its own.
+    /// Its whole life, if its allocation is its own. A job with no limit needs half of that.
     pub seconds: Option<u64>,
 }

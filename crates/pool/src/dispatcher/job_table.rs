@@ -64,8 +64,9 @@ pub struct PoolJobTable {
     pub sources: HashMap<Digest, Rc<WorkerSource>>,
     /// Boxed, because the map's nodes are half empty.
     pub batches: BTreeMap<u64, Box<Batch>>,
-    /// The unfinished batches of each name.
-    pub by_name: HashMap<String, BTreeSet<u64>>,
+    arrivals: u64,
+    /// The numbers of the unfinished batches of each name, by arrival.
+    pub by_name: HashMap<String, BTreeMap<u64, u64>>,
     pub waiting: Waiting,
     pub queue: ReadyQueue,
     /// Shared by the tasks that start alike.
@@ -91,6 +92,7 @@ impl PoolJobTable {
             contexts: HashMap::new(),
             sources: HashMap::new(),
             batches: BTreeMap::new(),
+            arrivals: 0,
             by_name: HashMap::new(),
             waiting: Waiting::default(),
             queue: ReadyQueue::default(),
@@ -238,11 +240,13 @@ impl PoolJobTable {
                 PoolTask { progress: self.shared_initial_progress.clone(), wait: WaitReason::NotWaiting };
                 count
             ];
-        self.by_name.entry(terms.name.clone()).or_default().insert(number);
+        self.arrivals += 1;
+        self.by_name.entry(terms.name.clone()).or_default().insert(self.arrivals, number);
         self.numbers.start = self.numbers.start.max(number.saturating_add(1));
         let (waiting, unfinished, program) = (count, count, program.into());
         let batch = Batch {
             token,
+            arrival: self.arrivals,
             submitted,
             context,
             array,
@@ -275,7 +279,7 @@ impl PoolJobTable {
         if batch.unfinished == 0 {
             (batch.program, batch.terms.dependency) = Default::default();
             let by_name = self.by_name.get_mut(&batch.terms.name);
-            if by_name.is_some_and(|numbers| numbers.remove(&key.number) && numbers.is_empty()) {
+            if by_name.is_some_and(|numbers| numbers.remove(&batch.arrival).is_some() && numbers.is_empty()) {
                 self.by_name.remove(&batch.terms.name);
             }
         }
@@ -344,8 +348,9 @@ impl PoolJobTable {
     /// Refuses an action that doesn't apply to the job. Gives the job's progress.
     pub fn check_action(&self, key: JobKey, action: Action) -> Result<Progress> {
         let progress = self.progress(key).ok_or_else(|| match self.dir.other_owner(key.number) {
-            Some(pool) => crate::pool_dir::out_of_reach(key, &pool),
-            None => ErrorKind::InvalidJob.because(format!("the pool has no record of a job {key}")),
+            Some(pool) if pool != self.dir.name() => crate::pool_dir::out_of_reach(key, &pool),
+            Some(_) if !self.batches.contains_key(&key.number) => crate::pool_dir::not_visible(key),
+            _ => ErrorKind::InvalidJob.because(format!("the pool has no record of a job {key}")),
         })?;
         if !action.applies_to(progress.state) {
             return Err(ErrorKind::InvalidState

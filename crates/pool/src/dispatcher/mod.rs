@@ -274,7 +274,7 @@ impl Dispatcher {
         }
         let (is_tick, is_stopping) = (now >= self.next_tick, self.stopping.is_some());
         if is_tick {
-            self.look_at_files(now);
+            self.look_at_files();
         }
         self.table.move_waiting_jobs();
         self.workers.check(&mut self.table, now);
@@ -300,7 +300,15 @@ impl Dispatcher {
             .handles
             .iter()
             .any(|worker| worker.phase == WorkerPhase::Working && worker.awaits_pong(now));
-        if self.must_scale && now >= self.next_scaling && !is_asking && !is_stopping && !self.must_dispatch {
+        let mut may_scale = !is_asking && !is_stopping && !self.must_dispatch;
+        if let (Seat::Job(job), false) = (&mut self.seat, is_stopping) {
+            job.advance(now);
+            may_scale &= !job.holds_back_pilots();
+            if job.needs_a_pilots_place() {
+                self.workers.give_up_a_place();
+            }
+        }
+        if self.must_scale && now >= self.next_scaling && may_scale {
             self.workers.scale_up(&mut self.table, now);
             self.table.move_waiting_jobs();
             (self.must_scale, self.next_scaling) = (false, now + SCALING_INTERVAL.max(20 * now.elapsed()));
@@ -314,15 +322,10 @@ impl Dispatcher {
         self.next_tick = if is_tick { next_tick } else { self.next_tick.min(next_tick) };
     }
 
-    fn look_at_files(&mut self, now: Instant) {
-        let sign = match &mut self.seat {
+    fn look_at_files(&mut self) {
+        let sign = match self.seat {
             Seat::Machine(_) => self.table.dir.file("socket"),
-            Seat::Job(job) => {
-                if self.stopping.is_none() {
-                    job.advance(now);
-                }
-                self.table.dir.folder().into()
-            }
+            Seat::Job(_) => self.table.dir.folder().into(),
         };
         if self.stopping.is_none() && !sign.try_exists().unwrap_or(true) {
             // Its folder has been removed, so nobody can reach it any more.
@@ -355,12 +358,9 @@ impl Dispatcher {
         let has_work = self.must_dispatch || self.table.queue.has_changed;
         let dispatch = Some(self.next_dispatch).filter(|_| has_work && self.table.journal.trouble.is_none());
         // A question to the scheduler wakes nobody when it is answered.
-        let answer = self
-            .workers
-            .handles
-            .iter()
-            .any(|worker| worker.liveness.is_asking())
-            .then(|| now + SCALING_INTERVAL);
+        let is_asking = self.workers.handles.iter().any(|worker| worker.liveness.is_asking())
+            || matches!(&self.seat, Seat::Job(job) if job.is_checking());
+        let answer = is_asking.then(|| now + SCALING_INTERVAL);
         let mut wake =
             [dispatch, answer, self.sync_at].into_iter().flatten().fold(self.next_tick, Instant::min);
         for client in &mut self.clients {

@@ -3,8 +3,12 @@
 use std::io;
 use std::time::{Duration, Instant};
 
+use drmaa_core::error::ErrorKind;
+use drmaa_core::logging;
+
 use crate::background::Background;
 use crate::dispatcher_job::DispatcherJob;
+use crate::ownership::MAX_FAILURES;
 use crate::pool_dir::PoolDir;
 use crate::provider::Provider;
 
@@ -14,8 +18,6 @@ const MARGIN: Duration = Duration::from_secs(12);
 const LONGEST_LEAD: Duration = Duration::from_secs(3600);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);
-/// After this many dispatchers in a row have died young, only a client asks for another.
-const MAX_FAILURES: u32 = 10;
 
 pub struct OwnJob {
     provider: &'static dyn Provider,
@@ -24,6 +26,7 @@ pub struct OwnJob {
     wants_successor: bool,
     began: Instant,
     known: Known,
+    has_checked: bool,
     check: Background<io::Result<Known>>,
     next_check: Instant,
 }
@@ -35,13 +38,26 @@ struct Known {
     successor: Option<String>,
     /// The successor that has been told not to wait for that.
     summoned: Option<String>,
+    /// Why the scheduler took no successor.
+    refusal: Option<ErrorKind>,
+    is_near_the_end: bool,
 }
 
 impl OwnJob {
     pub fn new(provider: &'static dyn Provider, dir: PoolDir, id: String, earlier_failures: u32) -> Self {
         let (now, wants_successor) = (Instant::now(), earlier_failures < MAX_FAILURES);
         let (known, check) = Default::default();
-        Self { provider, dir, id, wants_successor, began: now, known, check, next_check: now }
+        Self {
+            provider,
+            dir,
+            id,
+            wants_successor,
+            began: now,
+            known,
+            has_checked: false,
+            check,
+            next_check: now,
+        }
     }
 
     /// The scheduler has warned that the end is near, perhaps because the limit has been cut.
@@ -53,12 +69,30 @@ impl OwnJob {
         self.known.ends.is_some_and(|ends| ends <= now + MARGIN)
     }
 
+    /// Under a limit on submitted jobs, the successor's place comes before any pilot's.
+    pub fn holds_back_pilots(&self) -> bool {
+        !self.has_checked || self.known.refusal == Some(ErrorKind::TryLater)
+    }
+
+    /// Whether a pilot has to give up its place, if the work is not to stop with this job.
+    /// It says so once for each refusal.
+    pub fn needs_a_pilots_place(&mut self) -> bool {
+        self.holds_back_pilots() && std::mem::take(&mut self.known.is_near_the_end)
+    }
+
+    pub fn is_checking(&self) -> bool {
+        self.check.is_busy()
+    }
+
     pub fn advance(&mut self, now: Instant) {
-        match self.check.take() {
+        let result = self.check.take();
+        self.has_checked |= result.is_some();
+        match result {
             Some(Ok(known)) => {
                 let left = known.ends.map_or(Duration::MAX, |ends| ends.saturating_duration_since(now));
+                let pause = (left / 8).min(known.refusal.map_or(Duration::MAX, |_| (now - self.began) / 4));
                 self.next_check =
-                    self.next_check.min(now + (left / 8).clamp(Duration::from_secs(1), LONGEST_PAUSE));
+                    self.next_check.min(now + pause.clamp(Duration::from_secs(1), LONGEST_PAUSE));
                 self.known = known;
             }
             Some(Err(_)) => self.next_check = self.next_check.min(now + PAUSE_AFTER_FAILURE),
@@ -100,13 +134,22 @@ impl Known {
             .and_then(|own| own.seconds_left)
             .map(Duration::from_secs);
         self.ends = left.and_then(|left| now.checked_add(left));
-        self.successor = listed.into_iter().find(|it| it.state.is_waiting()).map(|it| it.id);
+        let waiting = listed.into_iter().find(|it| it.state.is_waiting());
+        self.successor = waiting.map(|it| job.replace_if_stuck(&it, dir, provider).unwrap_or(it.id));
+        let earlier_refusal = self.refusal.take();
         if self.successor.is_none() && self.summoned.is_none() && wants_successor {
-            self.successor = job.submit(dir, provider).ok();
+            let submitted = job.submit(dir, provider);
+            self.refusal = submitted.as_ref().err().map(|error| error.kind);
+            match submitted {
+                Err(error) if self.refusal != earlier_refusal => {
+                    logging::to_stderr(&format!("drmaa: job {own_id} has no successor yet: {error}"))
+                }
+                submitted => self.successor = submitted.ok(),
+            }
         }
-        let is_near_the_end = left.is_some_and(|left| left < LONGEST_LEAD.min((now - began) / 2) + MARGIN);
+        self.is_near_the_end = left.is_some_and(|left| left < LONGEST_LEAD.min((now - began) / 2) + MARGIN);
         if let Some(id) =
-            self.successor.clone().filter(|id| is_near_the_end && self.summoned.as_ref() != Some(id))
+            self.successor.clone().filter(|id| self.is_near_the_end && self.summoned.as_ref() != Some(id))
         {
             self.summoned = provider.let_start(&job.remote, &id).ok().map(|()| id);
         } else if self.successor.is_none() {

@@ -53,6 +53,7 @@ impl Queries<'_> {
     fn report(&self, jobs: impl Iterator<Item = JobKey>) -> Reply {
         let find = |key: JobKey| match self.table.get(key) {
             Some((batch, task)) => Found::Here(self.status(batch, task)),
+            None if self.table.batches.contains_key(&key.number) => Found::Nowhere,
             None => self.table.dir.other_owner(key.number).map_or(Found::Nowhere, Found::Elsewhere),
         };
         Reply::Jobs(jobs.map(|key| (key, find(key))).collect(), self.table.cursor)

@@ -20,6 +20,7 @@ const MAX_BLOCKED: usize = 200;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
     pub nice: i32,
+    pub arrival: u64,
     pub key: JobKey,
 }
 
@@ -184,7 +185,7 @@ mod tests {
     fn queue(jobs: impl IntoIterator<Item = Rc<Requirements>>) -> ReadyQueue {
         let mut queue = ReadyQueue::default();
         for (number, needs) in (0..).zip(jobs) {
-            queue.insert(Rank { nice: 0, key: JobKey { number, task: None } }, &needs);
+            queue.insert(Rank { nice: 0, arrival: number, key: JobKey { number, task: None } }, &needs);
         }
         queue
     }

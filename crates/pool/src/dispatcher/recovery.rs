@@ -138,10 +138,12 @@ impl PoolJobTable {
             in_use.extend(self.contexts.keys());
         }
         let contexts = self.contexts.iter().filter(|(digest, _)| in_use.contains(digest));
+        let mut batches = Vec::from_iter(&self.batches);
+        batches.sort_by_key(|(_, batch)| batch.arrival);
         let began = Record::Began { boot: boot_id(), syncs_starts: !self.dir.is_local() };
         let records = contexts
             .map(|(digest, context)| Record::Context(*digest, Cow::Borrowed(&**context)))
-            .chain(self.batches.iter().flat_map(|(number, batch)| records(*number, batch)))
+            .chain(batches.into_iter().flat_map(|(number, batch)| records(*number, batch)))
             .chain(self.workers.values().map(|worker| Record::WorkerArrived(Cow::Borrowed(worker))))
             .chain(self.assigned.iter().map(|(key, worker)| Record::Assigned(*key, *worker)))
             .chain(
@@ -160,15 +162,19 @@ impl PoolJobTable {
         let conditions = self.batches.values().flat_map(|batch| &batch.terms.dependency.conditions);
         let awaited: HashSet<_> =
             conditions.filter_map(|condition| Some(condition.target()?.number)).collect();
-        let mut newer: usize = self.batches.values().map(|batch| batch.tasks.len()).sum();
-        self.batches.retain(|number, batch| {
-            newer -= batch.tasks.len();
+        let mut batches = Vec::from_iter(&self.batches);
+        batches.sort_by_key(|(_, batch)| batch.arrival);
+        let (mut newer, mut old) = (0, Vec::new());
+        for (number, batch) in batches.into_iter().rev() {
             let ends = batch.tasks.iter().filter_map(|task| task.progress.ended);
             let age = ends.map(|ended| self.clock.age(ended, now)).min().unwrap_or(0);
-            batch.unfinished > 0
-                || awaited.contains(number)
-                || age < DAY * if newer < KEEP_JOBS { KEEP_DAYS.into() } else { 1 }
-        });
+            let days = if newer < KEEP_JOBS { KEEP_DAYS.into() } else { 1 };
+            old.extend(
+                (batch.unfinished == 0 && !awaited.contains(number) && age >= days * DAY).then_some(*number),
+            );
+            newer += batch.tasks.len();
+        }
+        old.iter().for_each(|number| _ = self.batches.remove(number));
     }
 }
 

@@ -175,10 +175,21 @@ impl Workers {
                 || worker.phase == WorkerPhase::Working && (is_oldest || worker.jobs.is_empty())
         });
         if let Some((position, _)) = candidates.rev().min_by_key(|(_, worker)| worker.jobs.len()) {
-            match &mut self.handles[position] {
-                worker if worker.jobs.is_empty() => worker.dismiss(Cause::Cancelled, "was released"),
-                worker => worker.phase = WorkerPhase::Draining,
-            }
+            self.handles[position].retire();
+        }
+    }
+
+    /// Lets the least busy worker go, unless one is on its way out.
+    pub fn give_up_a_place(&mut self) {
+        use WorkerPhase::*;
+        if !self.handles.iter().any(|worker| matches!(worker.phase, Draining | Leaving)) {
+            let candidates =
+                self.handles.iter_mut().filter(|worker| matches!(worker.phase, Pending | Working));
+            candidates
+                .rev()
+                .min_by_key(|worker| worker.jobs.len())
+                .into_iter()
+                .for_each(WorkerHandle::retire);
         }
     }
 

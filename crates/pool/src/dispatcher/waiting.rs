@@ -8,6 +8,7 @@ use drmaa_core::job::{Cause, JobKey, State};
 use super::job::{Batch, WaitReason};
 use super::job_table::{PoolJobTable, Waiting};
 use super::queue::Rank;
+use crate::pool_dir::VISIBLE_WITHIN;
 
 /// A job that needs many conditions to be met watches only this many at a time, the last ones. Otherwise
 /// each end among them would have all of them judged again.
@@ -21,7 +22,7 @@ enum DependencyState {
 }
 
 fn rank(key: JobKey, batch: &Batch) -> Rank {
-    Rank { nice: batch.terms.nice, key }
+    Rank { nice: batch.terms.nice, arrival: batch.arrival, key }
 }
 
 impl PoolJobTable {
@@ -174,13 +175,20 @@ impl PoolJobTable {
 
     fn judge(&self, key: JobKey, condition: Condition, now: i64) -> DependencyState {
         let Some(mut target) = condition.target() else {
-            let by_name = self.by_name.get(&self.batches[&key.number].terms.name);
-            let earlier = by_name.and_then(|numbers| numbers.range(..key.number).next_back());
-            return earlier.map_or(DependencyState::Met, |&number| {
+            let own = &self.batches[&key.number];
+            let earlier = self
+                .by_name
+                .get(&own.terms.name)
+                .and_then(|numbers| numbers.range(..own.arrival).next_back());
+            return earlier.map_or(DependencyState::Met, |(_, &number)| {
                 DependencyState::After(JobKey { number, task: None })
             });
         };
-        let Some(batch) = self.batches.get(&target.number) else { return DependencyState::Never };
+        let Some(batch) = self.batches.get(&target.number) else {
+            // The machine that took this job saw the other one, in a file that has yet to show here.
+            let may_come = now - self.batches[&key.number].submitted < VISIBLE_WITHIN.as_secs() as i64;
+            return if may_come { DependencyState::At(now + 1) } else { DependencyState::Never };
+        };
         if matches!(condition, Condition::TwinSucceeded(_)) && batch.task(key.task).is_some() {
             target.task = key.task;
         }

@@ -158,7 +158,8 @@ impl WorkerHandle {
             // The package has been removed, and the jobs that are queued here can still run.
             program = "/proc/self/exe".into();
         }
-        let command = [program.into(), HELPER_ARGUMENT.into(), "worker".into()];
+        let role = if source.remote.is_some() { "pilot" } else { "worker" };
+        let command = [program.into(), HELPER_ARGUMENT.into(), role.into()];
         let argv: Vec<_> = source.launcher.iter().chain(&order.arguments).chain(&command).cloned().collect();
         let environment = source.remote.as_ref().map(|_| launch_environment(provider, dir));
         let link = Some(Link::start(provider, &argv, environment.as_ref())?);
@@ -406,7 +407,14 @@ impl WorkerHandle {
                 allocation: self.allocation.clone(),
                 host: node.host.clone(),
                 arrived: table.clock.now(),
-                seconds: seconds_left.filter(|_| matches!(self.source.lifetime, Lifetime::Seconds(_))),
+                seconds: match self.source.lifetime {
+                    // Slurm may have cut its time to suit such jobs, and others must not count on that.
+                    Lifetime::Seconds(asked) if self.requested_for.seconds.is_some() => {
+                        seconds_left.max(Some(asked))
+                    }
+                    Lifetime::Seconds(_) => seconds_left,
+                    _ => None,
+                },
             };
             table.add_worker(record.clone());
             self.record = Some(record);
@@ -448,6 +456,15 @@ impl WorkerHandle {
                 link.signal(libc::SIGTERM);
             }
             self.shut_down();
+        }
+    }
+
+    /// Ends the worker once it has no jobs.
+    pub fn retire(&mut self) {
+        if self.jobs.is_empty() {
+            self.dismiss(Cause::Cancelled, "was released")
+        } else {
+            self.phase = WorkerPhase::Draining
         }
     }
 

@@ -1,133 +1,148 @@
 //! A pool's dispatcher jobs in the scheduler's queue, as a proxy sees them.
+//!
+//! The scheduler is asked from a thread, so that an outage never keeps a client waiting past its own timeout.
 
 use std::io;
 use std::time::{Duration, Instant};
 
 use drmaa_core::error::{Error, ErrorKind, Result};
+use drmaa_core::sys::host;
 
-use crate::dispatcher_job::DispatcherJob;
-use crate::ownership::Owner;
+use crate::background::Background;
+use crate::dispatcher::view::View;
+use crate::dispatcher_job::{self, DispatcherJob};
+use crate::ownership::{Address, Departure, MAX_FAILURES, Owner, Ownership};
 use crate::pool_dir::PoolDir;
 use crate::protocol::WorkerSummary;
 use crate::provider::{Allocation, AllocationState, Provider};
 
 /// While nothing changes, the queue is listed at intervals that double from the first to the second.
 const PAUSES: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(60));
+/// Requests wait for an answer of the scheduler's until it has taken this long.
+const PATIENCE: Duration = Duration::from_secs(3);
+/// From the start of one dispatcher to the submission of the next, once [`MAX_FAILURES`] have died young.
+const SECONDS_BETWEEN_FAILURES: i64 = 240;
 
 pub struct JobQueue {
     provider: &'static dyn Provider,
     pool: PoolDir,
-    /// The jobs that will read the inbox, and the pool's owner when they were listed.
-    coming: Vec<Allocation>,
+    /// The pool's owner at the last look. The rest of what is known holds only for it.
     owner: Option<Owner>,
+    known: Listing,
+    listing: Background<(Option<Owner>, Listing)>,
+    withdrawal: Background<io::Result<()>>,
+    patient_until: Instant,
     next_listing: Instant,
     pause: Duration,
+}
+
+#[derive(Clone, Default)]
+struct Listing {
+    /// The jobs that will read the inbox.
+    coming: Vec<Allocation>,
     /// The last one that this proxy submitted, until a dispatcher starts.
     submitted: Option<String>,
+    /// The scheduler has yet to say why one waits, and there is another way to submit it.
+    may_need_replacing: bool,
     trouble: Option<Error>,
+}
+
+pub fn unreadable(pool: &PoolDir, error: &io::Error) -> Error {
+    ErrorKind::Communication.because(format!("can't read the pool in {}: {error}", pool.folder().display()))
 }
 
 impl JobQueue {
     pub fn new(provider: &'static dyn Provider, pool: PoolDir) -> Self {
-        let (next_listing, pause) = (Instant::now(), PAUSES.0);
+        let (now, (owner, known, listing, withdrawal)) = (Instant::now(), Default::default());
         Self {
             provider,
             pool,
-            coming: Vec::new(),
-            owner: None,
-            next_listing,
-            pause,
-            submitted: None,
-            trouble: None,
+            owner,
+            known,
+            listing,
+            withdrawal,
+            patient_until: now,
+            next_listing: now,
+            pause: PAUSES.0,
         }
     }
 
     /// Whether there was a dispatcher job at the last look.
     pub fn is_known(&self) -> bool {
-        !self.coming.is_empty()
+        !self.known.coming.is_empty()
     }
 
-    fn job(&self) -> Result<DispatcherJob> {
-        DispatcherJob::read(&self.pool).map_err(|error| self.unreadable(&error))
+    /// Whether that job can be left to itself.
+    pub fn is_settled(&self) -> bool {
+        self.is_known() && !self.known.may_need_replacing
     }
 
-    fn unreadable(&self, error: &io::Error) -> Error {
-        ErrorKind::Communication
-            .because(format!("can't read the pool in {}: {error}", self.pool.folder().display()))
-    }
-
-    /// Makes sure that some dispatcher will read what is in the inbox now. Unless it `is_urgent`, a failure is not
-    /// tried again before a pause.
+    /// Sees to it that some dispatcher will read what is in the inbox now. Fails if none could be had at the last
+    /// try. Unless it `is_urgent`, that is not repeated before a pause.
     pub fn ensure(&mut self, is_urgent: bool) -> Result<()> {
-        let owner = Owner::of(&self.pool).map_err(|error| self.unreadable(&error))?;
+        self.collect();
+        let owner = Owner::of(&self.pool).map_err(|error| unreadable(&self.pool, &error))?;
         if owner != self.owner {
             let is_ours = |owner: &Owner| {
-                owner.departure.is_none() && self.submitted.as_ref() == Some(&owner.address().allocation)
+                owner.departure.is_none()
+                    && self.known.submitted.as_ref() == Some(&owner.address().allocation)
             };
-            if !owner.as_ref().is_some_and(is_ours) {
-                self.coming.clear();
-                self.next_listing = Instant::now();
-            }
-            (self.owner, self.pause, self.submitted, self.trouble) = (owner, PAUSES.0, None, None);
+            let coming =
+                if owner.as_ref().is_some_and(is_ours) { self.known.coming.clone() } else { Vec::new() };
+            (self.owner, self.pause, self.known) =
+                (owner, PAUSES.0, Listing { coming, ..Listing::default() });
+            self.next_listing = if self.is_known() { self.next_listing } else { Instant::now() };
         }
-        if Instant::now() >= self.next_listing || is_urgent && !self.is_known() {
-            let renewed = self.renew();
-            self.trouble = renewed.clone().err().or(self.trouble.take());
-            (self.next_listing, self.pause) = (Instant::now() + self.pause, PAUSES.1.min(2 * self.pause));
-            if renewed.is_ok() && self.submitted.is_none() {
-                self.trouble = None;
-            }
-        }
-        self.trouble.clone().filter(|_| !self.is_known()).map_or(Ok(()), Err)
-    }
-
-    fn renew(&mut self) -> Result<()> {
-        let job = self.job()?;
-        self.coming = self.provider.dispatcher_jobs(&job)?;
-        if let Some((owner, departure)) =
-            self.owner.as_ref().and_then(|owner| Some((owner, owner.departure.as_ref()?)))
-        {
-            self.coming
-                .retain(|it| it.id != owner.address().allocation && !departure.cancels.contains(&it.id));
-        }
-        if self.coming.is_empty() {
-            let id = job.submit(&self.pool, self.provider)?;
-            self.trouble = self.submitted.replace(id.clone()).map(|earlier| {
-                let log = self.pool.file("dispatcher.log");
-                let text = format!(
-                    "job {earlier} ended before it began; can the nodes see the drmaa command and {}?",
-                    log.display()
-                );
-                ErrorKind::Init.because(text)
+        let now = Instant::now();
+        if !self.listing.is_busy() && (now >= self.next_listing || is_urgent && !self.is_known()) {
+            let (provider, pool, owner, mut listing) =
+                (self.provider, self.pool.clone(), self.owner.clone(), self.known.clone());
+            self.listing.start(move || {
+                if let Err(error) = listing.renew(provider, &pool, owner.as_ref()) {
+                    listing.trouble = Some(error);
+                }
+                (owner, listing)
             });
-            let state = AllocationState::Pending;
-            self.coming.push(Allocation {
-                id,
-                state,
-                reason: None,
-                submitted: None,
-                seconds_left: None,
-                end_cause: None,
-            });
+            (self.next_listing, self.pause) = (now + self.pause, PAUSES.1.min(2 * self.pause));
+            // In an outage, only the first question is waited for.
+            let is_down = self.known.trouble.as_ref().is_some_and(|it| it.kind == ErrorKind::Communication);
+            self.patient_until = now + if is_down && !is_urgent { Duration::ZERO } else { PATIENCE };
+            self.collect();
         }
-        Ok(())
+        self.known.trouble.clone().filter(|_| !self.is_known()).map_or(Ok(()), Err)
     }
 
-    /// The ids of those that have not started.
-    pub fn waiting(&self) -> Result<Vec<String>> {
-        let listed = self.provider.dispatcher_jobs(&self.job()?)?;
-        Ok(listed.into_iter().filter(|it| it.state.is_waiting()).map(|it| it.id).collect())
+    fn collect(&mut self) {
+        match self.listing.take_by(self.patient_until) {
+            Some((owner, listing)) if owner == self.owner => self.known = listing,
+            Some(_) => self.next_listing = Instant::now(),
+            None => {}
+        }
     }
 
-    pub fn cancel(&self, ids: &[String]) -> io::Result<()> {
-        let remote = DispatcherJob::read(&self.pool)?.remote;
-        ids.iter().try_for_each(|id| self.provider.release_now(&remote, id))
+    /// Takes the dispatcher jobs out of the queue, if they have nothing left to do.
+    pub fn withdraw(&mut self) {
+        let (provider, pool, mut listing) =
+            (self.provider, self.pool.clone(), std::mem::take(&mut self.listing));
+        self.withdrawal.take();
+        self.withdrawal.start(move || {
+            // It may be submitting one.
+            listing.wait();
+            withdraw(provider, &pool)
+        });
+        self.withdrawal.take_by(Instant::now() + PATIENCE);
+    }
+
+    /// Waits for what is under way.
+    pub fn finish(&mut self) {
+        self.listing.wait();
+        self.withdrawal.wait();
     }
 
     /// Why a job has not started, as far as a proxy can tell.
     pub fn explain(&self) -> String {
-        let running = self.coming.iter().find(|it| it.state.is_granted());
-        match (&self.trouble, running, self.coming.first()) {
+        let running = self.known.coming.iter().find(|it| it.state.is_granted());
+        match (&self.known.trouble, running, self.known.coming.first()) {
             (Some(error), ..) => format!("waiting for a dispatcher: {error}"),
             (_, Some(it), _) => format!("waiting in the queue of the dispatcher in job {}", it.id),
             (_, _, Some(it)) => {
@@ -150,6 +165,81 @@ impl JobQueue {
             };
             WorkerSummary::of_dispatcher(&it.id, &state)
         };
-        self.coming.iter().map(summary).collect()
+        self.known.coming.iter().map(summary).collect()
     }
+}
+
+impl Listing {
+    /// Lists the jobs, and submits one if there is none or if it is stuck.
+    fn renew(&mut self, provider: &dyn Provider, pool: &PoolDir, owner: Option<&Owner>) -> Result<()> {
+        let job = DispatcherJob::read(pool).map_err(|error| unreadable(pool, &error))?;
+        self.coming = provider.dispatcher_jobs(&job)?;
+        let mut failures = None;
+        if let Some(owner) = owner {
+            let id = &owner.address().allocation;
+            if let Some(departure) = &owner.departure {
+                self.coming.retain(|it| it.id != *id && !departure.cancels.contains(&it.id));
+            }
+            failures =
+                owner.failures().filter(|(count, _)| *count > 1 && self.coming.iter().all(|it| it.id != *id));
+        }
+        let log = pool.file(dispatcher_job::LOG);
+        if let Some((count, started)) = failures {
+            let text = std::fs::read_to_string(&log).unwrap_or_default();
+            let last_line = text.lines().last().unwrap_or("nothing");
+            let error = ErrorKind::Init.because(format!(
+                "{count} dispatchers in a row ended soon after their start; {} says: {last_line}",
+                log.display()
+            ));
+            if count > MAX_FAILURES && host::now() < started + SECONDS_BETWEEN_FAILURES {
+                return Err(error);
+            }
+            self.trouble = Some(error);
+        } else if self.submitted.is_none()
+            || self.trouble.as_ref().is_some_and(|it| it.kind != ErrorKind::Init)
+        {
+            self.trouble = None;
+        }
+        let new = match &self.coming[..] {
+            [] => {
+                let id = job.submit(pool, provider)?;
+                if let Some(earlier) = &self.submitted {
+                    self.trouble = Some(ErrorKind::Init.because(format!(
+                        "job {earlier} ended before it began; can the nodes see the drmaa command and {}?",
+                        log.display()
+                    )));
+                }
+                Some(id)
+            }
+            [only] => job.replace_if_stuck(only, pool, provider),
+            _ => None,
+        };
+        if let Some(id) = new {
+            let (state, (reason, submitted, seconds_left, end_cause)) =
+                (AllocationState::Pending, Default::default());
+            self.submitted = Some(id.clone());
+            self.coming = vec![Allocation { id, state, reason, submitted, seconds_left, end_cause }];
+        }
+        self.may_need_replacing = matches!(&self.coming[..], [only]
+            if only.state.is_waiting() && only.reason.is_none() && job.has_alternative(pool, &only.id));
+        Ok(())
+    }
+}
+
+/// It goes about it as a dispatcher does when it leaves, so that no other machine goes on counting on those jobs.
+fn withdraw(provider: &dyn Provider, pool: &PoolDir) -> io::Result<()> {
+    let (owner, job) = (Owner::of(pool)?, DispatcherJob::read(pool)?);
+    let listed = provider.dispatcher_jobs(&job).map_err(io::Error::other)?;
+    let cancels = Vec::from_iter(listed.into_iter().filter(|it| it.state.is_waiting()).map(|it| it.id));
+    if !cancels.is_empty()
+        && owner.as_ref().is_none_or(|owner| owner.departure.is_some())
+        && let Some(claim) = Ownership::claim_after(pool, owner.as_ref(), Address::default())?
+    {
+        let departure = Departure { was_idle: false, cancels };
+        claim.leave(&departure)?;
+        if !View::read(pool)?.has_unfinished() && !claim.is_superseded {
+            departure.cancels.iter().try_for_each(|id| provider.release_now(&job.remote, id))?;
+        }
+    }
+    Ok(())
 }

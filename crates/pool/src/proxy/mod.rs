@@ -117,7 +117,11 @@ impl Proxy {
         let _ = std::fs::remove_file(self.dir.file("socket"));
         self.offline.finish_file();
         std::fs::write(self.dir.file(SPARE_NUMBERS), serde_json::to_vec(&self.numbers)?)?;
-        self.lock.set_len(0)
+        self.lock.set_len(0)?;
+        // The next proxy must not wait for this one's questions to the scheduler.
+        drop((self.listener, self.lock));
+        self.offline.finish();
+        Ok(())
     }
 
     /// Follows the pool's dispatchers as they come and go.

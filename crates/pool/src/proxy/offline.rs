@@ -4,17 +4,16 @@ use std::collections::HashMap;
 use std::io;
 use std::time::{Duration, Instant};
 
-use drmaa_core::error::{Error, ErrorKind, Result};
+use drmaa_core::error::{ErrorKind, Result};
 use drmaa_core::job::{Action, JobKey};
 use drmaa_core::sys::host;
 
-use super::job_queue::JobQueue;
+use super::job_queue::{JobQueue, unreadable};
 use crate::dispatcher::queries::Queries;
 use crate::dispatcher::view::{Stamp, View};
 use crate::inbox::{self, Entry};
-use crate::ownership::{Address, Departure, Owner, Ownership};
 use crate::pool_dir::PoolDir;
-use crate::protocol::{Found, Reply, Request};
+use crate::protocol::{Reply, Request};
 use crate::provider::Provider;
 use crate::work::{Context, Digest, NumberedSubmission};
 
@@ -27,7 +26,7 @@ pub struct Offline {
     next_reading: Instant,
     inbox: inbox::Writer,
     queue: JobQueue,
-    /// Work waits, and no dispatcher job could be had for it.
+    /// Work waits, and has no dispatcher job that it can count on.
     lacks_a_dispatcher: bool,
 }
 
@@ -45,6 +44,11 @@ impl Offline {
         self.inbox.finish();
     }
 
+    /// Waits for what the scheduler has been asked to do.
+    pub fn finish(&mut self) {
+        self.queue.finish();
+    }
+
     /// For when the dispatcher answers.
     pub fn close(&mut self) {
         (self.view, self.lacks_a_dispatcher) = (None, false);
@@ -58,7 +62,10 @@ impl Offline {
             let was_idle =
                 stamp.owner().and_then(|owner| owner.departure.as_ref()).is_some_and(|left| left.was_idle);
             let is_needed = (view.has_unread || !was_idle) && view.has_unfinished();
-            self.lacks_a_dispatcher = is_needed && self.queue.ensure(false).is_err();
+            self.lacks_a_dispatcher = false;
+            if is_needed {
+                self.ensure_dispatcher(false);
+            }
         }
         has_changed
     }
@@ -83,7 +90,7 @@ impl Offline {
                 && request.numbers().iter().all(|number| view.table.batches.contains_key(number))
         });
         if !knows_the_jobs && let Err(error) = self.read() {
-            return Reply::Refused(self.unreadable(&error));
+            return Reply::Refused(unreadable(&self.pool, &error));
         }
         match request {
             Request::SubmitNumbered(numbered, _) => {
@@ -100,29 +107,12 @@ impl Offline {
         }
     }
 
-    fn unreadable(&self, error: &io::Error) -> Error {
-        ErrorKind::Communication
-            .because(format!("can't read the pool in {}: {error}", self.pool.folder().display()))
-    }
-
     fn query(&mut self, ask: impl FnOnce(Queries) -> Reply) -> Reply {
         if !self.queue.is_known() {
             self.refresh();
         }
-        let (reason, pool) = (self.queue.explain(), self.pool.clone());
-        let view = self.view();
-        let mut reply = ask(Queries { table: &view.table, explain: &|_| reason.clone() });
-        if let Reply::Jobs(jobs, _) = &mut reply {
-            // The dispatcher may have a job that this machine can't see in its journal yet.
-            for (key, found) in
-                jobs.iter_mut().filter(|(_, found)| matches!(found, Found::Nowhere) && !view.is_at_rest)
-            {
-                if !view.table.batches.contains_key(&key.number) {
-                    *found = pool.owner_of(key.number).map_or(Found::Nowhere, Found::Elsewhere);
-                }
-            }
-        }
-        reply
+        let reason = self.queue.explain();
+        ask(Queries { table: &self.view().table, explain: &|_| reason.clone() })
     }
 
     fn submit(&mut self, numbered: NumberedSubmission, context: &Context) -> Result<Reply> {
@@ -141,12 +131,23 @@ impl Offline {
                 .append(&[entry], Some((digest, context)))
                 .map_err(|error| self.pool.unwritable(&error))?;
             self.view().add(numbered);
-            self.lacks_a_dispatcher = self.queue.ensure(true).is_err();
+            self.ensure_dispatcher(true);
         }
         Ok(self.query(|queries| queries.submitted(number)))
     }
 
     fn control(&mut self, mut jobs: Vec<JobKey>, action: Action) -> Result<Reply> {
+        if matches!(action, Action::Suspend | Action::Resume) && self.view().is_at_rest {
+            let refusal = |job| {
+                let why = format!("can't {action} job {job} until the next dispatcher has started");
+                let table = &self.view.as_ref()?.0.table;
+                Some((
+                    job,
+                    table.check_action(job, action).err().unwrap_or(ErrorKind::Communication.because(why)),
+                ))
+            };
+            return Ok(Reply::Controlled(jobs.into_iter().filter_map(refusal).collect()));
+        }
         let (table, mut refused) = (&self.view().table, Vec::new());
         jobs.retain(|&job| {
             table.check_action(job, action).map_err(|error| refused.push((job, error))).is_ok()
@@ -156,31 +157,17 @@ impl Offline {
                 .append(&[Entry::Control(jobs, action)], None)
                 .map_err(|error| self.pool.unwritable(&error))?;
             self.inbox.finish();
-            self.read().map_err(|error| self.unreadable(&error))?;
+            self.read().map_err(|error| unreadable(&self.pool, &error))?;
             if self.view().has_unfinished() {
-                self.lacks_a_dispatcher = self.queue.ensure(true).is_err();
+                self.ensure_dispatcher(true);
             } else {
-                let _ = self.withdraw_dispatcher_jobs();
+                self.queue.withdraw();
             }
         }
         Ok(Reply::Controlled(refused))
     }
 
-    /// Takes the dispatcher jobs out of the queue when they have nothing left to do. It goes about that as a dispatcher
-    /// does when it leaves, so that no other machine goes on counting on them.
-    fn withdraw_dispatcher_jobs(&mut self) -> io::Result<()> {
-        let (owner, cancels) = (Owner::of(&self.pool)?, self.queue.waiting().map_err(io::Error::other)?);
-        if !cancels.is_empty()
-            && owner.as_ref().is_none_or(|owner| owner.departure.is_some())
-            && let Some(claim) = Ownership::claim_after(&self.pool, owner.as_ref(), Address::default())?
-        {
-            let departure = Departure { was_idle: false, cancels };
-            claim.leave(&departure)?;
-            self.read()?;
-            if !self.view().has_unfinished() && !claim.is_superseded {
-                self.queue.cancel(&departure.cancels)?;
-            }
-        }
-        Ok(())
+    fn ensure_dispatcher(&mut self, is_urgent: bool) {
+        self.lacks_a_dispatcher = self.queue.ensure(is_urgent).is_err() || !self.queue.is_settled();
     }
 }

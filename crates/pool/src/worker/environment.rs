@@ -54,7 +54,10 @@ impl SiteChanges {
             changes.push((name, old, Some(value)));
         }
         changes.extend(before.into_iter().map(|(name, old)| (name, Some(old), None)));
-        let is_slurms = |name: &str| enclosing::describes_job(name) || is_among(name, OF_THE_LAUNCH);
+        // Sites name variables of their own like these. Slurm's hold for each job, or are set again for it.
+        let is_kept = |name: &str| name.starts_with("SLURM_JOB") && name != "SLURM_JOB_GPUS";
+        let is_slurms =
+            |name: &str| enclosing::describes_job(name) && !is_kept(name) || is_among(name, OF_THE_LAUNCH);
         changes.retain(|(name, old, new)| old != new && !name.to_str().is_some_and(is_slurms));
         Self(changes)
     }

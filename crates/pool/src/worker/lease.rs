@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use drmaa_core::sys::supervise;
 use drmaa_core::sys::sync::Mutex;
 
+use super::input::Input;
 use super::jobs::GRACE;
 use super::tree::ProcessTree;
 use crate::background::Background;
@@ -25,6 +26,14 @@ const SUSPENSION: Duration = Duration::from_millis(1500);
 
 pub struct Lease(Arc<Mutex<State>>);
 
+/// The way to and from the dispatcher.
+pub struct Channel {
+    pub input: Arc<Input>,
+    pub output: Arc<File>,
+    /// Heartbeats count their time from here.
+    pub began: Instant,
+}
+
 struct State {
     /// The latest moment at which the jobs are known to have been this pilot's.
     confirmed: Instant,
@@ -33,8 +42,9 @@ struct State {
     main_awake: Instant,
     suspended: Duration,
     expired: Option<Instant>,
-    /// The channel to the dispatcher, and how long the pilot had been suspended when that was opened.
-    output: (Arc<File>, Duration),
+    channel: Channel,
+    /// How long the pilot had been suspended when that was opened.
+    suspended_earlier: Duration,
 }
 
 impl State {
@@ -48,7 +58,7 @@ impl State {
     }
 
     fn alive(&self) -> FromWorker {
-        FromWorker::Alive { suspended_seconds: (self.suspended - self.output.1).as_secs() }
+        FromWorker::Alive { suspended_seconds: (self.suspended - self.suspended_earlier).as_secs() }
     }
 }
 
@@ -58,7 +68,7 @@ impl Lease {
         provider: &'static dyn Provider,
         remote: Remote,
         allocation: Option<String>,
-        output: Arc<File>,
+        channel: Channel,
     ) -> io::Result<Self> {
         let (now, suspended) = (Instant::now(), Duration::ZERO);
         let state = State {
@@ -67,7 +77,8 @@ impl Lease {
             main_awake: now,
             suspended,
             expired: None,
-            output: (output, suspended),
+            channel,
+            suspended_earlier: suspended,
         };
         let state = Arc::new(Mutex::new(state));
         let shared = state.clone();
@@ -92,9 +103,9 @@ impl Lease {
         self.0.lock().expired.is_some()
     }
 
-    pub fn reconnect(&self, output: Arc<File>) {
+    pub fn reconnect(&self, channel: Channel) {
         let mut state = self.0.lock();
-        state.output = (output, state.suspended);
+        (state.channel, state.suspended_earlier) = (channel, state.suspended);
     }
 
     pub fn alive(&self) -> FromWorker {
@@ -115,6 +126,11 @@ fn watch(
         std::thread::sleep(CHECK_INTERVAL);
         let (mut state, now) = (state.lock(), Instant::now());
         state.wake(now);
+        if now > state.main_awake + length / 8
+            && let Some(sent) = state.channel.input.peek_at_heartbeats(state.channel.began)
+        {
+            state.confirmed = state.confirmed.max(sent.min(now));
+        }
         if let Some((asked, true)) = question.take() {
             state.confirmed = state.confirmed.max(asked);
         }
@@ -129,7 +145,7 @@ fn watch(
         }
         sign_of_life.take();
         if now >= next_sign.max(state.main_awake + length / 8) {
-            let (output, mut line) = (state.output.0.clone(), Vec::new());
+            let (output, mut line) = (state.channel.output.clone(), Vec::new());
             channel::encode(&state.alive(), &mut line);
             sign_of_life.start(move || (&*output).write_all(&line));
             next_sign = now + length / 8;

@@ -1,6 +1,8 @@
 //! A worker: runs the jobs that arrive on stdin, and reports their ends on stderr.
 
 pub mod environment;
+pub mod guard;
+mod input;
 mod jobs;
 mod lease;
 mod reports;
@@ -10,7 +12,7 @@ pub mod tree;
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Arc;
@@ -26,8 +28,9 @@ use crate::provider::Provider;
 use crate::relay;
 use crate::work::{Digest, Remote};
 use environment::{Inherited, SiteChanges};
+use input::Input;
 use jobs::RunningJobs;
-use lease::Lease;
+use lease::{Channel, Lease};
 use reports::Reports;
 
 pub use jobs::GRACE;
@@ -59,8 +62,7 @@ struct Worker {
 }
 
 struct Connection {
-    /// `None` once it has closed.
-    input: Option<File>,
+    input: Arc<Input>,
     output: Arc<File>,
     decoder: Decoder,
     outbox: Vec<u8>,
@@ -94,7 +96,7 @@ impl Connection {
     fn new(input: OwnedFd, output: OwnedFd) -> Self {
         let (now, decoder, outbox) = (Instant::now(), Decoder::default(), Vec::new());
         Self {
-            input: Some(input.into()),
+            input: Arc::new(Input::new(input.into())),
             output: Arc::new(output.into()),
             decoder,
             outbox,
@@ -103,9 +105,13 @@ impl Connection {
         }
     }
 
+    fn channel(&self) -> Channel {
+        Channel { input: self.input.clone(), output: self.output.clone(), began: self.began }
+    }
+
     fn flush(&mut self) {
-        if self.input.is_some() && (&*self.output).write_all(&self.outbox).is_err() {
-            self.input = None;
+        if self.input.fd().is_some() && (&*self.output).write_all(&self.outbox).is_err() {
+            self.input.close();
         }
         self.outbox.clear();
     }
@@ -120,8 +126,14 @@ pub fn main(provider: &'static dyn Provider) -> io::Result<()> {
     // A job's /dev/stdin must not be the channel.
     supervise::hide_standard_streams()?;
     supervise::take_charge();
-    let mut signals =
-        Signals::catch(&[libc::SIGCHLD, libc::SIGCONT, libc::SIGTERM, libc::SIGINT, libc::SIGHUP])?;
+    let mut signals = Signals::catch(&[
+        libc::SIGCHLD,
+        libc::SIGCONT,
+        libc::SIGTERM,
+        libc::SIGINT,
+        libc::SIGHUP,
+        guard::DEATH_SIGNAL,
+    ])?;
     let mut worker = Worker {
         provider,
         version: channel::VERSION,
@@ -136,12 +148,10 @@ pub fn main(provider: &'static dyn Provider) -> io::Result<()> {
         delay_reports_until: Instant::now(),
         leaving: None,
     };
-    let mut buffer = vec![0; 64 << 10];
     while !worker.is_done() {
         let listener =
             worker.pilot.as_ref().filter(|_| worker.leaving.is_none()).map(|pilot| &pilot.listener);
-        let others =
-            [worker.connection.input.as_ref().map(File::as_raw_fd), listener.map(AsRawFd::as_raw_fd)];
+        let others = [worker.connection.input.fd(), listener.map(AsRawFd::as_raw_fd)];
         let watched = [Some(signals.fd()), others[0], others[1]].map(|fd| (fd.unwrap_or(-1), false));
         let ready = supervise::wait_for(&watched, worker.time_to_sleep());
         let relay = listener.filter(|_| ready[2]).and_then(relay::accept);
@@ -153,12 +163,16 @@ pub fn main(provider: &'static dyn Provider) -> io::Result<()> {
             if late.contains(&libc::SIGCHLD) {
                 worker.jobs.reap();
             }
+            if early.iter().chain(&late).any(|signal| *signal == guard::DEATH_SIGNAL) {
+                guard::kill_descendants();
+                return Err(io::Error::other("the pilot's first process was killed"));
+            }
             early.into_iter().chain(late).for_each(|signal| worker.signalled(signal));
         }
         if let Some(stream) = relay.filter(|_| worker.leaving.is_none()) {
             worker.reconnect(stream)?;
-        } else if ready[1] {
-            worker.receive(&mut buffer)?;
+        } else {
+            worker.receive(ready[1])?;
         }
         worker.advance();
         if worker.version == 1 {
@@ -175,14 +189,12 @@ impl Worker {
         channel::encode(message, &mut self.connection.outbox);
     }
 
-    fn receive(&mut self, buffer: &mut [u8]) -> io::Result<()> {
-        let length =
-            self.connection.input.as_ref().and_then(|mut input| input.read(buffer).ok()).unwrap_or(0);
-        if length == 0 {
-            self.connection.input = None;
+    fn receive(&mut self, is_readable: bool) -> io::Result<()> {
+        let bytes = self.connection.input.take(is_readable);
+        if is_readable || !bytes.is_empty() {
+            self.connection.last_received = Instant::now();
         }
-        self.connection.last_received = Instant::now();
-        for line in self.connection.decoder.feed(&buffer[..length]) {
+        for line in self.connection.decoder.feed(&bytes) {
             if let Line::Message(message) = line? {
                 self.on_message(message)?;
             }
@@ -210,6 +222,7 @@ impl Worker {
                 return Err(io::Error::other("the worker and the dispatcher are of different releases"));
             }
             ToWorker::Configure { id, inbox, environment } => {
+                supervise::follow_parent(guard::DEATH_SIGNAL);
                 let remote = self.remote.clone().ok_or(io::ErrorKind::InvalidData)?;
                 let allocation = self.node.allocation.clone().filter(|_| remote.owns_allocation());
                 let left = self.node.seconds_left.map(Duration::from_secs);
@@ -217,7 +230,7 @@ impl Worker {
                 self.pilot = Some(Pilot {
                     id,
                     listener: relay::listen(id)?,
-                    lease: Lease::start(self.provider, remote, allocation, self.connection.output.clone())?,
+                    lease: Lease::start(self.provider, remote, allocation, self.connection.channel())?,
                     inbox: inbox::Writer::new(inbox),
                     ends: left.and_then(|left| self.connection.began.checked_add(left)),
                     suspended: Duration::ZERO,
@@ -266,8 +279,8 @@ impl Worker {
         self.leave_out_suspensions(Instant::now());
         let Some(pilot) = &self.pilot else { return Ok(()) };
         self.connection = Connection::new(stream.try_clone()?.into(), stream.into());
-        pilot.lease.reconnect(self.connection.output.clone());
         self.greet(pilot.ends.map(|ends| ends.saturating_duration_since(Instant::now()).as_secs()));
+        self.pilot.iter().for_each(|pilot| pilot.lease.reconnect(self.connection.channel()));
         self.bases.clear();
         self.reports.start_over();
         self.send(&FromWorker::Holds(self.jobs.keys().chain(self.reports.jobs()).collect()));
@@ -357,13 +370,16 @@ impl Worker {
 
     /// A pilot finishes its jobs without a dispatcher, and waits a while for the next one. Any other worker leaves.
     fn check_dispatcher(&mut self) {
+        if self.connection.input.has_unread() {
+            return;
+        }
         let silence = self.connection.last_received.elapsed();
         let lost_after = self.remote.as_ref().map_or(Duration::MAX, Remote::lost_after);
         let is_lost = match self.pilot {
             Some(_) => {
                 silence > lost_after && self.jobs.is_empty() && self.reports.are_settled(Instant::now())
             }
-            None => self.connection.input.is_none() || silence / 2 > lost_after,
+            None => self.connection.input.fd().is_none() || silence / 2 > lost_after,
         };
         if is_lost {
             self.leave(StopReason::CutOff, Duration::ZERO);
@@ -389,6 +405,9 @@ impl Worker {
     }
 
     fn time_to_sleep(&self) -> Duration {
+        if self.connection.input.has_unread() {
+            return Duration::ZERO;
+        }
         let now = Instant::now();
         let until = self.leaving.as_ref().map(|leaving| leaving.until).filter(|until| *until > now);
         let next = self.reports.next_due().into_iter().chain(until).chain(self.jobs.next_event(now)).min();

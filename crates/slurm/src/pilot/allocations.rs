@@ -9,8 +9,8 @@ use crate::record::Record;
 use crate::transport::commands::Commands;
 use crate::transport::squeue::{self, Scope};
 
-/// A job that waits for one of these gets its turn. No other pilot would start any sooner.
-const IN_TURN: [&str; 6] = ["None", "Resources", "Priority", "Dependency", "JobsLimit", "JobsPer"];
+/// A job that waits for one of these gets its turn. No other would start any sooner, or may get round a hold.
+const IN_TURN: [&str; 7] = ["None", "Resources", "Priority", "Dependency", "JobsLimit", "JobsPer", "JobHeld"];
 /// A job that waits for one of these asks for more than any job may have.
 const IMPOSSIBLE: [&str; 12] = [
     "PartitionTimeLimit",

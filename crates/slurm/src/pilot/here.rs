@@ -74,9 +74,11 @@ impl OwnAllocation {
 /// Holds the cluster's name and the allocation's id, in the pool's folder.
 const MARK: &str = "allocation";
 
-/// Lets other machines learn that the pool has ended with its allocation.
-pub fn mark(dir: &PoolDir, cluster: &str, allocation: &OwnAllocation) {
-    let _ = std::fs::write(dir.file(MARK), format!("{cluster} {}", allocation.id));
+/// Lets other machines learn when a pool that was opened inside an allocation has ended with it.
+pub fn mark(dir: &PoolDir, cluster: &str) {
+    if let Some(id) = variable("SLURM_JOB_ID").filter(|_| dir.serves_one_job()) {
+        let _ = std::fs::write(dir.file(MARK), format!("{cluster} {id}"));
+    }
 }
 
 /// Whether that is the folder of such a pool on this cluster, and its allocation is over.
@@ -169,7 +171,13 @@ impl Here {
         }
         let needs = job.needs(vec![Route { source: self.source.0, order: None }]);
         let partition = self.options.text("partition").unwrap_or_default().into();
-        Ok(Placement { needs, partition, sources: vec![self.source.clone()], pool: self.pool.clone() })
+        Ok(Placement {
+            needs,
+            partition,
+            sources: vec![self.source.clone()],
+            pool: self.pool.clone(),
+            has_dispatcher_job: false.into(),
+        })
     }
 }
 

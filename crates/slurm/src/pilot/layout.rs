@@ -23,7 +23,8 @@ pub struct Layout {
     /// Without these, each job gets a default pool.
     configured: Vec<PoolPlan>,
     here: Option<Here>,
-    dispatcher_is_a_job: bool,
+    /// The configured options of the dispatcher's job, if it runs in one.
+    dispatcher_job: Option<Options>,
     placed: Mutex<Vec<(PlacementRequest, Placed)>>,
 }
 
@@ -40,12 +41,12 @@ impl Layout {
         site: Site,
         pools: &[Pool],
         allocation: Option<&OwnAllocation>,
-        dispatcher_is_a_job: bool,
+        dispatcher_job: Option<Options>,
     ) -> Result<Self> {
         let (for_here, others): (Vec<_>, Vec<_>) =
             pools.iter().partition(|pool| pool.name == here::POOL_NAME);
         let plan = |pool: &Pool| {
-            or_rejection(PoolPlan::new(pool, &site, None, dispatcher_is_a_job))?
+            or_rejection(PoolPlan::new(pool, &site, None, dispatcher_job.as_ref()))?
                 .map_err(|why| ErrorKind::Configuration.because(format!("pilot pool {}: {why}", pool.name)))
         };
         let (configured, here) = match allocation {
@@ -55,7 +56,7 @@ impl Layout {
             }
             None => (others.into_iter().map(plan).collect::<Result<_>>()?, None),
         };
-        Ok(Self { site, configured, here, dispatcher_is_a_job, placed: Mutex::default() })
+        Ok(Self { site, configured, here, dispatcher_job, placed: Mutex::default() })
     }
 
     pub fn place(&self, job: PlacementRequest) -> Result<Placed> {
@@ -67,7 +68,12 @@ impl Layout {
         }
         let placed = if self.configured.is_empty() {
             let pool = Pool::default_for(job.scope());
-            match or_rejection(PoolPlan::new(&pool, &self.site, job.time_limit, self.dispatcher_is_a_job))? {
+            match or_rejection(PoolPlan::new(
+                &pool,
+                &self.site,
+                job.time_limit,
+                self.dispatcher_job.as_ref(),
+            ))? {
                 Ok(plan) => self.place_among(&job, &[plan])?,
                 Err(why) => Err(why),
             }
@@ -85,8 +91,7 @@ impl Layout {
     fn place_among(&self, job: &PlacementRequest, plans: &[PoolPlan]) -> Result<Placed> {
         let (mut routes, mut rejections, mut first) = (Vec::new(), Vec::new(), None);
         for plan in plans {
-            let order = or_rejection(plan.order(job, &self.site))?;
-            match order.and_then(|order| self.check_room_for_dispatcher(&plan.pool.options).map(|()| order)) {
+            match or_rejection(plan.order(job, &self.site))? {
                 Ok(order) => {
                     let first: &PoolPlan = first.get_or_insert(plan);
                     // A job may use a GPU pilot's spare CPUs, but no GPU is allocated for it where another pool would do.
@@ -103,19 +108,7 @@ impl Layout {
             partition: first.pool.options.text("partition").or(queue).unwrap_or_default().into(),
             sources: plans.iter().map(|plan| plan.source.clone()).collect(),
             pool: first.pool.clone(),
+            has_dispatcher_job: false.into(),
         })))
-    }
-
-    /// A dispatcher's job and its successor would keep the pilots waiting for ever.
-    fn check_room_for_dispatcher(&self, options: &Options) -> Result<(), Rejection> {
-        let limits = self.site.limits(options);
-        let is_below = |limit: Option<u64>, least| limit.is_some_and(|limit| limit < least);
-        let is_tight = is_below(limits.running_jobs, 2)
-            || is_below(limits.submitted_jobs, 3)
-            || is_below(limits.cpus, 2);
-        if self.dispatcher_is_a_job && is_tight {
-            return Err("your limits leave no room for a pilot beside the dispatcher's job".into());
-        }
-        Ok(())
     }
 }

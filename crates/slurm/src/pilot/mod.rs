@@ -59,8 +59,6 @@ pub struct Pilot {
     allocation: Option<OwnAllocation>,
     /// The configured options of the dispatcher's job, if it runs in one.
     dispatcher_job: Option<Options>,
-    /// That job's description has been stored lately.
-    described: Cached<()>,
     layout: Cached<Arc<Layout>>,
     has_told_of_slurm: AtomicBool,
     slurm_poll: Mutex<SlurmPoll>,
@@ -156,7 +154,6 @@ impl Pilot {
             pools,
             allocation,
             dispatcher_job,
-            described: Cached::default(),
             layout: Cached::default(),
             has_told_of_slurm: AtomicBool::new(false),
             slurm_poll: Mutex::default(),
@@ -167,10 +164,8 @@ impl Pilot {
     fn layout(&self, max_age: Duration) -> Result<Arc<Layout>> {
         let plan = || {
             let site = Site::read(&self.commands)?;
-            self.allocation
-                .iter()
-                .for_each(|allocation| here::mark(self.client.dir(), &site.cluster.name, allocation));
-            Layout::new(site, &self.pools, self.allocation.as_ref(), self.dispatcher_job.is_some())
+            here::mark(self.client.dir(), &site.cluster.name);
+            Layout::new(site, &self.pools, self.allocation.as_ref(), self.dispatcher_job.clone())
                 .map(Arc::new)
         };
         self.layout.get(max_age, || plan().or_else(|error| self.layout.peek(Duration::MAX).ok_or(error)))
@@ -178,13 +173,14 @@ impl Pilot {
 
     /// Tells the pool how to get a dispatcher job, where it needs one.
     fn describe_dispatcher_job(&self, placement: &Placement, site: &Site) -> Result<()> {
-        let Some(configured) = &self.dispatcher_job else { return Ok(()) };
-        self.described.get(LAYOUT_MAX_AGE, || {
-            let dir = self.client.dir();
-            let name = format!("{}-{}", dispatcher_job::NAME, hash(dir.folder().as_os_str()));
-            let job = dispatcher_job::describe(name, configured, &placement.pool, site)?;
-            job.store(dir).map_err(|error| dir.unwritable(&error))
-        })
+        let is_due = !placement.has_dispatcher_job.load(Ordering::Acquire);
+        let Some(configured) = self.dispatcher_job.as_ref().filter(|_| is_due) else { return Ok(()) };
+        let dir = self.client.dir();
+        let name = format!("{}-{}", dispatcher_job::NAME, hash(dir.folder().as_os_str()));
+        let job = dispatcher_job::describe(name, configured, &placement.pool, site)?;
+        job.store(dir).map_err(|error| dir.unwritable(&error))?;
+        placement.has_dispatcher_job.store(true, Ordering::Release);
+        Ok(())
     }
 
     fn submit_to_slurm(&self, spec: &JobSpec, options: &Options, why: &str) -> Result<Submitted> {

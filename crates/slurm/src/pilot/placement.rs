@@ -1,6 +1,7 @@
 //! The part of a job that decides which pools could run it, and the answer.
 
 use std::ffi::OsString;
+use std::sync::atomic::AtomicBool;
 
 use drmaa_core::error::Result;
 use drmaa_core::job::ResourceRequest;
@@ -106,7 +107,7 @@ impl PlacementRequest {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Placement {
     pub needs: Requirements,
     pub partition: String,
@@ -114,6 +115,8 @@ pub struct Placement {
     pub sources: Vec<(Digest, WorkerSource)>,
     /// The best of its pools.
     pub pool: Pool,
+    /// A dispatcher's job that suits that pool has been described.
+    pub has_dispatcher_job: AtomicBool,
 }
 
 /// How a pool's workers are started.

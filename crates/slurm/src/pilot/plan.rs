@@ -11,12 +11,15 @@ use drmaa_pool::features::FeatureSets;
 use drmaa_pool::request::on_one_machine;
 use drmaa_pool::work::{AllocationRequest, Digest, Lifetime, Resources, Scaling, WorkerSource};
 
+use super::dispatcher_job;
 use super::placement::{self, OVERHEAD_SECONDS, PlacementRequest, gpu_model};
 use super::pools::Pool;
 use super::site::Site;
 
 const DEFAULT_CPUS: u32 = 8;
 const DEFAULT_SECONDS: u64 = 2 * 3600;
+/// The least time that a pilot accepts is a multiple of this, so that jobs of about one length ask for the same pilot.
+const LEAST_TIME_STEP: u64 = 15 * 60;
 
 /// A pool with what it leaves open filled in for this cluster.
 pub struct PoolPlan {
@@ -25,9 +28,12 @@ pub struct PoolPlan {
     /// What its pilots get when no job asks for more memory.
     pub room: Resources,
     has_fixed_memory: bool,
+    /// What is left of them for a pilot.
     limits: Limits,
-    /// Slurm may have a time limit that we can't see, and may cut a pilot's time to that.
+    /// Slurm may cut a pilot's time, to start it before maintenance or to meet a limit that we can't see.
     is_time_negotiable: bool,
+    /// What the dispatcher's job takes, if there is one.
+    beside: Option<Resources>,
     pub source: (Digest, WorkerSource),
 }
 
@@ -47,13 +53,13 @@ fn set_number(options: &mut Options, name: &str, value: impl ToString) {
 }
 
 impl PoolPlan {
-    /// Unless the pool has a time of its own, it is made for jobs of `job_seconds`. With `dispatcher_is_a_job`, its
-    /// pilots leave room for that job.
+    /// Unless the pool has a time of its own, it is made for jobs of `job_seconds`. Its pilots leave room for a
+    /// `dispatcher_job`, which has those configured options.
     pub fn new(
         pool: &Pool,
         site: &Site,
         job_seconds: Option<u64>,
-        dispatcher_is_a_job: bool,
+        dispatcher_job: Option<&Options>,
     ) -> Result<Self> {
         let (mut pool, queues) = (pool.clone(), site.queues(&pool.options));
         if queues.is_empty() && site.is_predictable() {
@@ -64,8 +70,36 @@ impl PoolPlan {
             pool.options.set("partition", Some(queue.name.as_str().into()));
         }
         let machines = || queues.iter().flat_map(|queue| site.cluster.machines_of(queue));
-        let (limits, default_memory) =
+        let (mut limits, default_memory) =
             (site.limits(&pool.options), queues.first().and_then(|queue| queue.default_memory));
+        let core = machines().map(|machine| u64::from(machine.threads_per_core)).max().unwrap_or(1);
+        let mut beside = None;
+        if let Some(configured) = dispatcher_job {
+            let (mut taken, nodes) = dispatcher_job::share(configured, &pool, site)?;
+            taken.cpus = taken.cpus.next_multiple_of(core.max(1) as u32);
+            if let [only] = Vec::from_iter(machines())[..]
+                && nodes.contains(&only.name.as_str())
+            {
+                limits = limits.strictest(Limits {
+                    cpus: Some(only.cpus),
+                    memory_mb: Some(only.memory_mb),
+                    ..limits
+                });
+                let has_memory =
+                    ["mem", "mem-per-cpu", "mem-per-gpu"].iter().any(|name| pool.options.has(name));
+                if default_memory.is_none() && !has_memory && taken.megabytes > 0 {
+                    // It would get all of the node's.
+                    set_number(
+                        &mut pool.options,
+                        "mem",
+                        only.memory_mb.saturating_sub(taken.megabytes).max(1),
+                    );
+                }
+            }
+            limits.cpus = limits.cpus.map(|all| all.saturating_sub(taken.cpus.into()));
+            limits.memory_mb = limits.memory_mb.map(|all| all.saturating_sub(taken.megabytes));
+            beside = Some(taken);
+        }
 
         let usual = job_seconds.or(queues.iter().filter_map(|queue| queue.default_time).min()).unwrap_or(0);
         let longest = limits.wall_time.into_iter().chain(limits.cpu_time).min().unwrap_or(u64::MAX);
@@ -77,8 +111,7 @@ impl PoolPlan {
         set_number(&mut pool.options, "time", minutes);
 
         let is_width_open = !pool.options.has("cpus-per-task") && !pool.options.has("cpus-per-gpu");
-        let core = machines().map(|machine| u64::from(machine.threads_per_core)).max().unwrap_or(1);
-        let spare = if dispatcher_is_a_job && !pool.options.has("exclusive") { core } else { 0 };
+        let spare = beside.filter(|_| !pool.options.has("exclusive")).map_or(0, |taken| taken.cpus.into());
         let mut width = match (pool.options.has("exclusive"), machines().map(|machine| machine.cpus)) {
             (true, widths) => widths.min().unwrap_or(1),
             (false, widths) => {
@@ -86,11 +119,9 @@ impl PoolPlan {
                     Some(Memory::PerCpu(each)) => limits.memory_mb.and_then(|all| all.checked_div(each)),
                     _ => None,
                 };
-                let shared = [widths.max(), limits.cpus, by_memory]
+                let most = [widths.max().map(|all| all.saturating_sub(spare)), limits.cpus, by_memory]
                     .into_iter()
                     .flatten()
-                    .map(|all| all.saturating_sub(spare));
-                let most = shared
                     .chain(limits.cpu_time.map(|all| all / (60 * minutes)))
                     .fold(DEFAULT_CPUS.into(), u64::min);
                 (most - most % core).max(1)
@@ -139,7 +170,7 @@ impl PoolPlan {
             Some(Memory::PerMachine(all)) => all,
             None => 0,
         };
-        let is_time_negotiable = !site.is_predictable() && pool.request.time_limit.is_none();
+        let is_time_negotiable = pool.request.time_limit.is_none();
         let mut common = pool.options.clone();
         common.remove("constraint");
         if queues.is_empty() && is_time_negotiable && job_seconds.is_none() {
@@ -149,7 +180,16 @@ impl PoolPlan {
         let supply = Scaling::OnDemand { most: pool.max_pilots };
         let source =
             placement::source(&pool, &site.commands, &common, supply, Lifetime::Seconds(60 * minutes))?;
-        Ok(Self { pool, seconds: 60 * minutes, room, has_fixed_memory, limits, is_time_negotiable, source })
+        Ok(Self {
+            pool,
+            seconds: 60 * minutes,
+            room,
+            has_fixed_memory,
+            limits,
+            is_time_negotiable,
+            beside,
+            source,
+        })
     }
 
     /// The pilot that would suit the job. Fails with [`ErrorKind::Denied`] if there is none.
@@ -158,6 +198,9 @@ impl PoolPlan {
         job.agrees_with(&pool.options).map_err(denied)?;
         if job.time_limit.is_some_and(|seconds| seconds.saturating_add(OVERHEAD_SECONDS) > self.seconds) {
             return Err(denied(format!("it is too long for pilots of {} minutes", self.seconds / 60)));
+        }
+        if self.beside.is_some() && !self.has_room_for_dispatcher() {
+            return Err(denied("there is no room for a pilot beside the dispatcher's job".into()));
         }
         let most_memory =
             if self.has_fixed_memory { Some(self.room.megabytes) } else { self.limits.memory_mb };
@@ -173,7 +216,9 @@ impl PoolPlan {
             own.set("constraint", Some(features.to_string().into()));
         }
         if let Some(seconds) = job.time_limit.filter(|_| self.is_time_negotiable) {
-            set_number(&mut own, "time-min", (seconds + OVERHEAD_SECONDS).div_ceil(60));
+            let step = if site.is_predictable() { LEAST_TIME_STEP } else { 60 };
+            let least = (seconds + OVERHEAD_SECONDS).next_multiple_of(step).min(self.seconds);
+            set_number(&mut own, "time-min", least / 60);
         }
         // Memory for as many such jobs as the CPUs allow, or else as a node has room for.
         let mut times = wanted.times_in(room);
@@ -186,6 +231,10 @@ impl PoolPlan {
             }
             let mut all = pool.options.clone();
             all.overlay(own.clone());
+            if let Some(taken) = self.beside.filter(|_| times > 1 && own.has("mem")) {
+                // The dispatcher may be on the only node that suits.
+                set_number(&mut all, "mem", room.megabytes.saturating_add(taken.megabytes));
+            }
             match site.check(&all) {
                 Err(error) if error.kind == ErrorKind::Denied && times > 1 && own.has("mem") => {
                     times -= times.div_ceil(4)
@@ -193,6 +242,19 @@ impl PoolPlan {
                 checked => return checked.map(|()| AllocationRequest { arguments: own.arguments(), room }),
             }
         }
+    }
+
+    /// Otherwise the dispatcher's job and its successor would keep the pilots waiting for ever.
+    fn has_room_for_dispatcher(&self) -> bool {
+        let Limits { running_jobs, submitted_jobs, cpus, memory_mb, .. } = self.limits;
+        [
+            (running_jobs, 2),
+            (submitted_jobs, 3),
+            (cpus, self.room.cpus.into()),
+            (memory_mb, self.room.megabytes),
+        ]
+        .into_iter()
+        .all(|(limit, needed)| limit.is_none_or(|limit| limit >= needed))
     }
 
     /// What to ask of a pilot's node. `None` if the pool can't meet the constraint.

@@ -91,7 +91,9 @@ impl Pool {
             self.options.read("constraint", FeatureSets::parse).map_err(placed)?.unwrap_or_default();
         if let Some((name, _)) = self.options.iter().find(|(name, _)| is_among(name, NOT_FOR_PILOTS)) {
             let hint = if name.starts_with("ntasks") { "; --cpus-per-task gives its CPUs" } else { "" };
-            return Err(pair.place.error(format!("--{name} can't be used for a pilot{hint}")));
+            return Err(pair
+                .place
+                .error(format!("--{name} can't be used for a pilot or its dispatcher{hint}")));
         }
         if self.request.min_nodes() > 1 {
             return Err(pair.place.error("a pilot has one node; max_pilots says how many there may be"));

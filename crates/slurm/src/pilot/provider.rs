@@ -123,11 +123,10 @@ impl Provider for SlurmProvider {
         variable("SLURM_JOB_ID").zip(variable("SLURMD_NODENAME"))
     }
 
-    fn submit_dispatcher_job(&self, job: &DispatcherJob, script: &str) -> Result<String> {
+    fn submit_dispatcher_job(&self, command: &[OsString], script: &str) -> Result<String> {
         let environment: Environment =
             enclosing::variables_to_pass_on().filter(|(name, _)| !is_withheld(name)).collect();
-        let (program, args) =
-            job.submit_command.split_first().ok_or(ErrorKind::Internal.because("no command"))?;
+        let (program, args) = command.split_first().ok_or(ErrorKind::Internal.because("no command"))?;
         let command = Command::new(program.as_ref(), environment, TIMEOUT).args(args);
         // A full controller makes sbatch try again for minutes.
         let output = command.feed(script.as_bytes(), &|stderr| stderr.contains("retrying"));
@@ -142,7 +141,7 @@ impl Provider for SlurmProvider {
                 ErrorKind::Denied
             });
             kind.because(format!(
-                "can't submit the dispatcher's job, whose options are the key pilot_dispatcher: {error}"
+                "can't submit the dispatcher's job (the key pilot_dispatcher sets its options): {error}"
             ))
         })
     }
