@@ -6,6 +6,7 @@ It needs PyPI's hyperqueue. That server listens on every address, so run it in a
 
 import contextlib
 import multiprocessing
+import signal
 import sys
 import tempfile
 import time
@@ -21,11 +22,11 @@ class Unfinished(Exception):
     pass
 
 
-def serve(folder: Path, ready: Event, done: Event) -> None:
+def serve(folder: Path, ready: Event) -> None:
     """It is slower in the client's process."""
-    with LocalCluster(folder, WorkerConfig(cores=2)):
+    with LocalCluster(str(folder), WorkerConfig(cores=2)):
         ready.set()
-        done.wait()
+        signal.pause()
 
 
 def give_up(_progress: Any) -> NoReturn:
@@ -33,7 +34,7 @@ def give_up(_progress: Any) -> NoReturn:
 
 
 def run_all(folder: Path, count: int) -> float:
-    client, job = Client(folder), Job(default_workdir=folder)
+    client, job = Client(str(folder)), Job(default_workdir=folder)
     start = time.perf_counter()
     for _ in range(count):
         job.program(["/bin/true"], stdout=None, stderr=None)
@@ -47,14 +48,15 @@ def run_all(folder: Path, count: int) -> float:
 
 
 def main() -> None:
-    ready, done = multiprocessing.Event(), multiprocessing.Event()
+    ready = multiprocessing.Event()
     with tempfile.TemporaryDirectory() as folder:
-        multiprocessing.Process(target=serve, args=(Path(folder), ready, done)).start()
+        server = multiprocessing.Process(target=serve, args=(Path(folder), ready))
+        server.start()
         try:
             assert ready.wait(60)
             print(run_all(Path(folder), int(sys.argv[1])))
         finally:
-            done.set()
+            server.kill()
 
 
 if __name__ == "__main__":
