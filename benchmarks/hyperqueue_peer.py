@@ -12,7 +12,6 @@ import tempfile
 import time
 from multiprocessing.synchronize import Event
 from pathlib import Path
-from typing import Any, NoReturn
 
 from hyperqueue import Client, Job
 from hyperqueue.cluster import LocalCluster, WorkerConfig
@@ -29,8 +28,9 @@ def serve(folder: Path, ready: Event) -> None:
         signal.pause()
 
 
-def give_up(_progress: Any) -> NoReturn:
-    raise Unfinished
+def give_up_unless_over(progress: dict[int, dict[str, int]]) -> None:
+    if any(job["finished"] + job["failed"] < job["total"] for job in progress.values()):
+        raise Unfinished
 
 
 def run_all(folder: Path, count: int) -> float:
@@ -42,7 +42,7 @@ def run_all(folder: Path, count: int) -> float:
     # Its own wait looks only once a second.
     while True:
         with contextlib.suppress(Unfinished):
-            assert not client.connection.wait_for_jobs([submitted.id], give_up)
+            assert not client.connection.wait_for_jobs([submitted.id], give_up_unless_over)
             return time.perf_counter() - start
         time.sleep(0.05)
 

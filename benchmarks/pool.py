@@ -94,7 +94,7 @@ def xargs(count: int) -> float:
 
 def hyperqueue(python: Path, count: int) -> float:
     isolated = ["unshare", "--net", "--uts", "sh", "-ec", 'ip link set lo up; hostname localhost; exec "$@"', "-"]
-    return float(run(*isolated, python, ROOT / "benchmarks/hyperqueue_peer.py", str(count)))
+    return float(run(*isolated, python, ROOT / "benchmarks/hyperqueue_peer.py", str(count)).split()[-1])
 
 
 def apart(work: Callable[..., T], *args: object) -> T:
