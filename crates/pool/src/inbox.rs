@@ -38,13 +38,15 @@ pub struct Writer {
     folder: PathBuf,
     /// The file that is being written, and since when.
     current: Option<(PathBuf, Instant)>,
+    /// It stays open between calls of [`Self::append_lazily`].
+    open: Option<File>,
     /// Those that the current file has.
     contexts: HashSet<Digest>,
 }
 
 impl Writer {
     pub fn new(folder: PathBuf) -> Self {
-        Self { folder, current: None, contexts: HashSet::new() }
+        Self { folder, current: None, open: None, contexts: HashSet::new() }
     }
 
     pub fn current_file(&self) -> Option<&Path> {
@@ -53,6 +55,18 @@ impl Writer {
 
     /// `context` is that of the submission in `entries`, if there is one.
     pub fn append(&mut self, entries: &[Entry], context: Option<(Digest, &Context)>) -> io::Result<()> {
+        self.append_lazily(entries, context)?;
+        // On NFS, closing the file shows the entries to other machines.
+        self.open = None;
+        Ok(())
+    }
+
+    /// The entries outlast this process, but other machines may not see them before [`Self::finish`].
+    pub fn append_lazily(
+        &mut self,
+        entries: &[Entry],
+        context: Option<(Digest, &Context)>,
+    ) -> io::Result<()> {
         if self.current.as_ref().is_some_and(|(_, began)| began.elapsed() > WRITTEN_FOR) {
             self.finish();
         }
@@ -69,18 +83,19 @@ impl Writer {
         // The names sort by age. After a failure the file may end in half an entry, so it is not used again.
         let name = || format!("{}-{:016x}", jiff::Timestamp::now().as_millisecond(), host::random());
         let (path, began) = self.current.take().unwrap_or_else(|| (self.folder.join(name()), Instant::now()));
-        // On NFS, closing the file shows the entries to other machines.
-        let mut file = File::options().append(true).create_new(is_new).open(&path)?;
+        let open = || File::options().append(true).create_new(is_new).open(&path);
+        let mut file = self.open.take().map_or_else(open, Ok)?;
         file.write_all(&bytes)?;
         if is_new {
             file.sync_data()?;
         }
-        self.current = Some((path, began));
+        (self.current, self.open) = (Some((path, began)), Some(file));
         Ok(())
     }
 
     /// Lets the dispatcher remove the current file once it has read it.
     pub fn finish(&mut self) {
+        self.open = None;
         if let Some(Ok(mut file)) =
             self.current.take().map(|(path, _)| File::options().append(true).open(path))
         {

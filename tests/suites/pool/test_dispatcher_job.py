@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from harness import ROOT, run, until
-from harness.drmaa1 import HELD, HOLD, QUEUED, RELEASE, RUNNING, SUSPEND, TERMINATE, USER_HOLD, Code, refusal
-from harness.pilots import IN_JOB, dispatchers, one_pool, pilots, proxies, sh
+from harness.drmaa1 import ALL, HELD, HOLD, QUEUED, RELEASE, RUNNING, SUSPEND, TERMINATE, USER_HOLD, Code, refusal
+from harness.pilots import IN_JOB, children, dispatchers, one_pool, pilots, proxies, sh
 
 RUN = "echo run$SLURM_RESTART_COUNT >>$DRMAA_POOL_JOB_ID"
 
@@ -127,6 +127,20 @@ def test_no_job_runs_twice_however_often_the_proxy_is_killed(slurm, connect, poo
     assert [session.wait(job).end for job in jobs] == [0] * 300 and sorted(pool.lines("runs")) == sorted(jobs)
 
 
+def test_a_burst_of_submissions_outlasts_its_dispatcher(slurm, connect, pool):
+    session = connect(IN_JOB)
+    assert session.wait(sh(session, "true")).end == 0
+    until(lambda: "working, on" in pool.drmaa(IN_JOB, "status").stdout and dispatchers(slurm, "pending"))
+    template, process, jobs = session.template("/bin/sh", "-c", RUN, **HELD), helper("dispatcher-job"), []
+    for count in range(200):
+        jobs.append(session.submit(template))
+        if count in (100, 150):
+            os.kill(process, signal.SIGSTOP if count == 100 else signal.SIGKILL)
+    assert {session.state(job) for job in jobs} == {USER_HOLD}
+    session.control(ALL, RELEASE)
+    assert {session.wait(job).end for job in jobs} == {0} and all(pool.lines(job) == ["run"] for job in jobs)
+
+
 def helper(role):
     """The id of this test's process in that role."""
     for folder in Path("/proc").glob("[0-9]*"):
@@ -139,14 +153,15 @@ def helper(role):
 @pytest.mark.longest
 def test_a_submission_that_arrives_both_ways_runs_once(new_slurm, connect, pool):
     cluster, session = new_slurm(), connect(IN_JOB)
-    sh(session, "sleep 600")
-    until(lambda: "working, on" in pool.drmaa(IN_JOB, "status").stdout)
+    first = sh(session, "sleep 600")
+    until(lambda: session.state(first) == RUNNING and "working, on" in pool.drmaa(IN_JOB, "status").stdout)
     # The request waits in a relay that the proxy can't end, and goes to the inbox as well.
     [own] = dispatchers(cluster, "running")
     os.kill(helper("relay"), signal.SIGSTOP)
     cluster.run("scontrol", "suspend", own)
     job = sh(session, f"{RUN}; {pool.gate()}")
-    os.kill(helper("dispatcher-job"), signal.SIGCONT)
+    for pid in [process := helper("dispatcher-job"), *children(process)]:
+        os.kill(pid, signal.SIGCONT)
     until(lambda: pool.lines(job))
     cluster.run("scontrol", "resume", own)
     assert session.wait(sh(session, "sleep 2")).end == 0

@@ -7,10 +7,27 @@ use drmaa_core::job::{JobKey, State, Status};
 use super::job::{Batch, PoolTask, WaitReason};
 use super::job_table::PoolJobTable;
 use crate::protocol::{Cursor, Found, Reply};
-use crate::work::Requirements;
+use crate::work::{NumberedSubmission, Requirements, Submission};
 
 /// An ended job is listed for this long, as it is by default in Slurm.
 const LISTED_SECONDS: i64 = 300;
+const HELD: &str = "held by the user";
+
+/// The reply to a submission that no table has yet.
+pub fn accepted(numbered: &NumberedSubmission, user: &str) -> Reply {
+    let Submission { terms, needs, .. } = &numbered.submission;
+    let status = Status {
+        state: Batch::initial_progress(terms).state,
+        reason: terms.hold.then(|| HELD.into()),
+        name: Some(terms.name.clone()),
+        owner: Some(user.into()),
+        queue: Some(terms.queue.clone()),
+        cpus: Some(needs.resources.cpus),
+        submitted: Some(numbered.time),
+        ..Status::default()
+    };
+    Reply::Submitted(numbered.number, Arc::new(status))
+}
 
 pub struct Queries<'a> {
     pub table: &'a PoolJobTable,
@@ -62,9 +79,7 @@ impl Queries<'_> {
     pub fn status(&self, batch: &Batch, task: &PoolTask) -> Arc<Status> {
         let progress = &task.progress;
         let reason = match task.wait {
-            WaitReason::NotWaiting if matches!(progress.state, State::Held(_)) => {
-                Some("held by the user".into())
-            }
+            WaitReason::NotWaiting if matches!(progress.state, State::Held(_)) => Some(HELD.into()),
             WaitReason::NotWaiting => progress.reason.clone(),
             WaitReason::StartTime => Some("waiting for its start time".into()),
             WaitReason::Dependency => Some("waiting for its dependency".into()),

@@ -1,7 +1,7 @@
 //! The process that stands between a machine's clients and a dispatcher in a batch job.
 //!
 //! It passes requests on through one relay. While there is no dispatcher, or none that it can reach, it answers from the
-//! pool's files and leaves requests in the inbox. It holds nothing that would be lost with its machine.
+//! pool's files and leaves requests in the inbox. Only the last moments of a [`BURST`] can be lost with its machine.
 
 mod job_queue;
 mod offline;
@@ -20,13 +20,13 @@ use drmaa_core::sys::host;
 use drmaa_core::sys::supervise::{self, Signals};
 
 use crate::client_connection::{ClientConnection, start_serving};
-use crate::dispatcher::LINGER;
+use crate::dispatcher::{LINGER, queries};
 use crate::ownership::Owner;
 use crate::pool_dir::PoolDir;
 use crate::protocol::{Reply, Request};
 use crate::provider::Provider;
 use crate::relay;
-use crate::work::{Context, Digest, NumberedSubmission};
+use crate::work::{Context, Digest, NumberedSubmission, Submission};
 use offline::Offline;
 use uplink::{Event, Uplink};
 
@@ -36,8 +36,13 @@ const LOOKS: Range<Duration> = Duration::from_millis(25)..Duration::from_secs(1)
 const PERSISTENCE: Duration = Duration::from_secs(600);
 /// Holds the job numbers that the last proxy on this machine left unused.
 const SPARE_NUMBERS: &str = "spare-numbers";
+/// A submission that follows the reply to another within this time is part of a burst.
+const BURST: Duration = Duration::from_millis(10);
+const MAX_UNANSWERED: usize = 2000;
 
 type ClientId = u64;
+/// For a request whose client has had its reply.
+const NOBODY: ClientId = 0;
 
 struct Proxy {
     /// This machine's own folder, with the socket.
@@ -50,6 +55,8 @@ struct Proxy {
     next_client: ClientId,
     had_client: Instant,
     had_request: Instant,
+    last_accepted: Option<Instant>,
+    user: String,
     next_look: Instant,
     contexts: HashMap<Digest, Context>,
     numbers: Range<u64>,
@@ -81,6 +88,8 @@ pub fn main(folder: &Path, pool: &Path, provider: &'static dyn Provider) -> io::
             next_client: 0,
             had_client: now,
             had_request: now,
+            last_accepted: None,
+            user: host::user_name(host::uid()),
             next_look: now,
             contexts: HashMap::new(),
             numbers: spare.filter(|_| is_taken.is_ok()).unwrap_or_default(),
@@ -109,7 +118,8 @@ impl Proxy {
             self.uplink.flush();
             let stay =
                 if self.offline.lacks_a_dispatcher() && !self.uplink.is_up() { PERSISTENCE } else { LINGER };
-            let is_idle = self.clients.is_empty() && now > self.had_client + stay;
+            let is_idle =
+                self.clients.is_empty() && self.uplink.unanswered() == 0 && now > self.had_client + stay;
             if is_idle || !self.receive(wake.saturating_duration_since(now)) {
                 break;
             }
@@ -183,13 +193,36 @@ impl Proxy {
                 self.next_look = self.next_look.min(self.had_request + LOOKS.start);
             }
         }
-        match self.numbered(request) {
+        let request = self.numbered(request);
+        if let Ok(Request::SubmitNumbered(numbered, _)) = &request
+            && self.accept_early(client, numbered)
+        {
+            return request.into_iter().for_each(|request| self.uplink.send(NOBODY, request, &self.contexts));
+        }
+        match request {
             Ok(request) if self.uplink.is_up() || self.uplink.holds_requests() => {
                 self.uplink.send(client, request, &self.contexts)
             }
             Ok(request) => self.act_on(vec![Event::Undelivered(client, request)]),
             Err(reply) => self.act_on(vec![Event::Answered(client, *reply)]),
         }
+    }
+
+    /// In a burst, a job that the dispatcher could not refuse is accepted once the inbox has it, since the way through the
+    /// relay and back takes longer than a short job runs. Tells whether it was.
+    fn accept_early(&mut self, client: ClientId, numbered: &NumberedSubmission) -> bool {
+        let Submission { terms, context, .. } = &numbered.submission;
+        let is_accepted = self.uplink.is_up()
+            && self.uplink.unanswered() < MAX_UNANSWERED
+            && self.last_accepted.is_some_and(|last| last.elapsed() < BURST)
+            && !numbered.is_repeat
+            && terms.deadline.is_none()
+            && terms.dependency.conditions.is_empty()
+            && self.offline.keep(numbered, &self.contexts[context]).is_ok();
+        if is_accepted {
+            self.act_on(vec![Event::Answered(client, queries::accepted(numbered, &self.user))]);
+        }
+        is_accepted
     }
 
     /// A submission gets its number here, so that it is the same job through the relay and through the inbox.
@@ -223,6 +256,9 @@ impl Proxy {
                     continue;
                 }
             };
+            if matches!(reply, Reply::Submitted(..)) && client != NOBODY {
+                self.last_accepted = Some(Instant::now());
+            }
             self.clients.get_mut(&client).into_iter().for_each(|client| client.reply(&reply));
         }
     }

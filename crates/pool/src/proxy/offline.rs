@@ -49,6 +49,13 @@ impl Offline {
         self.queue.finish();
     }
 
+    /// Keeps a copy of a submission that is on its way to the dispatcher.
+    pub fn keep(&mut self, numbered: &NumberedSubmission, context: &Context) -> io::Result<()> {
+        self.view = None;
+        let entry = Entry::Submit(Box::new(numbered.clone()));
+        self.inbox.append_lazily(&[entry], Some((numbered.submission.context, context)))
+    }
+
     /// For when the dispatcher answers.
     pub fn close(&mut self) {
         (self.view, self.lacks_a_dispatcher) = (None, false);
@@ -131,6 +138,8 @@ impl Offline {
                 .append(&[entry], Some((digest, context)))
                 .map_err(|error| self.pool.unwritable(&error))?;
             self.view().add(numbered);
+        }
+        if self.view().has_unread {
             self.ensure_dispatcher(true);
         }
         Ok(self.query(|queries| queries.submitted(number)))

@@ -72,6 +72,10 @@ impl Uplink {
         self.is_up
     }
 
+    pub fn unanswered(&self) -> usize {
+        self.unanswered.len()
+    }
+
     pub fn holds_requests(&self) -> bool {
         self.holds_until.is_some()
     }
