@@ -157,6 +157,18 @@ def pilots(count: int, runs: int, peer: Path | None, hyperqueue_python: Path | N
         row("`pilot`: jobs a second", f"{1 / few:.0f}", other, f"{slurm / few:.0f}x", "at least 50x")
 
 
+def without_batch_delay(count: int, runs: int) -> None:
+    with contextlib.closing(Cluster(quick=True)) as cluster:
+        os.environ["SLURM_CONF"] = str(cluster.conf)
+
+        def measure() -> float:
+            seconds = apart(short_jobs, LIBRARY, IN_JOB, count)
+            until(lambda: not cluster.queue())
+            return seconds
+
+        against_xargs(f"`{IN_JOB}`, with Slurm's `batch_sched_delay=0`", measure, count, runs, "at most 1.5x")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=["local", "python", "pilot"])
@@ -173,6 +185,7 @@ def main() -> None:
         python(args.jobs, args.runs)
     if args.only in (None, "pilot"):
         pilots(args.jobs, args.runs, args.peer and args.peer.resolve(), args.hyperqueue)
+        without_batch_delay(args.jobs, args.runs)
 
 
 if __name__ == "__main__":
