@@ -15,6 +15,7 @@ pub mod client;
 mod client_connection;
 mod clock;
 pub mod dispatcher;
+mod dispatcher_attempts;
 pub mod dispatcher_job;
 pub mod features;
 mod inbox;
@@ -48,7 +49,11 @@ pub fn helper_main(args: &[OsString], provider: &'static dyn Provider) -> ExitCo
         },
         [role] if role == "worker" => worker::main(provider),
         [role, folder] if role == "dispatcher" => dispatcher::main(folder.as_ref(), provider),
-        [role, folder] if role == "dispatcher-job" => dispatcher::main_in_job(folder.as_ref(), provider),
+        [role, folder, command] if role == "dispatcher-job" => dispatcher::main_in_job(
+            folder.as_ref(),
+            command.to_str().and_then(|it| it.parse().ok()),
+            provider,
+        ),
         [role, folder, pool] if role == "proxy" => proxy::main(folder.as_ref(), pool.as_ref(), provider),
         [role, id] if role == "relay" => relay::main(id),
         _ => Err(std::io::Error::other("this is a helper that only the library starts")),

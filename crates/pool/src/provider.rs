@@ -50,6 +50,15 @@ impl AllocationState {
     }
 }
 
+/// What keeps a request waiting, where one that asked for something else might start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    /// Its nodes are down or reserved. That is common, and passes.
+    Nodes,
+    /// Its partition or reservation is closed, or will never take it.
+    Place,
+}
+
 /// What the scheduler says of an allocation.
 #[derive(Clone, Debug)]
 pub struct Allocation {
@@ -57,6 +66,7 @@ pub struct Allocation {
     pub state: AllocationState,
     /// The scheduler's word for why it waits.
     pub reason: Option<String>,
+    pub obstacle: Option<Obstacle>,
     /// In seconds since the epoch.
     pub submitted: Option<i64>,
     pub seconds_left: Option<u64>,
@@ -122,6 +132,9 @@ pub trait Provider: Sync {
 
     /// Those that wait or run.
     fn dispatcher_jobs(&self, job: &DispatcherJob) -> Result<Vec<Allocation>>;
+
+    /// Cancels a job, unless it has started.
+    fn withdraw(&self, remote: &Remote, id: &str) -> io::Result<()>;
 
     /// Lets a dispatcher job start before the earlier ones have ended.
     fn let_start(&self, remote: &Remote, id: &str) -> io::Result<()>;

@@ -35,6 +35,7 @@ def test_work_goes_on_without_a_client_and_leaves_nothing_behind(slurm, pool):
     before = slurm.queue("-t", "all")
     for contact in (IN_JOB, "pilot"):
         assert [job["exit_status"] for job in pool.status(contact, array)["jobs"]] == [3] * 20
+    assert pool.status(IN_JOB, array, unused := str(int(array) + 7))["unknown"] == [unused]
     assert set(slurm.queue("-t", "all")) <= set(before)
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from harness import run, until
 from harness.drmaa1 import ALL, HELD, QUEUED, RELEASE, TERMINATE, Code, refusal
-from harness.pilots import IN_JOB, dispatchers, in_pilot, pilots, sh
+from harness.pilots import IN_JOB, dispatchers, in_pilot, pilots, proxies, sh
 from harness.users import ORDINARY, in_child
 
 ROUTER = """
@@ -67,15 +67,26 @@ def test_default_pools_follow_the_job_and_fit_its_limits(new_slurm, connect, poo
 
 def test_pilots_leave_room_for_the_dispatcher_and_its_successor(new_slurm, connect, pool):
     cluster, user = new_slurm("AccountingStorageEnforce=limits,qos", accounting=True), ORDINARY.pw_name
-    for words in ("account lab GrpTRES=mem=3000", f"user {user} account=lab MaxSubmitJobs=3"):
+    for words in (
+        "qos single MaxSubmitJobsPU=1",
+        "account lab GrpTRES=mem=3000,cpu=3",
+        f"user {user} account=lab qos=normal,single MaxTRES=cpu=2,mem=2000 MaxSubmitJobs=3",
+    ):
         cluster.run("sacctmgr", "-i", "add", *words.split())
     until(lambda: "MaxSubmitJobs=3" in cluster.run("scontrol", "show", "assoc_mgr"))
 
     def as_user():
-        session = connect(IN_JOB, "pilot_dispatcher: '-w n1'")
-        jobs = [sh(session, f"touch started; {pool.gate()}", "--mem=1000") for _ in range(10)]
+        session = connect(IN_JOB, "pilot_dispatcher: '-q single'")
+        assert "needs a successor" in refusal(sh, session, "true").text
+        session.close()
+        session = connect(IN_JOB, "")
+        jobs = [sh(session, f"touch started; {pool.gate()}", "-c 2 --mem=2000") for _ in range(10)]
         until(Path("started").exists)
-        assert len(dispatchers(cluster, "pending")) == len(pilots(cluster)) == 1
+        [first], [second], [_] = dispatchers(cluster, "running"), dispatchers(cluster, "pending"), pilots(cluster)
+        # The successor has to wait for the first one's CPU, and keeps its place meanwhile.
+        run("scontrol", "update", f"JobId={first}", "EndTime=now+22")
+        run("scancel", "--batch", "--signal=URG", first)
+        assert until(lambda: set(dispatchers(cluster, "running")) - {first}) == {second}
         Path("open").touch()
         assert all(map(in_pilot, jobs)) and {session.wait(job).end for job in jobs} == {0}
 
@@ -93,12 +104,28 @@ def reserve(cluster, words):
 
 
 @pytest.mark.parametrize("contact", ["pilot", IN_JOB])
-def test_short_jobs_run_before_maintenance(new_slurm, connect, contact):
+def test_short_jobs_run_before_maintenance(new_slurm, connect, pool, contact):
     cluster = new_slurm("SchedulerParameters=batch_sched_delay=0,bf_interval=1")
     reserve(cluster, "StartTime=now+90minutes Users=nobody Flags=maint Nodes=ALL")
     session = connect(contact)
-    job = sh(session, "true", "-t 5")
+    job = sh(session, "scontrol -o show job >jobs", "-t 5")
     assert in_pilot(job) and session.wait(job).end == 0
+    successors = [row for row in pool.lines("jobs") if "JobState=PENDING" in row]
+    assert ["TimeMin=00:10:00" in row for row in successors] == [True] * (contact == IN_JOB)
+
+
+def test_a_dispatcher_that_is_stuck_in_every_form_waits_in_the_best(new_slurm, connect, pool):
+    cluster, session = new_slurm(), connect(IN_JOB)
+    assert session.wait(sh(session, "true", "-p short")).end == 0
+    session.close()
+    until(lambda: not cluster.queue() and not proxies())
+    cluster.run("scontrol", "update", "PartitionName=short", "State=DOWN")
+    cluster.run("scontrol", "update", "NodeName=ALL", "State=DRAIN", "Reason=repair")
+    pool.drmaa(IN_JOB, "run", "--detach", "touch", "ran")
+    until(lambda: not proxies())
+    assert cluster.run("squeue", "-h", "-o", "%P %l").split() == ["main", "1-00:00:00"]
+    cluster.run("scontrol", "update", "NodeName=ALL", "State=RESUME")
+    until(Path("ran").exists)
 
 
 @pytest.mark.parametrize("nodes", ["n4", "ALL"])

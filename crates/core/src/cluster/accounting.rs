@@ -127,17 +127,37 @@ impl Accounting {
     /// The limits on one user's job. Without a `quality`, it has the association's own.
     #[doc(hidden)]
     pub fn limits_on(&self, user: &str, account: &str, quality: Option<&str>, queue: &Queue) -> Limits {
-        let is_theirs =
-            |it: &&Association| it.user.as_deref() == Some(user) && it.account.eq_ignore_ascii_case(account);
-        let applies = |it: &&Association| it.queue.as_ref().is_none_or(|name| *name == queue.name);
-        match self.associations.values().filter(is_theirs).filter(applies).max_by_key(|it| it.queue.is_some())
-        {
+        match self.association_of(user, account, queue) {
             Some(it) => self.limits(
                 &Association { quality: quality.unwrap_or(&it.quality).to_lowercase(), ..it.clone() },
                 queue,
             ),
             None => self.limits_of(queue),
         }
+    }
+
+    /// The limits that one user's job shares with others, whichever of them Slurm lets decide.
+    #[doc(hidden)]
+    pub fn shared_limits_on(
+        &self,
+        user: &str,
+        account: &str,
+        quality: Option<&str>,
+        queue: &Queue,
+    ) -> Limits {
+        let association = self.association_of(user, account, queue);
+        let quality = quality.or(association.map(|it| it.quality.as_str()));
+        let of_quality = quality.and_then(|name| self.qualities.get(&name.to_lowercase())).map(|it| it.rules);
+        let all =
+            association.into_iter().flat_map(|it| self.lineage(it)).map(|it| it.rules).chain(of_quality);
+        all.fold(self.rules_of(queue).group, |limits, rules| limits.strictest(rules.group))
+    }
+
+    fn association_of(&self, user: &str, account: &str, queue: &Queue) -> Option<&Association> {
+        let is_theirs =
+            |it: &&Association| it.user.as_deref() == Some(user) && it.account.eq_ignore_ascii_case(account);
+        let applies = |it: &&Association| it.queue.as_ref().is_none_or(|name| *name == queue.name);
+        self.associations.values().filter(is_theirs).filter(applies).max_by_key(|it| it.queue.is_some())
     }
 
     /// For each limit, the first that sets it decides: the queue's quality, the job's, the association.

@@ -32,6 +32,7 @@ use crate::client_connection::{ClientConnection, start_serving};
 use crate::ownership::{Address, Departure, Ownership};
 use crate::pool_dir::PoolDir;
 use crate::provider::Provider;
+use crate::work::Digest;
 use crate::{inbox, relay};
 use clients::RequestHandler;
 use job_table::PoolJobTable;
@@ -95,15 +96,19 @@ pub fn main(folder: &Path, provider: &'static dyn Provider) -> io::Result<()> {
     start_serving(folder, open)?.map_or(Ok(()), Dispatcher::run)
 }
 
-/// The `main` of a dispatcher that is a batch job.
-pub(crate) fn main_in_job(folder: &Path, provider: &'static dyn Provider) -> io::Result<()> {
+/// The `main` of a dispatcher that is a batch job, which `command` submitted.
+pub(crate) fn main_in_job(
+    folder: &Path,
+    command: Option<Digest>,
+    provider: &'static dyn Provider,
+) -> io::Result<()> {
     supervise::take_charge();
     let (signals, dir) = (Signals::catch(&SIGNALS)?, PoolDir::at(folder));
     let (allocation, node) =
         provider.own_place().ok_or(io::Error::other("this helper runs only as a batch job"))?;
     let address = Address { allocation, node, id: host::random() };
     let (listener, mut ownership) = (relay::listen(address.id)?, Ownership::claim(&dir, &address)?);
-    let mut job = OwnJob::new(provider, dir.clone(), address.allocation, ownership.failures);
+    let mut job = OwnJob::new(provider, dir.clone(), address.allocation, command, ownership.failures);
     job.advance(Instant::now());
     ownership.await_predecessors()?;
     ownership.verify()?;
@@ -303,9 +308,9 @@ impl Dispatcher {
         let mut may_scale = !is_asking && !is_stopping && !self.must_dispatch;
         if let (Seat::Job(job), false) = (&mut self.seat, is_stopping) {
             job.advance(now);
-            may_scale &= !job.holds_back_pilots();
-            if job.needs_a_pilots_place() {
-                self.workers.give_up_a_place();
+            may_scale &= !job.holds_back_pilots(!self.workers.handles.is_empty());
+            if job.needs_a_pilots_place() && self.workers.give_up_a_place() {
+                job.note_freed_place();
             }
         }
         if self.must_scale && now >= self.next_scaling && may_scale {

@@ -7,10 +7,12 @@ use drmaa_core::error::ErrorKind;
 use drmaa_core::logging;
 
 use crate::background::Background;
+use crate::dispatcher_attempts::Attempts;
 use crate::dispatcher_job::DispatcherJob;
 use crate::ownership::MAX_FAILURES;
 use crate::pool_dir::PoolDir;
 use crate::provider::Provider;
+use crate::work::Digest;
 
 /// It leaves this long before its time limit, even if no successor has started.
 const MARGIN: Duration = Duration::from_secs(12);
@@ -18,6 +20,10 @@ const MARGIN: Duration = Duration::from_secs(12);
 const LONGEST_LEAD: Duration = Duration::from_secs(3600);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);
+/// For the last dispatcher's job to leave the queue.
+const SETTLING: Duration = Duration::from_secs(30);
+/// If that many pilots' places make no room for a successor, it is under another limit.
+const MAX_PLACES_FREED: u32 = 2;
 
 pub struct OwnJob {
     provider: &'static dyn Provider,
@@ -27,12 +33,15 @@ pub struct OwnJob {
     began: Instant,
     known: Known,
     has_checked: bool,
+    places_freed: u32,
     check: Background<io::Result<Known>>,
     next_check: Instant,
 }
 
 #[derive(Clone, Default)]
 struct Known {
+    /// The one that submitted this job, and so is likely to give a successor that can start.
+    command: Option<Digest>,
     ends: Option<Instant>,
     /// It starts when this job ends, however that happens.
     successor: Option<String>,
@@ -44,9 +53,15 @@ struct Known {
 }
 
 impl OwnJob {
-    pub fn new(provider: &'static dyn Provider, dir: PoolDir, id: String, earlier_failures: u32) -> Self {
+    pub fn new(
+        provider: &'static dyn Provider,
+        dir: PoolDir,
+        id: String,
+        command: Option<Digest>,
+        earlier_failures: u32,
+    ) -> Self {
         let (now, wants_successor) = (Instant::now(), earlier_failures < MAX_FAILURES);
-        let (known, check) = Default::default();
+        let (known, check) = (Known { command, ..Known::default() }, Background::default());
         Self {
             provider,
             dir,
@@ -55,6 +70,7 @@ impl OwnJob {
             began: now,
             known,
             has_checked: false,
+            places_freed: 0,
             check,
             next_check: now,
         }
@@ -69,15 +85,23 @@ impl OwnJob {
         self.known.ends.is_some_and(|ends| ends <= now + MARGIN)
     }
 
-    /// Under a limit on submitted jobs, the successor's place comes before any pilot's.
-    pub fn holds_back_pilots(&self) -> bool {
-        !self.has_checked || self.known.refusal == Some(ErrorKind::TryLater)
+    /// Under a limit on submitted jobs, the successor's place comes before a pilot's at the start and near the end.
+    pub fn holds_back_pilots(&self, has_pilots: bool) -> bool {
+        let is_due = self.began.elapsed() < SETTLING || self.known.is_near_the_end;
+        !self.has_checked || self.is_at_limit() && is_due && has_pilots
     }
 
     /// Whether a pilot has to give up its place, if the work is not to stop with this job.
-    /// It says so once for each refusal.
-    pub fn needs_a_pilots_place(&mut self) -> bool {
-        self.holds_back_pilots() && std::mem::take(&mut self.known.is_near_the_end)
+    pub fn needs_a_pilots_place(&self) -> bool {
+        self.is_at_limit() && self.known.is_near_the_end && self.places_freed < MAX_PLACES_FREED
+    }
+
+    pub fn note_freed_place(&mut self) {
+        self.places_freed += 1;
+    }
+
+    fn is_at_limit(&self) -> bool {
+        self.known.refusal == Some(ErrorKind::TryLater)
     }
 
     pub fn is_checking(&self) -> bool {
@@ -135,10 +159,11 @@ impl Known {
             .map(Duration::from_secs);
         self.ends = left.and_then(|left| now.checked_add(left));
         let waiting = listed.into_iter().find(|it| it.state.is_waiting());
-        self.successor = waiting.map(|it| job.replace_if_stuck(&it, dir, provider).unwrap_or(it.id));
+        let attempts = Attempts { job: &job, dir, provider };
+        self.successor = waiting.map(|it| attempts.replace_if_stuck(&it).unwrap_or(it.id));
         let earlier_refusal = self.refusal.take();
         if self.successor.is_none() && self.summoned.is_none() && wants_successor {
-            let submitted = job.submit(dir, provider);
+            let submitted = attempts.submit(self.command);
             self.refusal = submitted.as_ref().err().map(|error| error.kind);
             match submitted {
                 Err(error) if self.refusal != earlier_refusal => {

@@ -179,18 +179,15 @@ impl Workers {
         }
     }
 
-    /// Lets the least busy worker go, unless one is on its way out.
-    pub fn give_up_a_place(&mut self) {
+    /// Lets the least busy worker go, unless one is on its way out. Tells whether it did.
+    pub fn give_up_a_place(&mut self) -> bool {
         use WorkerPhase::*;
-        if !self.handles.iter().any(|worker| matches!(worker.phase, Draining | Leaving)) {
-            let candidates =
-                self.handles.iter_mut().filter(|worker| matches!(worker.phase, Pending | Working));
-            candidates
-                .rev()
-                .min_by_key(|worker| worker.jobs.len())
-                .into_iter()
-                .for_each(WorkerHandle::retire);
-        }
+        let is_under_way = self.handles.iter().any(|worker| matches!(worker.phase, Draining | Leaving));
+        let candidates = self
+            .handles
+            .iter_mut()
+            .filter(|worker| !is_under_way && matches!(worker.phase, Pending | Working));
+        candidates.rev().min_by_key(|worker| worker.jobs.len()).map(WorkerHandle::retire).is_some()
     }
 
     /// Releases the workers, arrived or not, that have had nothing to do for their idle time, or for `at_most`.

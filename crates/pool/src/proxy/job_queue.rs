@@ -10,6 +10,7 @@ use drmaa_core::sys::host;
 
 use crate::background::Background;
 use crate::dispatcher::view::View;
+use crate::dispatcher_attempts::Attempts;
 use crate::dispatcher_job::{self, DispatcherJob};
 use crate::ownership::{Address, Departure, MAX_FAILURES, Owner, Ownership};
 use crate::pool_dir::PoolDir;
@@ -200,9 +201,17 @@ impl Listing {
         {
             self.trouble = None;
         }
+        let attempts = Attempts { job: &job, dir: pool, provider };
+        // Two machines may each have submitted one, and the second waits for the first.
+        if self.coming.len() > 1
+            && self.coming.iter().all(|it| it.state.is_waiting())
+            && let Some(stuck) = self.coming.iter().position(|it| it.obstacle.is_some())
+        {
+            let _ = provider.withdraw(&job.remote, &self.coming.remove(stuck).id);
+        }
         let new = match &self.coming[..] {
             [] => {
-                let id = job.submit(pool, provider)?;
+                let id = attempts.submit(None)?;
                 if let Some(earlier) = &self.submitted {
                     self.trouble = Some(ErrorKind::Init.because(format!(
                         "job {earlier} ended before it began; can the nodes see the drmaa command and {}?",
@@ -211,17 +220,18 @@ impl Listing {
                 }
                 Some(id)
             }
-            [only] => job.replace_if_stuck(only, pool, provider),
+            [only] => attempts.replace_if_stuck(only),
             _ => None,
         };
         if let Some(id) = new {
-            let (state, (reason, submitted, seconds_left, end_cause)) =
+            let (state, (reason, obstacle, submitted, seconds_left, end_cause)) =
                 (AllocationState::Pending, Default::default());
             self.submitted = Some(id.clone());
-            self.coming = vec![Allocation { id, state, reason, submitted, seconds_left, end_cause }];
+            self.coming =
+                vec![Allocation { id, state, reason, obstacle, submitted, seconds_left, end_cause }];
         }
         self.may_need_replacing = matches!(&self.coming[..], [only]
-            if only.state.is_waiting() && only.reason.is_none() && job.has_alternative(pool, &only.id));
+            if only.state.is_waiting() && only.reason.is_none() && attempts.may_replace(&only.id));
         Ok(())
     }
 }
@@ -238,7 +248,7 @@ fn withdraw(provider: &dyn Provider, pool: &PoolDir) -> io::Result<()> {
         let departure = Departure { was_idle: false, cancels };
         claim.leave(&departure)?;
         if !View::read(pool)?.has_unfinished() && !claim.is_superseded {
-            departure.cancels.iter().try_for_each(|id| provider.release_now(&job.remote, id))?;
+            departure.cancels.iter().try_for_each(|id| provider.withdraw(&job.remote, id))?;
         }
     }
     Ok(())

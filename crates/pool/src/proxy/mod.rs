@@ -23,7 +23,7 @@ use crate::client_connection::{ClientConnection, start_serving};
 use crate::dispatcher::{LINGER, queries};
 use crate::ownership::Owner;
 use crate::pool_dir::PoolDir;
-use crate::protocol::{Reply, Request};
+use crate::protocol::{Found, Reply, Request};
 use crate::provider::Provider;
 use crate::relay;
 use crate::work::{Context, Digest, NumberedSubmission, Submission};
@@ -244,7 +244,7 @@ impl Proxy {
 
     fn act_on(&mut self, events: Vec<Event>) {
         for event in events {
-            let (client, reply) = match event {
+            let (client, mut reply) = match event {
                 Event::Answered(client, reply) => (client, reply),
                 Event::Undelivered(client, request) => (client, self.offline.answer(request, &self.contexts)),
                 Event::Unsent(client, request) => {
@@ -256,8 +256,14 @@ impl Proxy {
                     continue;
                 }
             };
-            if matches!(reply, Reply::Submitted(..)) && client != NOBODY {
-                self.last_accepted = Some(Instant::now());
+            match &mut reply {
+                Reply::Submitted(..) if client != NOBODY => self.last_accepted = Some(Instant::now()),
+                // Only this machine could give out those numbers, and it has not.
+                Reply::Jobs(jobs, _) => jobs
+                    .iter_mut()
+                    .filter(|(key, _)| self.numbers.contains(&key.number))
+                    .for_each(|(_, found)| *found = Found::Nowhere),
+                _ => {}
             }
             self.clients.get_mut(&client).into_iter().for_each(|client| client.reply(&reply));
         }

@@ -3,7 +3,7 @@
 use drmaa_core::error::{ErrorKind, Result};
 use drmaa_core::job::Cause;
 use drmaa_core::sys::host;
-use drmaa_pool::provider::{Allocation, AllocationState};
+use drmaa_pool::provider::{Allocation, AllocationState, Obstacle};
 
 use crate::record::Record;
 use crate::transport::commands::Commands;
@@ -36,6 +36,7 @@ pub fn look_up(commands: &Commands, id: &str, node: Option<&str>) -> Result<Allo
         id: id.into(),
         state: AllocationState::Gone,
         reason: None,
+        obstacle: None,
         submitted: None,
         seconds_left: None,
         end_cause: None,
@@ -79,6 +80,14 @@ fn of(record: &Record) -> Allocation {
         | "BOOT_FAIL" | "DEADLINE" => AllocationState::Gone,
         _ => AllocationState::Running,
     };
+    let obstacle = match state {
+        AllocationState::Impossible => Some(Obstacle::Place),
+        AllocationState::Blocked if is_among(&["ReqNodeNotAvail", "DRAINED"]) => Some(Obstacle::Nodes),
+        AllocationState::Blocked if is_among(&["PartitionDown", "PartitionInactive", "Reservation"]) => {
+            Some(Obstacle::Place)
+        }
+        _ => None,
+    };
     let end_cause = match record.state.as_str() {
         "TIMEOUT" => Some((Cause::TimedOut, "reached its time limit")),
         "PREEMPTED" => Some((Cause::Preempted, "was preempted")),
@@ -90,6 +99,7 @@ fn of(record: &Record) -> Allocation {
         id: record.raw_number.to_string(),
         state,
         reason: Some(record.reason.clone()).filter(|reason| state.is_waiting() && reason != "None"),
+        obstacle,
         submitted: record.submitted,
         seconds_left: record
             .ended

@@ -84,6 +84,11 @@ pub fn describe(name: String, configured: &Options, pool: &Pool, site: &Site) ->
             .kind
             .because(format!("the key pilot_dispatcher asks for a job that can't run: {error}")));
     }
+    if site.limits(&options).submitted_jobs.is_some_and(|most| most < 2) {
+        return Err(ErrorKind::Denied.because(
+            "the dispatcher's job needs a successor, and its limits allow one submitted job; the key pilot_dispatcher sets its QOS",
+        ));
+    }
     let mut second_choice = options.clone();
     second_choice.overlay(concessions);
     // Its default is to be ignored, so it may come at any time.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use drmaa_core::cluster::Memory;
-use drmaa_core::cluster::accounting::Limits;
+use drmaa_core::cluster::accounting::{Limits, stricter};
 use drmaa_core::error::{Error, ErrorKind, Result};
 use drmaa_core::job::ResourceRequest;
 use drmaa_core::job::options::Options;
@@ -77,14 +77,12 @@ impl PoolPlan {
         if let Some(configured) = dispatcher_job {
             let (mut taken, nodes) = dispatcher_job::share(configured, &pool, site)?;
             taken.cpus = taken.cpus.next_multiple_of(core.max(1) as u32);
+            let mut shared = site.shared_limits(&pool.options);
             if let [only] = Vec::from_iter(machines())[..]
                 && nodes.contains(&only.name.as_str())
             {
-                limits = limits.strictest(Limits {
-                    cpus: Some(only.cpus),
-                    memory_mb: Some(only.memory_mb),
-                    ..limits
-                });
+                shared.cpus = stricter(shared.cpus, Some(only.cpus));
+                shared.memory_mb = stricter(shared.memory_mb, Some(only.memory_mb));
                 let has_memory =
                     ["mem", "mem-per-cpu", "mem-per-gpu"].iter().any(|name| pool.options.has(name));
                 if default_memory.is_none() && !has_memory && taken.megabytes > 0 {
@@ -96,8 +94,9 @@ impl PoolPlan {
                     );
                 }
             }
-            limits.cpus = limits.cpus.map(|all| all.saturating_sub(taken.cpus.into()));
-            limits.memory_mb = limits.memory_mb.map(|all| all.saturating_sub(taken.megabytes));
+            limits.cpus = stricter(limits.cpus, shared.cpus.map(|all| all.saturating_sub(taken.cpus.into())));
+            limits.memory_mb =
+                stricter(limits.memory_mb, shared.memory_mb.map(|all| all.saturating_sub(taken.megabytes)));
             beside = Some(taken);
         }
 
@@ -205,8 +204,9 @@ impl PoolPlan {
         let most_memory =
             if self.has_fixed_memory { Some(self.room.megabytes) } else { self.limits.memory_mb };
         let mut room = Resources { megabytes: most_memory.unwrap_or(u64::MAX), ..self.room };
+        let largest = Resources { megabytes: most_memory.unwrap_or(self.room.megabytes), ..room };
         if !wanted.fit_in(room) || job.gpu_model.is_some() && job.gpu_model != gpu_model(&pool.request) {
-            return Err(denied(format!("it needs {wanted}, and a pilot has {}", self.room)));
+            return Err(denied(format!("it needs {wanted}, and a pilot has {largest}")));
         }
         let mut own = Options::default();
         let features = self

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{io, process};
 
@@ -148,6 +148,11 @@ impl Provider for SlurmProvider {
 
     fn dispatcher_jobs(&self, job: &DispatcherJob) -> Result<Vec<Allocation>> {
         allocations::list(&commands_of(&job.remote)?, |record| record.name == job.name)
+    }
+
+    fn withdraw(&self, remote: &Remote, id: &str) -> io::Result<()> {
+        let cancel = |scancel: &PathBuf| run("scancel", scancel, &["--state=PENDING", id]).map(drop);
+        remote.scancel.iter().try_for_each(cancel).map_err(io::Error::other)
     }
 
     fn let_start(&self, remote: &Remote, id: &str) -> io::Result<()> {

@@ -58,22 +58,38 @@ impl Site {
 
     /// The limits on a job with these options, with those of its partitions.
     pub fn limits(&self, options: &Options) -> Limits {
+        let Limits { cpus, memory_mb, .. } = self.shared_limits(options);
+        let of_queue = |queue: &Queue| Limits {
+            wall_time: queue.max_time,
+            cpus: queue.max_cpus_per_machine,
+            ..Limits::default()
+        };
+        let own = self.strictest(options, Accounting::limits_on).strictest(Limits {
+            cpus,
+            memory_mb,
+            ..Limits::default()
+        });
+        self.queues(options).into_iter().map(of_queue).fold(own, Limits::strictest)
+    }
+
+    /// Those that such a job shares with the user's others.
+    pub fn shared_limits(&self, options: &Options) -> Limits {
+        self.strictest(options, Accounting::shared_limits_on)
+    }
+
+    fn strictest(
+        &self,
+        options: &Options,
+        limits_on: fn(&Accounting, &str, &str, Option<&str>, &Queue) -> Limits,
+    ) -> Limits {
+        let Some((accounting, default_account)) = &self.accounting else { return Limits::default() };
         let hidden = Queue { name: options.text("partition").unwrap_or_default().into(), ..Queue::default() };
         let queues = Some(self.queues(options)).filter(|queues| !queues.is_empty()).unwrap_or(vec![&hidden]);
-        let user = host::user_name(host::uid());
-        let mut limits = Limits::default();
-        for queue in queues {
-            limits = limits.strictest(Limits {
-                wall_time: queue.max_time,
-                cpus: queue.max_cpus_per_machine,
-                ..limits
-            });
-            if let Some((accounting, default_account)) = &self.accounting {
-                let account = options.text("account").unwrap_or(default_account);
-                limits = limits.strictest(accounting.limits_on(&user, account, options.text("qos"), queue));
-            }
-        }
-        limits
+        let (user, account) =
+            (host::user_name(host::uid()), options.text("account").unwrap_or(default_account));
+        let each =
+            queues.into_iter().map(|queue| limits_on(accounting, &user, account, options.text("qos"), queue));
+        each.fold(Limits::default(), Limits::strictest)
     }
 
     /// Fails with [`ErrorKind::Denied`] if Slurm would refuse a pilot with these options, or has no node for it.

@@ -101,8 +101,8 @@ fn quality(fields: &[&str]) -> Option<(String, Quality)> {
 fn quality_with_shared_limits(fields: &[&str]) -> Option<(String, Quality)> {
     let (shared, rest) = fields.split_at_checked(3)?;
     let (name, mut quality) = quality(rest)?;
-    quality.rules.each =
-        shared.iter().fold(quality.rules.each, |limits, list| limits.strictest(amounts(list)));
+    quality.rules.group =
+        shared.iter().fold(quality.rules.group, |limits, list| limits.strictest(amounts(list)));
     Some((name, quality))
 }
 
