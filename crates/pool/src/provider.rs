@@ -75,6 +75,11 @@ pub struct Allocation {
 }
 
 impl Allocation {
+    /// One of which nothing more is known.
+    pub fn new(id: String, state: AllocationState) -> Self {
+        Self { id, state, reason: None, obstacle: None, submitted: None, seconds_left: None, end_cause: None }
+    }
+
     pub(crate) fn reason_in_brackets(&self) -> String {
         self.reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default()
     }

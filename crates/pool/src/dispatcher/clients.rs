@@ -56,9 +56,7 @@ impl RequestHandler<'_> {
         is_repeat: bool,
         number: Option<u64>,
     ) -> Reply {
-        // A proxy that gave up on its relay has put the same submission in the inbox.
-        let has_arrived = number.filter(|number| self.table.batches.contains_key(number));
-        let earlier = has_arrived.or_else(|| is_repeat.then(|| self.table.number_of(submission.token))?);
+        let earlier = self.table.earlier_number(&submission, number, is_repeat);
         if earlier.is_none() && !self.table.contexts.contains_key(&submission.context) {
             let Some(context) = context else { return Reply::NeedsContext };
             self.table.note_context(submission.context, *context);

@@ -150,8 +150,20 @@ impl PoolJobTable {
     }
 
     /// The number of the submission with this token.
-    pub fn number_of(&self, token: u64) -> Option<u64> {
+    fn number_of(&self, token: u64) -> Option<u64> {
         self.batches.iter().rev().find(|(_, batch)| batch.token == token).map(|(number, _)| *number)
+    }
+
+    /// The number under which a submission has arrived already: from a client that repeats it, or from a proxy by both
+    /// its relay and the inbox.
+    pub fn earlier_number(
+        &self,
+        submission: &Submission,
+        number: Option<u64>,
+        is_repeat: bool,
+    ) -> Option<u64> {
+        let own = number.filter(|number| self.batches.contains_key(number));
+        own.or_else(|| is_repeat.then(|| self.number_of(submission.token))?)
     }
 
     /// Enters the submissions in the inbox's files, and gives their other entries in order.

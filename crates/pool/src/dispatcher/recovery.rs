@@ -1,7 +1,7 @@
 //! Rebuilding the job table from its journal, and the journal from the table.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
 use std::io::{self, BufReader};
 
@@ -138,8 +138,7 @@ impl PoolJobTable {
             in_use.extend(self.contexts.keys());
         }
         let contexts = self.contexts.iter().filter(|(digest, _)| in_use.contains(digest));
-        let mut batches = Vec::from_iter(&self.batches);
-        batches.sort_by_key(|(_, batch)| batch.arrival);
+        let batches = by_arrival(&self.batches);
         let began = Record::Began { boot: boot_id(), syncs_starts: !self.dir.is_local() };
         let records = contexts
             .map(|(digest, context)| Record::Context(*digest, Cow::Borrowed(&**context)))
@@ -162,8 +161,7 @@ impl PoolJobTable {
         let conditions = self.batches.values().flat_map(|batch| &batch.terms.dependency.conditions);
         let awaited: HashSet<_> =
             conditions.filter_map(|condition| Some(condition.target()?.number)).collect();
-        let mut batches = Vec::from_iter(&self.batches);
-        batches.sort_by_key(|(_, batch)| batch.arrival);
+        let batches = by_arrival(&self.batches);
         let (mut newer, mut old) = (0, Vec::new());
         for (number, batch) in batches.into_iter().rev() {
             let ends = batch.tasks.iter().filter_map(|task| task.progress.ended);
@@ -176,6 +174,12 @@ impl PoolJobTable {
         }
         old.iter().for_each(|number| _ = self.batches.remove(number));
     }
+}
+
+fn by_arrival(batches: &BTreeMap<u64, Box<Batch>>) -> Vec<(&u64, &Batch)> {
+    let mut sorted = Vec::from_iter(batches.iter().map(|(number, batch)| (number, &**batch)));
+    sorted.sort_by_key(|(_, batch)| batch.arrival);
+    sorted
 }
 
 fn records(number: u64, batch: &Batch) -> impl Iterator<Item = Record<'_>> {

@@ -224,11 +224,8 @@ impl Listing {
             _ => None,
         };
         if let Some(id) = new {
-            let (state, (reason, obstacle, submitted, seconds_left, end_cause)) =
-                (AllocationState::Pending, Default::default());
             self.submitted = Some(id.clone());
-            self.coming =
-                vec![Allocation { id, state, reason, obstacle, submitted, seconds_left, end_cause }];
+            self.coming = vec![Allocation::new(id, AllocationState::Pending)];
         }
         self.may_need_replacing = matches!(&self.coming[..], [only]
             if only.state.is_waiting() && only.reason.is_none() && attempts.may_replace(&only.id));

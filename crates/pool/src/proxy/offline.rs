@@ -124,9 +124,7 @@ impl Offline {
 
     fn submit(&mut self, numbered: NumberedSubmission, context: &Context) -> Result<Reply> {
         let table = &self.view().table;
-        let has_arrived = Some(numbered.number).filter(|number| table.batches.contains_key(number));
-        let earlier =
-            has_arrived.or_else(|| numbered.is_repeat.then(|| table.number_of(numbered.submission.token))?);
+        let earlier = table.earlier_number(&numbered.submission, Some(numbered.number), numbered.is_repeat);
         let number = earlier.unwrap_or(numbered.number);
         if earlier.is_none() {
             table.check(&numbered.submission, numbered.time)?;
@@ -146,21 +144,16 @@ impl Offline {
     }
 
     fn control(&mut self, mut jobs: Vec<JobKey>, action: Action) -> Result<Reply> {
-        if matches!(action, Action::Suspend | Action::Resume) && self.view().is_at_rest {
-            let refusal = |job| {
+        let (view, mut refused) = (self.view(), Vec::new());
+        let check = |job| {
+            view.table.check_action(job, action)?;
+            if view.is_at_rest && matches!(action, Action::Suspend | Action::Resume) {
                 let why = format!("can't {action} job {job} until the next dispatcher has started");
-                let table = &self.view.as_ref()?.0.table;
-                Some((
-                    job,
-                    table.check_action(job, action).err().unwrap_or(ErrorKind::Communication.because(why)),
-                ))
-            };
-            return Ok(Reply::Controlled(jobs.into_iter().filter_map(refusal).collect()));
-        }
-        let (table, mut refused) = (&self.view().table, Vec::new());
-        jobs.retain(|&job| {
-            table.check_action(job, action).map_err(|error| refused.push((job, error))).is_ok()
-        });
+                return Err(ErrorKind::Communication.because(why));
+            }
+            Ok(())
+        };
+        jobs.retain(|&job| check(job).map_err(|error| refused.push((job, error))).is_ok());
         if !jobs.is_empty() {
             self.inbox
                 .append(&[Entry::Control(jobs, action)], None)

@@ -32,15 +32,7 @@ pub fn look_up(commands: &Commands, id: &str, node: Option<&str>) -> Result<Allo
         id.parse().map_err(|_| ErrorKind::InvalidJob.because(format!("{id} is no id of Slurm's")))?;
     let records = squeue::list(commands, None, &Scope::Numbers(vec![number]))?;
     let record = records.iter().find(|record| record.raw_number == number);
-    let purged = || Allocation {
-        id: id.into(),
-        state: AllocationState::Gone,
-        reason: None,
-        obstacle: None,
-        submitted: None,
-        seconds_left: None,
-        end_cause: None,
-    };
+    let purged = || Allocation::new(id.into(), AllocationState::Gone);
     let mut allocation = record.map_or_else(purged, of);
     // Slurm also ends a job without word from its node, once it takes the node for down.
     if let Some(node) = node.filter(|_| allocation.state == AllocationState::Gone) {

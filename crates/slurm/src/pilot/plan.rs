@@ -30,8 +30,6 @@ pub struct PoolPlan {
     has_fixed_memory: bool,
     /// What is left of them for a pilot.
     limits: Limits,
-    /// Slurm may cut a pilot's time, to start it before maintenance or to meet a limit that we can't see.
-    is_time_negotiable: bool,
     /// What the dispatcher's job takes, if there is one.
     beside: Option<Resources>,
     pub source: (Digest, WorkerSource),
@@ -169,26 +167,16 @@ impl PoolPlan {
             Some(Memory::PerMachine(all)) => all,
             None => 0,
         };
-        let is_time_negotiable = pool.request.time_limit.is_none();
         let mut common = pool.options.clone();
         common.remove("constraint");
-        if queues.is_empty() && is_time_negotiable && job_seconds.is_none() {
+        if queues.is_empty() && pool.request.time_limit.is_none() && job_seconds.is_none() {
             // The pilot gets what such a job would get.
             common.remove("time");
         }
         let supply = Scaling::OnDemand { most: pool.max_pilots };
         let source =
             placement::source(&pool, &site.commands, &common, supply, Lifetime::Seconds(60 * minutes))?;
-        Ok(Self {
-            pool,
-            seconds: 60 * minutes,
-            room,
-            has_fixed_memory,
-            limits,
-            is_time_negotiable,
-            beside,
-            source,
-        })
+        Ok(Self { pool, seconds: 60 * minutes, room, has_fixed_memory, limits, beside, source })
     }
 
     /// The pilot that would suit the job. Fails with [`ErrorKind::Denied`] if there is none.
@@ -215,7 +203,8 @@ impl PoolPlan {
         if !features.is_empty() {
             own.set("constraint", Some(features.to_string().into()));
         }
-        if let Some(seconds) = job.time_limit.filter(|_| self.is_time_negotiable) {
+        // Slurm may cut a time that we chose, to start the pilot before maintenance or to meet a limit that we can't see.
+        if let Some(seconds) = job.time_limit.filter(|_| pool.request.time_limit.is_none()) {
             let step = if site.is_predictable() { LEAST_TIME_STEP } else { 60 };
             let least = (seconds + OVERHEAD_SECONDS).next_multiple_of(step).min(self.seconds);
             set_number(&mut own, "time-min", least / 60);

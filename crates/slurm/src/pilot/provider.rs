@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 use std::{io, process};
 
@@ -81,11 +81,7 @@ impl Provider for SlurmProvider {
     }
 
     fn release_now(&self, remote: &Remote, allocation: &str) -> io::Result<()> {
-        remote
-            .scancel
-            .iter()
-            .try_for_each(|scancel| run("scancel", scancel, &[allocation]).map(drop))
-            .map_err(io::Error::other)
+        cancel(remote, &[allocation])
     }
 
     fn allocation(&self, remote: &Remote, id: &str, node: Option<&str>) -> io::Result<Allocation> {
@@ -151,8 +147,7 @@ impl Provider for SlurmProvider {
     }
 
     fn withdraw(&self, remote: &Remote, id: &str) -> io::Result<()> {
-        let cancel = |scancel: &PathBuf| run("scancel", scancel, &["--state=PENDING", id]).map(drop);
-        remote.scancel.iter().try_for_each(cancel).map_err(io::Error::other)
+        cancel(remote, &["--state=PENDING", id])
     }
 
     fn let_start(&self, remote: &Remote, id: &str) -> io::Result<()> {
@@ -174,6 +169,15 @@ fn run(what: &str, program: &Path, args: &[&str]) -> Result<String> {
         output if output.status == Some(0) => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
         output => Err(errors::of_command(what, &output)),
     }
+}
+
+/// Does nothing where the allocation is somebody else's.
+fn cancel(remote: &Remote, args: &[&str]) -> io::Result<()> {
+    remote
+        .scancel
+        .iter()
+        .try_for_each(|scancel| run("scancel", scancel, args).map(drop))
+        .map_err(io::Error::other)
 }
 
 fn describe_node(remote: &Remote) -> Result<Node> {

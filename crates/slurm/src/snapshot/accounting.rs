@@ -25,7 +25,7 @@ impl Commands {
     }
 
     /// The same without other users, and the caller's default account. A quality's limits on all of one user's or
-    /// account's jobs count as limits on each.
+    /// account's jobs, or on one node, count as limits on the group.
     pub(crate) fn own_accounting(&self, cluster: &Cluster) -> Result<(Accounting, String)> {
         let (user, on_cluster) = (host::user_name(host::uid()), format!("cluster={}", cluster.name));
         // The empty name stands for the accounts themselves.
