@@ -57,6 +57,9 @@ def test_another_login_node_reads_outcomes_and_never_calls_a_job_unknown(new_sit
     jobs = json.loads(drmaa(site, "login2", "pilot", "status", "--json", *ids).stdout)["jobs"]
     assert [(job["cause"], job["exit_status"]) for job in jobs] == [("finished", 4), ("lost", None)]
 
+    # The next crash must find no pilot of login1's. A relay that it cuts off counts as a client, for which pilots idle.
+    until(lambda: not site.run("squeue", "-h"))
+    (home / ".slurm_drmaa.conf").write_text("pilot_pools: {any: {idle_time: 1}}")
     jobs = [submit(site, IN_JOB, script) for script in ("touch running; sleep 600", "exit 5")]
     site.sandbox("crash", "login1")
     until((home / "running").exists)

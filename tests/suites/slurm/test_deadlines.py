@@ -12,7 +12,8 @@ from harness.drmaa1 import HELD, RELEASE, USER_HOLD, Code, refusal
 # Their threads are still waiting for Slurm when the tests end.
 pytestmark = pytest.mark.isolated
 
-STALLING = 'touch stalled; until test -e go; do sleep 0.1; done; exec "$REAL" "$@"'
+# It gives up once the test's folder has been removed.
+STALLING = 'touch stalled; until test -e go; do test -e stalled || exit 1; sleep 0.1; done; exec "$REAL" "$@"'
 
 
 @pytest.mark.parametrize("wait_thread", [0, 1])
