@@ -44,7 +44,7 @@ pub enum ErrorKind {
 impl ErrorKind {
     /// An error of this kind. The message names the cause, for a person.
     pub fn because(self, message: impl Into<String>) -> Error {
-        Error { kind: self, message: message.into(), may_retry: false }
+        Error { kind: self, message: message.into(), may_retry: false, is_at_submit_limit: false }
     }
 }
 
@@ -56,6 +56,9 @@ pub struct Error {
     /// The call certainly made no job, so another attempt can't make a second one.
     #[serde(skip)]
     pub may_retry: bool,
+    /// A limit on the user's own number of jobs refused the submission, so a smaller array may fit.
+    #[serde(skip)]
+    pub is_at_submit_limit: bool,
 }
 
 impl Error {

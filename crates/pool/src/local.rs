@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drmaa_core::backend::{
-    About, Backend, BackendKind, Capabilities, ContactSettings, Notifier, Query, Report, Submitted,
+    About, Backend, BackendKind, Capabilities, ContactSettings, Notifier, Query, Report, SentSubmission,
+    Submitted,
 };
 use drmaa_core::cluster::Cluster;
 use drmaa_core::error::{Error, ErrorKind, Result};
@@ -111,6 +112,10 @@ impl Backend for Local {
 
     fn tasks(&self, arrays: &[JobId]) -> Result<Vec<JobId>> {
         self.client.tasks(arrays)
+    }
+
+    fn find_held(&self, sent: &SentSubmission) -> Result<Vec<(JobId, Arc<Status>)>> {
+        self.client.find_held(sent.token)
     }
 
     fn cluster(&self) -> Result<Cluster> {

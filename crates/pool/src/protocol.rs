@@ -43,6 +43,8 @@ pub enum Request {
     Tasks(Vec<u64>),
     /// From a proxy, which numbers the jobs itself.
     SubmitNumbered(Box<NumberedSubmission>, Option<Box<Context>>),
+    /// Reports on the jobs of the submission with this token.
+    Find(u64),
 }
 
 impl Request {
@@ -66,7 +68,7 @@ impl Request {
             Self::SubmitNumbered(numbered, _) => awaited(&numbered.submission),
             Self::Look { jobs, .. } | Self::Control(jobs, _) => jobs.iter().map(|job| job.number).collect(),
             Self::Tasks(arrays) => arrays.clone(),
-            Self::List | Self::Workers | Self::Watch => Vec::new(),
+            Self::List | Self::Workers | Self::Watch | Self::Find(_) => Vec::new(),
         }
     }
 }

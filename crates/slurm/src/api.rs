@@ -28,6 +28,7 @@ pub struct SiteSettings {
     /// `PrivateData` hides other users' jobs.
     pub has_private_jobs: bool,
     pub max_job_count: Option<usize>,
+    pub max_array_size: Option<u32>,
     pub next_number: Option<u64>,
 }
 

@@ -1,11 +1,12 @@
 //! Slurm as a [`Backend`]. Each method hands its work to `submit`, `status`, `control` or `snapshot`.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use drmaa_core::backend::{
-    About, Backend, BackendKind, Capabilities, ClusterName, ContactSettings, IdScope, Notifier, Pace, Polled,
-    Query, Report, Submitted, Tracked, Warning,
+    About, ArrayLimits, Backend, BackendKind, Capabilities, ClusterName, ContactSettings, IdScope, Notifier,
+    Pace, Polled, Query, Report, SentSubmission, Submitted, Tracked, Warning,
 };
 use drmaa_core::cluster::Cluster;
 use drmaa_core::cluster::accounting::Accounting;
@@ -178,7 +179,29 @@ impl Backend for Slurm {
     }
 
     fn tasks(&self, arrays: &[JobId]) -> Result<Vec<JobId>> {
-        self.tracker.tasks(Tracked::from_ids(arrays))
+        self.tracker.tasks(Tracked::from_ids(arrays), false)
+    }
+
+    fn recorded_tasks(&self, arrays: &[JobId]) -> Result<Vec<JobId>> {
+        self.tracker.tasks(Tracked::from_ids(arrays), true)
+    }
+
+    fn find_held(&self, sent: &SentSubmission) -> Result<Vec<(JobId, Arc<Status>)>> {
+        submit::find_held(&*self.live, sent)
+    }
+
+    fn array_limits(&self) -> Result<ArrayLimits> {
+        let (site, mut limits) = (self.live.site(SETTINGS_MAX_AGE)?, ArrayLimits::default());
+        (limits.index_bound, limits.capacity) = (site.max_array_size, site.max_job_count);
+        Ok(limits)
+    }
+
+    fn keeps_outcome(&self, _: &JobId) -> bool {
+        self.live.site(SETTINGS_MAX_AGE).is_ok_and(|site| site.has_accounting)
+    }
+
+    fn output_files(&self, job: &JobId) -> Vec<PathBuf> {
+        self.live.output_files(job)
     }
 
     fn cluster(&self) -> Result<Cluster> {

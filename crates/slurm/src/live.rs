@@ -1,8 +1,10 @@
 //! The real cluster as a [`SlurmApi`].
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -63,6 +65,18 @@ impl LiveCluster {
         self.transport.note_ends(&mut ended.filter_map(|(job, _)| job.identity()?.tag));
     }
 
+    /// Where the controller says that a job's output and errors go. It has none for a job that it doesn't list.
+    pub fn output_files(&self, job: &JobId) -> Vec<PathBuf> {
+        let shown = self.scontrol(job.cluster.as_deref(), &["show", "job", &job.local().to_string()]);
+        let file = |line: &[u8]| {
+            let line = line.trim_ascii_start();
+            line.strip_prefix(b"StdOut=")
+                .or(line.strip_prefix(b"StdErr="))
+                .map(|path| OsStr::from_bytes(path).into())
+        };
+        shown.unwrap_or_default().stdout.split(|&byte| byte == b'\n').filter_map(file).collect()
+    }
+
     fn scontrol(&self, cluster: Option<&str>, words: &[&str]) -> Result<drmaa_core::sys::process::Output> {
         self.commands
             .output("scontrol", cluster_argument(cluster).into_iter().chain(words.iter().map(OsString::from)))
@@ -81,6 +95,7 @@ fn read_site(settings: &BTreeMap<String, String>) -> SiteSettings {
         min_job_age: number("MinJobAge").filter(|seconds| *seconds > 0).map(Duration::from_secs),
         has_private_jobs: lists("PrivateData", "jobs"),
         max_job_count: number("MaxJobCount").map(|count| count as usize),
+        max_array_size: number("MaxArraySize").map(|size| size as u32),
         next_number: number("NEXT_JOB_ID"),
     }
 }

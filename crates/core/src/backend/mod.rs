@@ -5,8 +5,11 @@ mod kind;
 mod settings;
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
 
 use crate::cluster::Cluster;
 use crate::cluster::accounting::Accounting;
@@ -33,6 +36,27 @@ pub struct Submitted {
     pub ids: Vec<JobId>,
     /// What they all start as.
     pub status: Arc<Status>,
+}
+
+/// What is noted of a submission before it is sent. Stored sessions keep it as JSON.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SentSubmission {
+    /// Its [`JobSpec::token`].
+    pub token: u64,
+    /// In seconds since the epoch.
+    pub time: i64,
+    /// Its `--clusters`.
+    pub clusters: Option<String>,
+}
+
+/// The scheduler's limits on arrays. `None` is no limit.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct ArrayLimits {
+    /// Every index must be below this.
+    pub index_bound: Option<u32>,
+    /// How many jobs and tasks the scheduler can hold, for all its users together.
+    pub capacity: Option<usize>,
 }
 
 /// A job with its last status, by which a backend tells it from other jobs that have the same id.
@@ -223,6 +247,30 @@ pub trait Backend: Send + Sync {
     /// The listed tasks of these arrays. An id that is no array is passed over.
     fn tasks(&self, arrays: &[JobId]) -> Result<Vec<JobId>> {
         Ok(tasks_among(self.jobs(false)?, arrays))
+    }
+
+    /// [`Self::tasks`] together with those that only the scheduler's records of ended jobs still have.
+    fn recorded_tasks(&self, arrays: &[JobId]) -> Result<Vec<JobId>> {
+        self.tasks(arrays)
+    }
+
+    /// The job or the tasks that a submission made, if it was sent held and they still are.
+    fn find_held(&self, _sent: &SentSubmission) -> Result<Vec<(JobId, Arc<Status>)>> {
+        Ok(Vec::new())
+    }
+
+    fn array_limits(&self) -> Result<ArrayLimits> {
+        Ok(ArrayLimits::default())
+    }
+
+    /// Whether the job's outcome can be learned long after its end, by a process that didn't follow it.
+    fn keeps_outcome(&self, _job: &JobId) -> bool {
+        true
+    }
+
+    /// The files of a listed job's output and errors, where its status doesn't name one that it failed to open.
+    fn output_files(&self, _job: &JobId) -> Vec<PathBuf> {
+        Vec::new()
     }
 
     /// One snapshot of the machines and queues.

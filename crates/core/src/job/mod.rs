@@ -11,6 +11,7 @@ mod resources;
 pub mod script;
 mod spec;
 mod status;
+pub mod streams;
 pub mod tasks;
 mod text;
 mod to_options;

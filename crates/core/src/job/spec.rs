@@ -88,6 +88,9 @@ pub struct JobSpec {
     pub stage_in: Vec<(Text, Text)>,
     /// The same, after it ends.
     pub stage_out: Vec<(Text, Text)>,
+    /// A random number by which the backend can find the submission, should its caller die before it has the id.
+    #[serde(default)]
+    pub token: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 use crate::backend::{Backend, Notifier, Submitted};
 use crate::config::{Category, Config, MissingJobs};
 use crate::deadline;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::job::{JobId, JobSpec, Status};
 use crate::spread::Spreader;
 use monitor::Monitor;
@@ -222,6 +222,17 @@ impl SessionCore {
         self.with_table(|table| {
             jobs.iter().map(|id| table.get(id).map(|entry| entry.status.clone())).collect()
         })
+    }
+
+    /// Why the statuses may be out of date, if the last poll failed.
+    pub fn outage(&self) -> Option<Error> {
+        self.monitor.lock().last_error().cloned()
+    }
+
+    /// Polls now, so that the jobs' statuses are from after this call began. It fails in an outage.
+    pub fn poll_now(&self, jobs: &[JobId]) -> Result<()> {
+        let state = self.refresh(self.monitor.lock(), jobs, Instant::now(), Some(Duration::ZERO), None)?;
+        state.last_error().cloned().map_or(Ok(()), Err)
     }
 
     /// Whether the scheduler knows the job, or did when the session first met it.

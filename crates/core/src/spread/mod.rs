@@ -81,14 +81,17 @@ fn submit_plan(backend: &dyn Backend, spec: &JobSpec, plan: &Plan) -> Result<Vec
 
 /// Adds every job that it makes to `tasks`, also when it fails.
 ///
-/// All parts but the last are held until that is accepted, so that no task has run if one is refused.
+/// All parts but the last are held until that is accepted, so that no task has run if one is refused. The parts'
+/// tokens count up from the job's.
 fn submit_parts(backend: &dyn Backend, plan: &Plan, tasks: &mut Vec<Task>) -> Result<()> {
     let mut parts = plan.parts.iter().filter_map(|part| Some((part, part.spec()?))).peekable();
-    let mut held = Vec::new();
+    let (mut held, mut submitted) = (Vec::new(), 0);
     while let Some((part, mut spec)) = parts.next() {
         let is_last = parts.peek().is_none();
         let holds_for_now = !is_last && !part.is_held;
         spec.hold |= holds_for_now;
+        spec.token = spec.token.map(|token| token.wrapping_add(submitted));
+        submitted += 1;
         let Submitted { ids, mut status } = backend
             .submit(&spec)
             .map_err(|error| error.within(format!("placement {}", quoted(&part.placement))))?;

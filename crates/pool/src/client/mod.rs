@@ -9,7 +9,7 @@ use std::sync::Arc;
 use drmaa_core::backend::{Notifier, Report, Submitted, tasks_among};
 use drmaa_core::error::{Error, ErrorKind, Result};
 use drmaa_core::job::launch::Launch;
-use drmaa_core::job::{Action, JobId, JobKey, JobSpec, ResourceRequest, Status, enclosing};
+use drmaa_core::job::{Action, JobId, JobKey, JobSpec, ResourceRequest, State, Status, enclosing};
 use drmaa_core::sys::host;
 use drmaa_core::sys::process::Environment;
 use drmaa_core::sys::sync::Mutex;
@@ -123,7 +123,7 @@ impl PoolClient {
         };
         let source_digests: Vec<_> = sources.iter().map(|(digest, _)| digest).collect();
         let submission = Box::new(Submission {
-            token: host::random(),
+            token: spec.token.unwrap_or_else(host::random),
             context: work::digest(&(&inheritance, source_digests)),
             array: spec.array.clone(),
             terms: request::scheduling_params(spec, queue)?,
@@ -229,7 +229,20 @@ impl PoolClient {
 
     /// The unfinished jobs, and those that ended lately.
     pub fn jobs(&self) -> Result<Vec<(JobId, Arc<Status>)>> {
-        let reply = self.dispatcher.call(&mut Request::List)?;
+        self.list(Request::List)
+    }
+
+    /// The held jobs of the submission with this token.
+    pub fn find_held(&self, token: u64) -> Result<Vec<(JobId, Arc<Status>)>> {
+        // A dispatcher from before an upgrade can't look, which leaves the jobs held.
+        let or_none = |error| if self.dispatcher.is_up() { Ok(Vec::new()) } else { Err(error) };
+        let mut jobs = self.list(Request::Find(token)).or_else(or_none)?;
+        jobs.retain(|(_, status)| matches!(status.state, State::Held(_)));
+        Ok(jobs)
+    }
+
+    fn list(&self, mut request: Request) -> Result<Vec<(JobId, Arc<Status>)>> {
+        let reply = self.dispatcher.call(&mut request)?;
         let Reply::Jobs(found, _) = reply else { return Err(unexpected(reply)) };
         let here = |(key, found): (JobKey, Found)| {
             if let Found::Here(status) = found { Some((key.id(), status)) } else { None }

@@ -36,6 +36,7 @@ impl RequestHandler<'_> {
                 self.query(|queries| queries.list(now))
             }
             Request::Tasks(arrays) => self.query(|queries| queries.tasks(&arrays)),
+            Request::Find(token) => self.query(|queries| queries.find(token)),
             Request::Workers | Request::Watch => {
                 let place = self.table.ownership.as_ref().and_then(|_| self.workers.provider.own_place());
                 let own =

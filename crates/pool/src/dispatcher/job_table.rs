@@ -150,7 +150,7 @@ impl PoolJobTable {
     }
 
     /// The number of the submission with this token.
-    fn number_of(&self, token: u64) -> Option<u64> {
+    pub fn number_of(&self, token: u64) -> Option<u64> {
         self.batches.iter().rev().find(|(_, batch)| batch.token == token).map(|(number, _)| *number)
     }
 

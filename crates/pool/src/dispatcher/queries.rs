@@ -60,6 +60,11 @@ impl Queries<'_> {
         }))
     }
 
+    pub fn find(&self, token: u64) -> Reply {
+        let keys = |number| self.table.batches[&number].keys(number).map(|(key, _)| key);
+        self.report(self.table.number_of(token).into_iter().flat_map(keys))
+    }
+
     pub fn submitted(&self, number: u64) -> Reply {
         let batch = &self.table.batches[&number];
         let new =

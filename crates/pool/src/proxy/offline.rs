@@ -108,6 +108,7 @@ impl Offline {
             Request::Look { jobs, since } => self.query(|queries| queries.look(jobs, since)),
             Request::List => self.query(|queries| queries.list(host::now())),
             Request::Tasks(arrays) => self.query(|queries| queries.tasks(&arrays)),
+            Request::Find(token) => self.query(|queries| queries.find(token)),
             Request::Workers | Request::Watch | Request::Submit { .. } => {
                 Reply::Workers(self.queue.summaries())
             }

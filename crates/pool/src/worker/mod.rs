@@ -7,7 +7,6 @@ mod jobs;
 mod lease;
 mod reports;
 mod start;
-mod streams;
 pub mod tree;
 
 use std::collections::HashMap;

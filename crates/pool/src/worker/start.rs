@@ -6,12 +6,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use drmaa_core::job::script;
+use drmaa_core::job::{script, streams};
 use drmaa_core::sys::executable;
 use drmaa_core::sys::supervise::{Start, Step};
 
 use super::environment::{self, INDEX_VARIABLE, Inherited, Variables};
-use super::streams;
 use crate::channel::{Node, Run};
 use crate::work::Program;
 

@@ -12,13 +12,14 @@ mod site;
 mod srun_output;
 
 use std::ffi::OsStr;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use drmaa_core::backend::{
-    About, Backend, BackendKind, ClusterName, ContactSettings, Notifier, Pace, Polled, Query, Report,
-    Submitted, Tracked, ids_of,
+    About, ArrayLimits, Backend, BackendKind, ClusterName, ContactSettings, Notifier, Pace, Polled, Query,
+    Report, SentSubmission, Submitted, Tracked, ids_of,
 };
 use drmaa_core::cache::Cached;
 use drmaa_core::cluster::accounting::Accounting;
@@ -349,6 +350,31 @@ impl Backend for Pilot {
         let mut tasks = unless_empty(&pooled, |arrays| self.client.tasks(arrays))?;
         tasks.extend(unless_empty(&others, |arrays| self.slurm.tasks(arrays))?);
         Ok(tasks)
+    }
+
+    fn recorded_tasks(&self, arrays: &[JobId]) -> Result<Vec<JobId>> {
+        let (pooled, others) = split(arrays);
+        Ok([self.tasks(&pooled)?, unless_empty(&others, |arrays| self.slurm.recorded_tasks(arrays))?]
+            .concat())
+    }
+
+    fn find_held(&self, sent: &SentSubmission) -> Result<Vec<(JobId, Arc<Status>)>> {
+        Ok([self.client.find_held(sent.token)?, self.slurm.find_held(sent)?].concat())
+    }
+
+    /// Slurm's bound on indices counts, since any array may have to go there.
+    fn array_limits(&self) -> Result<ArrayLimits> {
+        let mut limits = self.slurm.array_limits()?;
+        limits.capacity = limits.capacity.filter(|_| self.has_told_of_slurm.load(Ordering::Relaxed));
+        Ok(limits)
+    }
+
+    fn keeps_outcome(&self, job: &JobId) -> bool {
+        is_pooled(job) || self.slurm.keeps_outcome(job)
+    }
+
+    fn output_files(&self, job: &JobId) -> Vec<PathBuf> {
+        if is_pooled(job) { Vec::new() } else { self.slurm.output_files(job) }
     }
 
     fn cluster(&self) -> Result<Cluster> {

@@ -129,8 +129,9 @@ impl Client {
             tags.push(tag);
             self.send(tag, tasks)
         };
-        let placed =
-            self.submitter.submit_without_duplicates(None, send, |reconciler| searches.push(reconciler));
+        let placed = self
+            .submitter
+            .submit_without_duplicates(None, None, send, |reconciler| searches.push(reconciler));
         self.abandoned.extend(&tags[..searches.len()]);
         self.watches
             .extend(searches.into_iter().map(|reconciler| OrphanWatch::new(reconciler, self.model.now())));

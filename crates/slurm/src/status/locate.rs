@@ -1,7 +1,7 @@
 //! Where jobs are just before a control call. Slurm acts on whichever job has an id, so an id goes to it only
 //! while a fresh answer shows that it is our job's.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,11 +10,13 @@ use drmaa_core::error::{Error, ErrorKind, Result};
 use drmaa_core::job::{Action, JobId, State};
 
 use super::absent::hidden;
-use super::query::{ControllerQuery, Finding};
+use super::history::History;
+use super::query::{ControllerQuery, Finding, NUMBERS};
 use super::recognise::Observation;
 use super::tracker::{QueryPurpose, Tracker, by_cluster};
 use crate::api::{SETTINGS_MAX_AGE, is_federated};
 use crate::listing::Listing;
+use crate::transport::sacct;
 
 /// How long the answers about arrays serve the questions about their tasks that follow.
 const TASKS_LIFE: Duration = Duration::from_secs(1);
@@ -99,18 +101,37 @@ impl Tracker {
         Ok((targets, failures))
     }
 
-    /// The listed tasks of these arrays. An id that is no array is passed over.
-    pub fn tasks(&self, arrays: Vec<Tracked>) -> Result<Vec<JobId>> {
-        let mut tasks = Vec::new();
+    /// The listed tasks of these arrays, and those in accounting if it `asks_accounting`. An id that is no array is
+    /// passed over.
+    pub fn tasks(&self, arrays: Vec<Tracked>, asks_accounting: bool) -> Result<Vec<JobId>> {
+        let mut tasks = BTreeSet::new();
         for (cluster, arrays) in by_cluster(arrays) {
             let mut query = ControllerQuery::new(self, cluster.as_deref(), TASKS_LIFE);
             query.purpose = QueryPurpose::Control;
-            for Finding { job, listing, .. } in query.run(arrays, None)? {
-                let indices = listing.entries(&job.id.local()).into_iter().filter_map(|(id, _)| id.task);
-                tasks.extend(indices.map(|task| job.id.with_task(Some(task))));
+            let found = query.run(arrays, None)?;
+            let history = if asks_accounting { self.history_of_arrays(&found)? } else { History::default() };
+            for Finding { job, listing, .. } in &found {
+                let id = job.id.local();
+                let recorded = history.of(job, listing.array_status(&id)).map(|recorded| &recorded.runs);
+                let entries =
+                    [&**listing].into_iter().chain(recorded).flat_map(|listing| listing.entries(&id));
+                tasks.extend(entries.filter_map(|(id, _)| id.task).map(|task| job.id.with_task(Some(task))));
             }
         }
-        Ok(tasks)
+        Ok(tasks.into_iter().collect())
+    }
+
+    /// Accounting's rows for those of the ids, all of one cluster, that may be arrays'.
+    fn history_of_arrays(&self, found: &[Finding]) -> Result<History> {
+        let may_be_array = |Finding { job, listing, .. }: &&Finding| {
+            NUMBERS.contains(&job.id.number) && listing.get(&job.id.local()).is_none()
+        };
+        let arrays: Vec<_> = found.iter().filter(may_be_array).map(|found| &found.job.id).collect();
+        if arrays.is_empty() || !self.api.site(SETTINGS_MAX_AGE)?.has_accounting {
+            return Ok(History::default());
+        }
+        let numbers: Vec<_> = arrays.iter().map(|id| id.number.to_string()).collect();
+        self.history(&self.clusters_of(arrays[0])?, &numbers, false, sacct::TIMEOUT)
     }
 }
 

@@ -6,17 +6,19 @@ pub mod submitter;
 
 use std::sync::Arc;
 
-use drmaa_core::backend::Submitted;
+use drmaa_core::backend::{SentSubmission, Submitted};
 use drmaa_core::error::{Error, ErrorKind, Result};
 use drmaa_core::job::options::Options;
-use drmaa_core::job::{Actor, JobSpec, State, Status};
+use drmaa_core::job::{Actor, JobId, JobSpec, State, Status};
 use drmaa_core::sys::host;
 
 use crate::api::{SETTINGS_MAX_AGE, SlurmApi};
+use crate::listing::Listing;
 use crate::live::LiveCluster;
 use crate::transport::batch::BatchJob;
 use crate::transport::refusal;
 use orphans::Orphans;
+use reconcile::Reconciler;
 use submitter::Submitter;
 
 pub fn submit(
@@ -34,9 +36,11 @@ pub fn submit(
         live.outages.note(clusters, sent.attempt.error());
         sent
     };
-    let placed =
-        submitter.submit_without_duplicates(clusters, send, |reconciler| orphans.watch_for(reconciler));
-    let (id, identity) = placed.map_err(|error| deny_if_too_large(live, error, clusters, tasks.len()))?;
+    let placed = submitter
+        .submit_without_duplicates(clusters, spec.token, send, |reconciler| orphans.watch_for(reconciler));
+    let (id, identity) = placed.map_err(|error| {
+        name_array_bound(live, deny_if_too_large(live, error, clusters, tasks.len()), spec)
+    })?;
     let status = Status {
         state: if batch.options.has("hold") { State::Held(Actor::User) } else { State::Queued },
         native_state: Some("PENDING".into()),
@@ -76,8 +80,42 @@ fn deny_if_too_large(live: &LiveCluster, error: Error, clusters: Option<&str>, t
     let limit = (most.filter(|most| *most < tasks).map(|most| format!("MaxJobCount={most}")))
         .or_else(|| refusal::limit_below(&live.commands, clusters, &error, tasks, live.user().1));
     match limit {
-        Some(limit) => ErrorKind::Denied
-            .because(format!("an array of {tasks} tasks can never fit within {limit}: {error}")),
+        Some(limit) => {
+            let message = format!("an array of {tasks} tasks can never fit within {limit}: {error}");
+            Error { kind: ErrorKind::Denied, message, may_retry: false, ..error }
+        }
         None => error,
     }
+}
+
+/// Slurm calls an index that is too high an invalid specification, and names no limit.
+fn name_array_bound(live: &LiveCluster, error: Error, spec: &JobSpec) -> Error {
+    let highest = spec.array.as_ref().and_then(|array| array.indices.last());
+    let Some(highest) = highest.filter(|_| error.message.contains("Invalid job array specification")) else {
+        return error;
+    };
+    match live
+        .site(SETTINGS_MAX_AGE)
+        .ok()
+        .and_then(|site| site.max_array_size)
+        .filter(|bound| bound <= highest)
+    {
+        Some(bound) => {
+            error.within(format!("the index {highest} is not below the site's MaxArraySize={bound}"))
+        }
+        None => error,
+    }
+}
+
+/// See [`drmaa_core::backend::Backend::find_held`].
+pub fn find_held(api: &dyn SlurmApi, sent: &SentSubmission) -> Result<Vec<(JobId, Arc<Status>)>> {
+    let mut reconciler = Reconciler::sent_earlier(api, sent);
+    let mut records = reconciler.list(api)?;
+    records.retain(|record| record.is_held && record.state == "PENDING");
+    let Some((id, identity)) = reconciler.look_among(api, &records)? else { return Ok(Vec::new()) };
+    let identity = Some(Arc::new(identity));
+    let identified = |(id, status): (JobId, Arc<Status>)| {
+        (id, Arc::new(Status { identity: identity.clone(), ..Status::clone(&status) }))
+    };
+    Ok(Listing::new(records, sent.clusters.is_some()).tasks(&id).into_iter().map(identified).collect())
 }

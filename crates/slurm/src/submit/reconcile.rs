@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
+use drmaa_core::backend::SentSubmission;
 use drmaa_core::error::{ErrorKind, Result};
 use drmaa_core::job::{Identity, JobId};
 
@@ -38,6 +39,11 @@ impl Reconciler {
     pub fn new(api: &dyn SlurmApi, tag: u64, clusters: Option<&str>) -> Self {
         let sent = (api.now(), api.wall_clock());
         Self { tag, session: None, sent, clusters: clusters.map(Into::into), checked: BTreeSet::new() }
+    }
+
+    /// For a request that another process sent.
+    pub fn sent_earlier(api: &dyn SlurmApi, sent: &SentSubmission) -> Self {
+        Self { sent: (api.now(), sent.time), ..Self::new(api, sent.token, sent.clusters.as_deref()) }
     }
 
     /// The job, or `None` once it is certain that the request has made none so far.

@@ -30,16 +30,17 @@ impl Submitter {
         Self { api, timeout, recent: Mutex::default() }
     }
 
-    /// `send` makes one request with a tag. `give_up` gets each request that may still make a job.
+    /// `send` makes one request with a tag, the first of which is `token` if there is one. `give_up` gets each request that may still make a job.
     pub fn submit_without_duplicates(
         &self,
         clusters: Option<&str>,
+        mut token: Option<u64>,
         mut send: impl FnMut(u64) -> Sent,
         mut give_up: impl FnMut(Reconciler),
     ) -> Result<(JobId, Identity)> {
         let (api, mut may_repeat) = (&*self.api, true);
         loop {
-            let tag = api.random();
+            let tag = token.take().unwrap_or_else(|| api.random());
             let mut reconciler = Reconciler::new(api, tag, clusters);
             let Sent { attempt, sender, session } = send(tag);
             let is_plain = sender == Sender::Slurm;

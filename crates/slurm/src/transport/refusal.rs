@@ -60,7 +60,12 @@ pub fn judge(verdict: &str, stderr: &str, message: String) -> SubmitResult {
             return SubmitResult::Unanswered(ErrorKind::Communication.because(message));
         }
         Some(kind @ (ErrorKind::Communication | ErrorKind::TryLater)) => kind,
-        _ if verdict.starts_with(OVER_A_LIMIT) && is_at_limit() => ErrorKind::TryLater,
+        _ if verdict.starts_with(OVER_A_LIMIT) && is_at_limit() => {
+            return SubmitResult::Refused(Error {
+                is_at_submit_limit: true,
+                ..ErrorKind::TryLater.because(message)
+            });
+        }
         _ => ErrorKind::Denied,
     };
     SubmitResult::Refused(kind.because(message))

@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{ErrorKind, Result, quoted};
 
+use words::Source;
+
 pub use words::{is_among, is_known};
 
 /// Options under their full long names, each at most once.
@@ -23,7 +25,9 @@ impl Options {
     /// Reads one native specification.
     pub fn parse(text: &str) -> Result<Self> {
         let mut options = Self::default();
-        for (name, value) in words::split(text).map_err(|error| error.within("native specification"))? {
+        for (name, value) in words::split(text, Source::NativeSpecification)
+            .map_err(|error| error.within("native specification"))?
+        {
             options.set(&name, value.map(Into::into));
         }
         // sbatch refuses the two together. As in slurm-drmaa, the larger number wins, or else the first.
@@ -39,6 +43,31 @@ impl Options {
             });
         }
         Ok(options)
+    }
+
+    /// Reads what follows `#SBATCH` on a script's line. Unlike a native specification, it may have `--array`.
+    pub fn parse_script_line(text: &str) -> Result<Self> {
+        let mut options = Self::default();
+        for (name, value) in words::split(text, Source::Script)? {
+            options.set(&name, value.map(Into::into));
+        }
+        Ok(options)
+    }
+
+    /// A native specification that means these options. Values must be text.
+    pub fn to_native(&self) -> Result<String> {
+        let mut options = self.clone();
+        // `1:30` is minutes and seconds here, and would be hours and minutes there.
+        if let Some(time) =
+            self.text("time").filter(|time| time.matches(':').count() == 1 && !time.contains('-'))
+        {
+            options.set("time", Some(format!("0:{time}").into()));
+        }
+        let words: Option<Vec<_>> =
+            options.arguments().into_iter().map(|word| word.into_string().ok()).collect();
+        words.and_then(|words| shlex::try_join(words.iter().map(String::as_str)).ok()).ok_or_else(|| {
+            ErrorKind::InvalidValue.because("an option's value is not UTF-8 text, or holds a NUL byte")
+        })
     }
 
     /// Adds options that beat these. A way of asking for memory replaces the other ways.
@@ -165,6 +194,14 @@ mod tests {
             let error = Options::parse(text).unwrap_err();
             assert!(error.kind == ErrorKind::InvalidValue && error.message.contains(cause), "{error}");
         }
+    }
+
+    #[test]
+    fn a_scripts_line_keeps_its_meaning_as_a_native_specification() {
+        let options = Options::parse_script_line("-t 1:30 --comment=\"it's $x\" -H # and a remark").unwrap();
+        let read_back = Options::parse(&options.to_native().unwrap()).unwrap();
+        assert_eq!(shown(read_back), "--comment=it's $x --hold --time=0:1:30");
+        assert_eq!(shown(Options::parse_script_line("-a 1-3").unwrap()), "--array=1-3");
     }
 
     #[test]

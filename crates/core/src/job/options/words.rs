@@ -87,8 +87,17 @@ fn invalid(why: String) -> Error {
     ErrorKind::InvalidValue.because(why)
 }
 
+/// Where options come from.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Source {
+    /// It has slurm-drmaa's spellings too.
+    NativeSpecification,
+    /// A script's `#SBATCH` line, where a time means what it means to `sbatch`, and `--array` is allowed.
+    Script,
+}
+
 /// Each option's full name and value, in order.
-pub fn split(text: &str) -> Result<Vec<(String, Option<String>)>> {
+pub fn split(text: &str, source: Source) -> Result<Vec<(String, Option<String>)>> {
     if text.len() > MAX_LENGTH {
         return Err(invalid(format!("longer than the limit of {MAX_LENGTH} bytes")));
     }
@@ -97,16 +106,16 @@ pub fn split(text: &str) -> Result<Vec<(String, Option<String>)>> {
     }
     let text = text.replace("\r\n", "\n");
     let unclosed = || invalid(format!("{} has an unclosed quote or ends in a backslash", quoted(&text)));
-    let read = shlex::split(&text).ok_or_else(unclosed).and_then(read_words);
-    read.or_else(|error| read_unquoted(&text).ok_or_else(|| with_grid_engine_hint(error, &text)))
+    let read = shlex::split(&text).ok_or_else(unclosed).and_then(|words| read_words(words, source));
+    read.or_else(|error| read_unquoted(&text, source).ok_or_else(|| with_grid_engine_hint(error, &text)))
 }
 
 /// slurm-drmaa knows no quoting, so its users write `--comment=it's` or `-J #1`. A quote at the start of a value was
 /// meant as one, though.
-fn read_unquoted(text: &str) -> Option<Vec<(String, Option<String>)>> {
+fn read_unquoted(text: &str, source: Source) -> Option<Vec<(String, Option<String>)>> {
     let words: Vec<_> = text.split_ascii_whitespace().map(String::from).collect();
     let opens_quote = |word: &String| word.split('=').any(|part| part.starts_with(['\'', '"']));
-    (!words.iter().any(opens_quote)).then(|| read_words(words).ok()).flatten()
+    (!words.iter().any(opens_quote)).then(|| read_words(words, source).ok()).flatten()
 }
 
 fn with_grid_engine_hint(error: Error, text: &str) -> Error {
@@ -118,7 +127,7 @@ fn with_grid_engine_hint(error: Error, text: &str) -> Error {
     }
 }
 
-fn read_words(words: Vec<String>) -> Result<Vec<(String, Option<String>)>> {
+fn read_words(words: Vec<String>, source: Source) -> Result<Vec<(String, Option<String>)>> {
     let mut words = words.into_iter().peekable();
     let mut options: Vec<(String, Option<String>)> = Vec::new();
     while let Some(word) = words.next() {
@@ -165,13 +174,15 @@ fn read_words(words: Vec<String>) -> Result<Vec<(String, Option<String>)>> {
                 }
                 (_, attached) => attached.map(Into::into),
             };
-            let value = value.map(|value| respell(name, value));
-            let limits_array = name == "array" && value.as_ref().is_some_and(|value| value.contains('%'));
+            let value =
+                value.map(|value| if source == Source::Script { value } else { respell(name, value) });
+            let is_allowed_array = name == "array"
+                && (source == Source::Script || value.as_ref().is_some_and(|value| value.contains('%')));
             let is_count =
                 matches!(name, "cpus-per-task" | "mincpus" | "nodes" | "ntasks" | "ntasks-per-node");
             if is_count && value.as_deref().and_then(values::number) == Some(0u32) {
                 options.retain(|(earlier, _)| earlier != name);
-            } else if limits_array || is_for_the_job(name, &word)? {
+            } else if is_allowed_array || is_for_the_job(name, &word)? {
                 options.push((name.into(), value));
             }
             // slurm-drmaa wants a word after these two, and ignores it.

@@ -4,10 +4,10 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use drmaa_core::job::JobKey;
-use drmaa_core::job::launch::{Launch, Stream};
-use drmaa_core::job::pattern::{self, Token};
-use drmaa_core::sys::host;
+use super::JobKey;
+use super::launch::{Launch, Stream};
+use super::pattern::{self, Token};
+use crate::sys::host;
 
 /// The paths of stdin, stdout and stderr. `None` means the same file as the stream before.
 pub fn paths(launch: &Launch, job: JobKey, name: &OsStr, node: &str) -> [Option<PathBuf>; 3] {
