@@ -884,6 +884,12 @@ drmaa2_jtemplate drmaa2_j_get_jt(drmaa2_j j);
 drmaa2_jinfo drmaa2_j_get_info(drmaa2_j j);
 
 /**
+ * An extension: the file of the job's output, or with `of_errors` that of its errors. It need not exist yet.
+ * UNSUPPORTED_OPERATION.
+ */
+drmaa2_string drmaa2_j_get_output_path(drmaa2_j j, int of_errors);
+
+/**
  * The job's state, or DRMAA2_UNSET_JSTATE on a failure. Unless NULL, `substate` gets a new string or NULL.
  */
 drmaa2_jstate drmaa2_j_get_state(drmaa2_j j, drmaa2_string *substate);

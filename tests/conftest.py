@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, ROOT, drmaa1
+from harness import BUILD, ROOT, drmaa1, until
 from harness.backends import BACKENDS, FURTHER_BACKENDS, stop_pools
 from harness.cluster import Cluster, Federation
 from harness.shared import close_all, start_once
@@ -120,6 +120,34 @@ def federation(once, workdir, monkeypatch):
     clusters = once("federation", Federation)
     monkeypatch.setenv("SLURM_CONF", str(clusters.origin.conf))
     return clusters
+
+
+@pytest.fixture
+def forgetful(once, workdir, monkeypatch):
+    """A cluster with accounting that purges a job within 12 s of its end, and has arrays of at most 12 tasks.
+
+    Other tests use it at the same time.
+    """
+    conf = "MinJobAge=2\nMaxArraySize=12\nSchedulerParameters=batch_sched_delay=0,sched_interval=1"
+    cluster = once("forgetful", lambda: Cluster(conf, accounting=True))
+    monkeypatch.setenv("SLURM_CONF", str(cluster.conf))
+    return cluster
+
+
+@pytest.fixture(params=["slurm", "pilot", "local"])
+def forgetful_contact(request, monkeypatch):
+    """Each backend that runs processes, as DRMAA_CONTACT. It gives a function that waits until jobs are purged."""
+    monkeypatch.setenv("DRMAA_CONTACT", "local:slots=4" if request.param == "local" else request.param)
+    cluster = None if request.param == "local" else request.getfixturevalue("forgetful")
+
+    def purge(ids):
+        if request.param == "slurm":
+            until(lambda: not set(ids) & set(cluster.queue("--states=all")), 120, 0.5)
+        else:
+            # The pool's journal goes with it, so only the stored session knows.
+            stop_pools(os.environ["DRMAA_STATE_DIR"])
+
+    return purge
 
 
 @pytest.fixture

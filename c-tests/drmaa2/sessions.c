@@ -53,6 +53,9 @@ static void life_of_a_session(void) {
     drmaa2_jsession_free(&other);
 
     CHECK(state(j) == DRMAA2_QUEUED_HELD);
+    drmaa2_string path = drmaa2_j_get_output_path(j, 0);
+    CHECK(path && path[0] == '/' && is(drmaa2_j_get_output_path(j, 1), path));
+    drmaa2_string_free(&path);
     OK(drmaa2_j_terminate(j));
     js = drmaa2_open_jsession(name);
     OK(drmaa2_destroy_jsession(name));

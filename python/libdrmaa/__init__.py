@@ -20,10 +20,12 @@ from ._errors import (
     UnsupportedAttribute,
     UnsupportedOperation,
 )
+from ._executor import Executor
 from ._files import library_path
 from ._job import Job, JobArray, as_completed
 from ._options import HOME, INDEX, STDOUT, Options
 from ._records import JobFailed, JobInfo, Machine, State
+from ._results import FunctionFuture, RemoteError, RemoteTraceback
 from ._session import Session, destroy_session, session_names
 
 __all__ = [
@@ -33,6 +35,8 @@ __all__ = [
     "CommunicationError",
     "Denied",
     "Error",
+    "Executor",
+    "FunctionFuture",
     "InternalError",
     "InvalidArgument",
     "InvalidSession",
@@ -44,6 +48,8 @@ __all__ = [
     "Machine",
     "Options",
     "OutOfResource",
+    "RemoteError",
+    "RemoteTraceback",
     "Session",
     "State",
     "Timeout",

@@ -7,6 +7,7 @@ import concurrent.futures
 import contextlib
 import threading
 from collections.abc import Generator, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, cast, overload
 
 from . import _c
@@ -86,7 +87,7 @@ class Job(TrackedJob, _Controls):
     @property
     def index(self) -> int | None:
         """A task's index in its array."""
-        task = self.id.partition(".")[0].partition("_")[2]
+        task = self.id.partition("@")[0].partition(".")[0].partition("_")[2]
         return int(task) if task else None
 
     def _timed_out(self, stage: str) -> Timeout:
@@ -97,6 +98,26 @@ class Job(TrackedJob, _Controls):
     def info(self) -> JobInfo:
         """The job as it is now."""
         return self.result() if self._has_result() else job_info(self._handle)
+
+    def stdout(self) -> str:
+        """What it has written to its output so far, which is nothing before it starts."""
+        return self._read(of_errors=False)
+
+    def stderr(self) -> str:
+        """The same for its errors. Unless they have a file of their own, this is all its output."""
+        return self._read(of_errors=True)
+
+    def _read(self, of_errors: bool) -> str:
+        # Until it starts, a file of that name is another job's.
+        if self.info().started is None:
+            return ""
+        path = Path(_c.take_string(_c.pointer("j_get_output_path", self._handle, of_errors)))
+        try:
+            return path.read_bytes().decode(errors="replace")
+        except FileNotFoundError:
+            if self.info().state.is_final and self.info().cause != "launch_failure":
+                raise
+            return ""
 
     def running(self) -> bool:
         return not self.done() and self.state() is State.RUNNING

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import itertools
 import math
 import numbers
 import operator
@@ -11,16 +12,19 @@ import os
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import Any, Final, TypedDict, Union
+from typing import TYPE_CHECKING, Any, Final, TypedDict, Union
 
 from . import _abi, _c
 from ._errors import InvalidArgument
+
+if TYPE_CHECKING:
+    from ._job import Job, JobArray
 
 Word = Union[str, bytes, "os.PathLike[str]"]
 Duration = Union[timedelta, float]
 
 INDEX: Final = _abi.INDEX
-"""In a path or an argument, a task's index."""
+"""In a path, an argument or a variable, a task's index."""
 HOME: Final = _abi.HOME_DIR
 """At the start of a path, the home directory."""
 STDOUT: Final = -2
@@ -43,6 +47,8 @@ class Options(TypedDict, total=False):
     """CPUs for each task: sbatch's --cpus-per-task."""
     tasks: int | None
     """sbatch's --ntasks."""
+    gpus: int | str | None
+    """For each node: a number, or text such as a100:2."""
     memory: int | str | None
     """For each node: bytes, or text such as 2G."""
     time_limit: Duration | None
@@ -69,8 +75,15 @@ class Options(TypedDict, total=False):
     """Alternative sets of sbatch options to spread the tasks over."""
     seed: int | None
     """Makes the spreading repeatable."""
+    key: str | None
+    """If the session has a job or array with this key, the call gives that and submits nothing."""
+    after: Job | JobArray | Iterable[Job | JobArray] | None
+    """It starts when these have succeeded, and is cancelled if one fails."""
+    retries: int | None
+    """How many more times to submit a job or task that fails."""
 
 
+_MAX_TASKS = 4_000_001
 # The options that map directly to one field of the template.
 _TEXTS = {
     "name": "jobName",
@@ -152,6 +165,8 @@ def _native(given: dict[str, Any]) -> str:
     words = [] if given.get("append") else ["--open-mode=truncate"]
     if "cpus" in given:
         words.append(f"--cpus-per-task={positive('cpus', given['cpus'])}")
+    if gpus := given.get("gpus"):
+        words.append(shlex.quote(f"--gpus-per-node={gpus if isinstance(gpus, str) else positive('gpus', gpus)}"))
     if "memory" in given:
         with _ErrorLabel("memory"):
             words.append(shlex.quote(f"--mem={_memory(given['memory'])}"))
@@ -159,6 +174,40 @@ def _native(given: dict[str, Any]) -> str:
         native = given.get("native", "")
         native = _text(native) if isinstance(native, (str, bytes)) else shlex.join(map(_text, native))
     return f"{' '.join(words)} {native}"
+
+
+def index_list(indices: Iterable[int] | int) -> Sequence[int]:
+    """An array's indices in rising order. A number stands for 1 to that number."""
+    with _ErrorLabel("the indices"):
+        if isinstance(indices, int):
+            indices = range(1, indices + 1)
+        if isinstance(indices, range):
+            rising: Sequence[int] = indices if indices.step > 0 else indices[::-1]
+        else:
+            rising = sorted(map(operator.index, itertools.islice(indices, _MAX_TASKS + 1)))
+        if not rising or rising[0] < 0 or rising[-1] >= 1 << 31 or len(rising) > _MAX_TASKS:
+            raise ValueError(f"there must be 1 to {_MAX_TASKS} of them, each from 0 to {(1 << 31) - 1}")
+        if isinstance(rising, list) and len(set(rising)) < len(rising):
+            raise ValueError("one is given twice")
+        return rising
+
+
+def _index_text(indices: Sequence[int]) -> str:
+    if isinstance(indices, range) and len(indices) > 1:
+        return f"{indices[0]}-{indices[-1]}:{indices.step}"
+    return ",".join(map(str, indices))
+
+
+def _with_indexed_variables(program: Word, args: Sequence[Word | float], given: dict[str, Any]) -> list[Any]:
+    """The command, run by `env` if a variable has INDEX, which the library fills in only in arguments."""
+    with _ErrorLabel("env"):
+        variables = given["env"].items() if isinstance(given.get("env"), Mapping) else ()
+        indexed = [f"{_text(name)}={_text(value)}" for name, value in variables if INDEX in _text(value)]
+    if not indexed:
+        return [program, *args]
+    given.setdefault("name", os.path.basename(_text(program)))
+    # `env` would take a program with `=` in its name for one more variable.
+    return ["/usr/bin/env", "--", *indexed, "/usr/bin/nice", "-n0", "--", program, *args]
 
 
 @functools.lru_cache(maxsize=16)
@@ -170,18 +219,38 @@ def _base_template(**extras: str) -> _c.Owned:
     return template
 
 
+def check_names(options: Options) -> None:
+    if unknown := options.keys() - Options.__annotations__.keys():
+        raise TypeError(f"unknown option {min(unknown)!r}; there are {', '.join(Options.__annotations__)}")
+
+
 class Template:
     """A job template whose strings, lists and dicts are owned by Python, not by the library."""
 
-    def __init__(self, program: Word, args: Sequence[Word | float], options: Options) -> None:
+    def __init__(
+        self, command: Sequence[Any], options: Options, indices: Sequence[int] = (), parents: Sequence[str] = ()
+    ) -> None:
+        """`parents` are the ids that stand for the option `after`."""
         given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
-        if unknown := options.keys() - Options.__annotations__.keys():
-            raise TypeError(f"unknown option {min(unknown)!r}; there are {', '.join(Options.__annotations__)}")
+        check_names(options)
+        program, *args = _with_indexed_variables(command[0], command[1:], given)
         self._keep_alive: list[object] = []
         native = _native(given)
         with _ErrorLabel("across"):
             placements = "\n".join(map(_text, _as_list(given.get("across", ()))))
-        self._base = _base_template(native=native, placements=placements, placement_seed=str(given.get("seed", "")))
+        if not isinstance(given.get("key", ""), str):
+            raise TypeError(f"key: expected text, not {type(given['key']).__name__}")
+        if given.get("key") == "":
+            raise InvalidArgument("key: it is empty")
+        self.has_key = "key" in given
+        self._base = _base_template(
+            native=native,
+            placements=placements,
+            placement_seed=str(given.get("seed", "")),
+            key=given.get("key", ""),
+            after=" ".join(parents),
+            indices=_index_text(indices),
+        )
         self._fields = _abi.JTemplate.from_buffer_copy(_abi.JTemplate.from_address(self._base.address))
         self._as_parameter_ = ctypes.byref(self._fields)
 

@@ -5,18 +5,22 @@ from __future__ import annotations
 import atexit
 import contextlib
 import os
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, cast
 
-from . import _abi, _c, _records
+from . import _abi, _c, _records, _retries
 from ._errors import Error, InvalidArgument, InvalidSession, OutOfResource
 from ._job import Job, JobArray
-from ._options import Options, Template, Word, positive
+from ._options import HOME, Options, Template, Word, index_list, positive
 from ._records import JobInfo, Machine
+from ._retries import Submission
 from ._tracker import Tracker
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
+
+# The options that a retry goes without.
+_FIRST_ONLY = {"after", "hold", "start_after"}
 
 
 def session_names() -> list[str]:
@@ -100,28 +104,64 @@ class Session:
 
     def submit(self, program: Word, /, *args: Word | float, **options: Unpack[Options]) -> Job:
         """Submits a program with its arguments, which no shell reads. See Options for the keywords."""
-        began = self._tracker.tick()
-        job = _c.Owned("j", "jsession_run_job", self._handle, Template(program, args, options))
-        return self._tracker.follow([_c.job_id(job)], began)[0]
+        return cast(Job, self._submit((program, *args), None, None, options))
 
     def submit_array(
         self,
-        indices: range | int,
+        indices: Iterable[int] | int,
         program: Word,
         /,
         *args: Word | float,
         max_parallel: int | None = None,
         **options: Unpack[Options],
     ) -> JobArray:
-        """Submits one task for each index, or for 1 to a number. INDEX in a path or an argument is the task's."""
-        indices = range(1, indices + 1) if isinstance(indices, int) else indices
-        if not isinstance(indices, range) or not indices or indices.start < 1 or indices.step < 1:
-            raise InvalidArgument(f"the indices must be a rising range from 1 or more, not {indices!r}")
-        span = (indices.start, positive("the last index", indices[-1]), positive("the step", indices.step))
-        limit = _abi.UNSET_NUM if max_parallel is None else positive("max_parallel", max_parallel)
-        template, began = Template(program, args, options), self._tracker.tick()
-        array = _c.Owned("jarray", "jsession_run_bulk_jobs", self._handle, template, *span, limit)
-        return JobArray(self._tracker, array, self._tracker.follow(_ids("jarray_get_jobs", array), began))
+        """Submits one task for each index, or for 1 to a number. INDEX stands for the task's."""
+        return cast(JobArray, self._submit((program, *args), index_list(indices), max_parallel, options))
+
+    def _submit(
+        self, command: Sequence[object], indices: Sequence[int] | None, max_parallel: int | None, options: Options
+    ) -> Submission:
+        parents = _retries.as_parents(options.get("after"))
+        retries = positive("retries", wanted) if (wanted := options.get("retries")) else 0
+        limit = None if max_parallel is None else positive("max_parallel", max_parallel)
+        template = Template(command, options, indices or (), _retries.parent_ids(parents, self._tracker))
+        first = self._run(template, indices is not None, limit)
+        if not retries and not _retries.may_be_submitted_again(parents):
+            return first
+        # The caller may change its folder, and the mappings that it gave.
+        later = cast(
+            Options,
+            {
+                name: dict(value) if isinstance(value, Mapping) else value
+                for name, value in options.items()
+                if name not in _FIRST_ONLY
+            },
+        )
+        if not os.fsdecode(later.get("cwd") or "").startswith(HOME):
+            later["cwd"] = os.path.join(os.getcwd(), os.fsdecode(later.get("cwd") or ""))
+        key = options.get("key") or os.urandom(16).hex()
+
+        def submit_again(number: int, jobs: Sequence[Job]) -> Submission:
+            again = [job.index for job in jobs if job.index is not None]
+            return self._run(Template(command, {**later, "key": f"{key}#{number}"}, again), bool(again), limit)
+
+        return _retries.Rounds(first, submit_again, retries, parents).submission
+
+    def _run(self, template: Template, is_array: bool, max_parallel: int | None) -> Submission:
+        # A key may give jobs that this process knows already.
+        began = 0 if template.has_key else self._tracker.tick()
+        if not is_array:
+            job = _c.Owned("j", "jsession_run_job", self._handle, template)
+            return self._tracker.follow([_c.job_id(job)], began)[0]
+        # The template has the indices.
+        handle = _c.Owned(
+            "jarray", "jsession_run_bulk_jobs", self._handle, template, 1, 1, 1, max_parallel or _abi.UNSET_NUM
+        )
+        tasks = self._tracker.follow(_ids("jarray_get_jobs", handle), began)
+        known = self._tracker.arrays.get(_c.take_string(_c.pointer("jarray_get_id", handle)))
+        if isinstance(known, JobArray) and tasks[0] in known:
+            return known
+        return JobArray(self._tracker, handle, tasks)
 
     def jobs(self) -> list[Job]:
         """The session's jobs that are not reaped, whichever process submitted them."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import json
 import os
 import signal
 from dataclasses import dataclass
@@ -57,8 +58,27 @@ def dispatcher(folder):
     return None
 
 
+def feeders(state_dir):
+    """The process ids of the feeders of the sweeps in that DRMAA_STATE_DIR."""
+    pids = []
+    for heartbeat in Path(state_dir).glob("job-sessions/*/feeder.json"):
+        with contextlib.suppress(OSError):
+            pid = json.loads(heartbeat.read_text())["pid"]
+            if Path(f"/proc/{pid}/cmdline").read_text().endswith(f"\0feed\0--\0{heartbeat.parent.name}\0"):
+                pids.append(pid)
+    return pids
+
+
+def stop_feeders(state_dir):
+    for pid in feeders(state_dir):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+    until(lambda: not feeders(state_dir))
+
+
 def stop_pools(state_dir):
     """Ends whatever a test's sessions left running for that DRMAA_STATE_DIR."""
+    stop_feeders(state_dir)
     for folder in Path(state_dir).glob("pool/*@*"):
         # Once the folder has moved, a session that is still open can't start another dispatcher.
         folder = folder.rename(folder.with_name(f"stopped-{os.urandom(4).hex()}"))

@@ -38,6 +38,21 @@ def states(*ids):
     return [job["state"] for job in jobs(*ids)]
 
 
+def succeed(*words, **keywords):
+    """The stdout of a command that must succeed."""
+    done = drmaa(*words, **keywords)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def report(*words):
+    return json.loads(succeed("status", "--json", *words))
+
+
+def fits_a_screen(text):
+    return len(text.splitlines()) <= 24 and max(map(len, text.splitlines())) <= 80
+
+
 def spools():
     return list(Path.cwd().parent.rglob(".drmaa-run-*"))
 
@@ -45,9 +60,9 @@ def spools():
 class Terminal:
     """The command with a terminal of its own."""
 
-    def __init__(self, *words, **variables):
+    def __init__(self, *words, columns=120, **variables):
         self.master, slave = pty.openpty()
-        fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("4H", 40, 120, 0, 0))
+        fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("4H", 40, columns, 0, 0))
         os.set_blocking(self.master, False)
         env = os.environ | {"TERM": "xterm"} | variables
         self.process = subprocess.Popen(

@@ -9,20 +9,22 @@ use drmaa_core::error::{Error, ErrorKind, Result};
 use drmaa_core::job::{Action, JobId, Status};
 use drmaa_core::session::Stage;
 use drmaa_registry::Session;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::arguments;
 use crate::exit_status::{FAILED, TIMED_OUT};
 use crate::progress::Progress;
 use crate::report::{self, Job};
 use crate::table::{self, Table, printable, tell};
+use crate::{arguments, listing};
 
-/// The ids in order, with an array's number replaced by those of its tasks that the scheduler lists.
-fn expand(session: &Session, given: &[JobId]) -> Result<Vec<JobId>> {
+/// The ids in order, with an array's number replaced by those of its tasks that the scheduler lists. It
+/// `asks_accounting` for the others.
+fn expand(session: &Session, given: &[JobId], asks_accounting: bool) -> Result<Vec<JobId>> {
     let mut ids: BTreeSet<_> = given.iter().cloned().collect();
     let whole: Vec<_> = ids.iter().filter(|id| id.task.is_none()).cloned().collect();
     if !whole.is_empty() {
-        for id in session.backend().tasks(&whole)? {
+        let backend = session.backend();
+        for id in if asks_accounting { backend.recorded_tasks(&whole) } else { backend.tasks(&whole) }? {
             ids.remove(&id.with_task(None));
             ids.insert(id);
         }
@@ -32,7 +34,7 @@ fn expand(session: &Session, given: &[JobId]) -> Result<Vec<JobId>> {
 
 /// The jobs that the scheduler knows, and the ids that it doesn't.
 fn look_up(session: &Session, given: &[JobId]) -> Result<(Vec<Job>, Vec<JobId>)> {
-    let ids = expand(session, given)?;
+    let ids = expand(session, given, true)?;
     let (mut known, mut unknown) = (Vec::new(), Vec::new());
     for (status, id) in session.statuses(&ids)?.into_iter().zip(ids) {
         if session.exists(&id)? { known.push((id, status)) } else { unknown.push(id) }
@@ -47,30 +49,40 @@ fn tell_unknown(session: &Session, unknown: &[JobId]) {
     }
 }
 
-fn listing(jobs: &[Job], unknown: &[JobId]) -> Value {
-    json!({
-        "jobs": jobs.iter().map(report::job_json).collect::<Vec<_>>(),
-        "unknown": unknown.iter().map(ToString::to_string).collect::<Vec<_>>(),
-    })
+/// The jobs that the scheduler lists, in order of id. The user's own arrays have their purged tasks too.
+fn listed(session: &Session, all_users: bool) -> Result<Vec<Job>> {
+    let mut jobs: BTreeMap<_, _> = session.backend().jobs(all_users)?.into_iter().collect();
+    let arrays: BTreeSet<_> =
+        jobs.keys().filter(|id| id.task.is_some() && !all_users).map(|id| id.with_task(None)).collect();
+    let purged = expand(session, &Vec::from_iter(arrays), true).and_then(|mut ids| {
+        ids.retain(|id| id.task.is_some() && !jobs.contains_key(id));
+        look_up(session, &ids)
+    });
+    match purged {
+        Ok((purged, _)) => jobs.extend(purged),
+        Err(error) => tell(format!("tasks that ended a while ago are not counted: {error}")),
+    }
+    Ok(jobs.into_iter().collect())
 }
 
 pub fn status(session: &Session, args: &arguments::Status) -> Result<ExitCode> {
     let (jobs, unknown, pilots) = if args.jobs.is_empty() {
-        let mut jobs = session.backend().jobs(args.all_users)?;
-        jobs.sort_by(|a, b| a.0.cmp(&b.0));
-        (jobs, Vec::new(), session.backend().pilots())
+        (listed(session, args.all_users)?, Vec::new(), session.backend().pilots())
     } else {
         let (jobs, unknown) = look_up(session, &args.jobs.concat())?;
         (jobs, unknown, Vec::new())
     };
-    if args.json {
-        let mut value = listing(&jobs, &unknown);
+    if args.indices {
+        table::print(listing::indices(&jobs, args.failed)?);
+    } else if args.json {
+        let mut value = listing::json(&jobs, &unknown, args.failed);
         value["pilots"] =
             pilots.iter().map(|(topic, text)| json!({ "topic": topic, "text": text })).collect();
         report::print_json(&value);
     } else {
         if !jobs.is_empty() {
-            table::print(report::table(&jobs, args.all_users));
+            let describe = if args.failed { listing::failures } else { listing::text };
+            table::print(describe(session, &jobs, args.all_users));
         } else if unknown.is_empty() {
             table::print("No jobs.\n");
         }
@@ -142,14 +154,14 @@ pub fn wait(session: Session, args: &arguments::Wait) -> Result<ExitCode> {
     let jobs: Vec<_> = jobs.into_iter().collect();
 
     if args.json {
-        report::print_json(&listing(&jobs, &unknown));
+        report::print_json(&listing::json(&jobs, &unknown, false));
     } else if !jobs.is_empty() {
-        table::print(report::table(&jobs, false));
+        table::print(listing::text(&session, &jobs, false));
     }
     let unfinished: Vec<_> =
         jobs.iter().filter(|(_, status)| !status.has_ended()).map(|(id, _)| id).collect();
     if !unfinished.is_empty() {
-        tell(format!("gave up waiting for job {}", report::ids(unfinished)));
+        tell(format!("gave up waiting for job {}", table::shorten(&report::ids(unfinished), 48)));
         return Ok(TIMED_OUT.into());
     }
     Ok(if unknown.is_empty() { report::exit_status(&jobs) } else { FAILED }.into())
@@ -157,7 +169,7 @@ pub fn wait(session: Session, args: &arguments::Wait) -> Result<ExitCode> {
 
 pub fn control(session: &Session, action: Action, args: &arguments::Control) -> Result<ExitCode> {
     let given = args.jobs.concat();
-    let ids = expand(session, &given)?;
+    let ids = expand(session, &given, false)?;
     let mut refused: BTreeMap<JobId, Error> =
         session.control_many(&ids, action)?.refused.into_iter().collect();
     let accepted: Vec<_> = ids.iter().filter(|id| !refused.contains_key(id)).collect();
@@ -176,15 +188,8 @@ pub fn control(session: &Session, action: Action, args: &arguments::Control) -> 
             "refused": refused.iter().map(refusal).collect::<Vec<_>>(),
         }));
     } else {
-        let done = match action {
-            Action::Terminate => "Cancelled",
-            Action::Hold => "Held",
-            Action::Release => "Released",
-            Action::Suspend => "Suspended",
-            Action::Resume => "Resumed",
-        };
         if !accepted.is_empty() {
-            table::print(format!("{done} {}\n", report::ids(accepted)));
+            table::print(format!("{} {}\n", report::past_tense(action), report::ids(accepted)));
         }
         const SHOWN: usize = 10;
         refused.values().take(SHOWN).for_each(|error| tell(printable(&error.message)));

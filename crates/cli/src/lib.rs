@@ -2,6 +2,7 @@
 #![allow(clippy::print_stdout)]
 
 pub mod arguments;
+mod directives;
 mod doctor;
 mod drmaa_utils;
 mod exit_status;
@@ -9,14 +10,18 @@ mod foreground;
 pub mod glue;
 pub mod info;
 mod jobs;
+mod listing;
 mod manual;
+mod overview;
 mod progress;
 pub mod ranges;
 mod report;
 mod run;
+mod sbatch_flags;
 mod session;
 mod signals;
 mod spool;
+mod sweep;
 pub mod table;
 mod tail;
 mod test_job;
@@ -28,7 +33,7 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches};
 use drmaa_core::error::{Error, ErrorKind, Result};
 use drmaa_core::job::Action;
 use serde_json::json;
@@ -51,7 +56,7 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
         _ if args.get(1).is_some_and(|word| word == "tile") => return tile::main("drmaa tile", &args[2..]),
         _ => {}
     }
-    let Arguments { contact, command } = Arguments::try_parse_from(&args).unwrap_or_else(|error| {
+    let (Arguments { contact, command }, session) = parse(&args).unwrap_or_else(|error| {
         if error.use_stderr() && arguments::mentions_json(&args) {
             let text = error.to_string();
             let cause = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
@@ -59,7 +64,7 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
         }
         error.exit()
     });
-    dispatch(contact.as_deref(), &command).unwrap_or_else(|error| {
+    dispatch(contact.as_deref(), &command, session.as_deref()).unwrap_or_else(|error| {
         if command.wants_json() {
             print_failure(&error);
         }
@@ -68,16 +73,34 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
     })
 }
 
+/// The arguments, and the stored session that they name in place of ids.
+fn parse(args: &[OsString]) -> Result<(Arguments, Option<String>), clap::Error> {
+    let matches = Arguments::command().try_get_matches_from(args)?;
+    Ok((Arguments::from_arg_matches(&matches)?, arguments::session_name(&matches)?))
+}
+
 fn print_failure(error: &Error) {
     report::print_json(&json!({ "error": report::error_json(error) }));
 }
 
-fn dispatch(contact: Option<&str>, command: &Command) -> Result<ExitCode> {
-    let control = |action, args| jobs::control(&open(contact)?, action, args);
+fn dispatch(contact: Option<&str>, command: &Command, session: Option<&str>) -> Result<ExitCode> {
+    let control = |action, args| match session {
+        Some(name) => sweep::control(name, action, args),
+        None => jobs::control(&open(contact)?, action, args),
+    };
     match command {
-        Command::Run(args) => run::run(open(contact)?, args),
-        Command::Status(args) => jobs::status(&open(contact)?, args),
-        Command::Wait(args) => jobs::wait(open(contact)?, args),
+        Command::Run(args) => run::run(contact, args),
+        Command::Status(args) => {
+            session.map_or_else(|| jobs::status(&open(contact)?, args), |name| sweep::status(name, args))
+        }
+        Command::Wait(args) => {
+            session.map_or_else(|| jobs::wait(open(contact)?, args), |name| sweep::wait(name, args))
+        }
+        Command::List { json } => sweep::list(*json),
+        Command::Logs(args) => sweep::logs(args),
+        Command::Retry(args) => sweep::retry(args),
+        Command::Forget { name, force } => sweep::forget(name, *force),
+        Command::Feed { name } => sweep::feed(name),
         Command::Cancel(args) => control(Action::Terminate, args),
         Command::Hold(args) => control(Action::Hold, args),
         Command::Release(args) => control(Action::Release, args),

@@ -71,7 +71,7 @@ pub fn page() -> ExitCode {
     ];
     let mut page: String = opening.into_iter().map(|section| rendered(&man, section)).collect();
     page += &format!(".SH OVERVIEW\n{}", after_help(&command));
-    for subcommand in command.get_subcommands() {
+    for subcommand in command.get_subcommands().filter(|subcommand| !subcommand.is_hide_set()) {
         page += &format!(".SH DRMAA {}\n", subcommand.get_name().to_uppercase());
         let hidden = |arg: clap::Arg| {
             let is_common = arg.is_global_set() || arg.get_id() == "help";

@@ -48,9 +48,7 @@ impl Progress {
         waiter.iter().for_each(|waiter| waiter.follow(jobs.clone()));
         let (count, shows_progress) = (jobs.len(), shows_progress && std::io::stderr().is_terminal());
         let target = if shows_progress { ProgressDrawTarget::stderr() } else { ProgressDrawTarget::hidden() };
-        let template =
-            if count == 1 { "{wide_msg}" } else { "{bar:30.cyan} {pos}/{len} {elapsed} {wide_msg}" };
-        let style = ProgressStyle::with_template(template).expect("the template is valid");
+        let style = if count == 1 { style("{wide_msg}") } else { bar_style() };
         let bar = ProgressBar::with_draw_target(Some(count as u64), target).with_style(style);
         Self {
             session: session.clone(),
@@ -111,6 +109,14 @@ impl Progress {
         self.bar.finish_and_clear();
         self.ended.into_iter().collect()
     }
+}
+
+pub fn bar_style() -> ProgressStyle {
+    style("{bar:30.cyan} {pos}/{len} {elapsed} {wide_msg}")
+}
+
+fn style(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template).expect("the template is valid")
 }
 
 fn status_line(jobs: &[JobId], statuses: &[Option<Arc<Status>>]) -> String {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use drmaa_core::error::Error;
-use drmaa_core::job::{Actor, Cause, Ending, JobId, Outcome, State, Status};
+use drmaa_core::job::{Action, Actor, Cause, Ending, JobId, Outcome, State, Status};
 use drmaa_core::sys::{host, signal};
 use serde_json::{Value, json};
 
@@ -72,7 +72,7 @@ fn are_siblings(a: &JobId, b: &JobId) -> bool {
     a.task.is_some() && a.task < b.task && a.with_task(None) == b.with_task(None)
 }
 
-fn tone(state: State) -> Tone {
+pub fn tone(state: State) -> Tone {
     match state {
         State::Queued => Tone::Plain,
         State::Held(_) | State::Suspended(_) => Tone::Warning,
@@ -82,11 +82,18 @@ fn tone(state: State) -> Tone {
     }
 }
 
-/// How long it has run, as `[[D-]H:]M:SS`.
-fn elapsed(status: &Status, now: i64) -> String {
+/// How many seconds it has run.
+pub fn run_time(status: &Status, now: i64) -> Option<u64> {
     let end = if status.has_ended() { status.ended } else { Some(now) };
-    let (Some(start), Some(end)) = (status.started, end) else { return String::new() };
-    let total = (end - start).max(0);
+    Some((end? - status.started?).max(0).unsigned_abs())
+}
+
+fn elapsed(status: &Status, now: i64) -> String {
+    run_time(status, now).map(duration).unwrap_or_default()
+}
+
+/// Seconds as `[[D-]H:]M:SS`.
+pub fn duration(total: u64) -> String {
     match (total / 86_400, total / 3600 % 24, total / 60 % 60, total % 60) {
         (0, 0, minutes, seconds) => format!("{minutes}:{seconds:02}"),
         (0, hours, minutes, seconds) => format!("{hours}:{minutes:02}:{seconds:02}"),
@@ -137,7 +144,21 @@ pub fn summary(tasks: &[Job]) -> String {
     Tone::Bad.paint(format!("{failed} of {all} tasks failed")) + &lines.collect::<String>()
 }
 
+pub fn past_tense(action: Action) -> &'static str {
+    match action {
+        Action::Terminate => "Cancelled",
+        Action::Hold => "Held",
+        Action::Release => "Released",
+        Action::Suspend => "Suspended",
+        Action::Resume => "Resumed",
+    }
+}
+
 pub fn job_json((id, status): &Job) -> Value {
+    status_json(Some(id), status)
+}
+
+pub fn status_json(id: Option<&JobId>, status: &Status) -> Value {
     let outcome = status.outcome();
     let (exit_status, signal) = match outcome.map(|outcome| outcome.ending) {
         Some(Ending::Exited(status)) => (Some(status), None),
@@ -145,7 +166,7 @@ pub fn job_json((id, status): &Job) -> Value {
         _ => (None, None),
     };
     json!({
-        "id": id.to_string(),
+        "id": id.map(ToString::to_string),
         "state": status.state.to_string(),
         "native_state": status.native_state,
         "reason": Some(why(status)).filter(|why| !why.is_empty()),

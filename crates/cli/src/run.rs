@@ -1,23 +1,31 @@
 //! `drmaa run`.
 
+use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use drmaa_core::error::{ErrorKind, Result};
+use drmaa_core::job::launch::Launch;
 use drmaa_core::job::options::Options;
-use drmaa_core::job::{Cause, Ending, JobSpec, Outcome};
+use drmaa_core::job::{Cause, Ending, JobKey, JobSpec, Outcome, Text, streams};
 use drmaa_registry::Session;
 use serde_json::json;
 
 use crate::arguments::Run;
+use crate::directives::Script;
 use crate::foreground::ForegroundJob;
-use crate::report;
 use crate::spool::Spool;
 use crate::table::{self, Tone, printable, tell};
+use crate::{overview, ranges, report, session, sweep};
 
-pub fn run(session: Session, args: &Run) -> Result<ExitCode> {
+pub fn run(contact: Option<&str>, args: &Run) -> Result<ExitCode> {
     let mut spec = describe(args)?;
+    if args.is_sweep() {
+        return sweep::start(contact, args, &spec);
+    }
+    let session = session::open(contact)?;
+    warn_of_missing_folders(&session, &spec);
     if args.dry_run {
         table::print(format!("{}\n", drmaa_core::spread::plan(session.backend(), &session.resolve(&spec)?)?));
         return Ok(ExitCode::SUCCESS);
@@ -37,6 +45,7 @@ pub fn run(session: Session, args: &Run) -> Result<ExitCode> {
     session.expect_waits();
     let spool = Spool::create(&session)?;
     (spec.stdout, spec.stderr) = (Some(spool.pattern("stdout")), Some(spool.pattern("stderr")));
+    let is_array = spec.array.is_some();
     let place = spool.folder().parent().unwrap_or(spool.folder()).display().to_string();
     let job = ForegroundJob {
         session: Arc::new(session),
@@ -47,7 +56,7 @@ pub fn run(session: Session, args: &Run) -> Result<ExitCode> {
         shows_progress: !args.quiet,
     };
     let jobs = job.submit()?.follow()?;
-    if args.array.is_some() {
+    if is_array {
         if !args.quiet || report::exit_status(&jobs) != 0 {
             tell(report::summary(&jobs));
         }
@@ -74,28 +83,87 @@ fn reads_stdin(args: &Run) -> bool {
     args.input.as_deref() == Some(Path::new("-"))
 }
 
+/// The job by its script's `#SBATCH` lines, `--native` and the flags, where the later beat the earlier.
 fn describe(args: &Run) -> Result<JobSpec> {
-    let invalid = |why: String| ErrorKind::InvalidArgument.because(why);
-    if args.detach && reads_stdin(args) {
-        return Err(invalid("--detach can't pass on stdin; save it and give the file to --input".into()));
-    }
-    if let Some(path) = args.input.as_ref().filter(|_| !reads_stdin(args)) {
-        path.metadata().map_err(|error| invalid(format!("--input {}: {error}", path.display())))?;
-    }
-    let mut options = Options::default();
+    let (mut command, mut directives, name) = read_script(args)?;
+    let listed = directives
+        .text("array")
+        .map(ranges::parse)
+        .transpose()
+        .map_err(|error| error.within("#SBATCH --array"))?;
+    let replaced = [("array", true), ("job-name", args.name.is_some()), ("input", args.input.is_some())];
+    replaced.iter().filter(|(_, is_replaced)| *is_replaced).for_each(|(name, _)| directives.remove(name));
+    let mut options = args.flags.options();
     args.output.iter().for_each(|path| options.set("output", Some(path.into())));
     args.error.iter().for_each(|path| options.set("error", Some(path.into())));
-    let (program, arguments) = (&args.command[0], &args.command[1..]);
+    args.chdir.iter().for_each(|path| options.set("chdir", Some(path.into())));
+    if options.has("chdir") || directives.has("chdir") {
+        // As with sbatch, a script is found from here, wherever it then runs.
+        let is_here =
+            |word: &&mut OsString| word.as_encoded_bytes().contains(&b'/') && Path::new(word).is_file();
+        let words = if args.sbatch { command.len() - args.command.len() + 1 } else { 1 };
+        for word in command[..words].iter_mut().filter(is_here) {
+            *word = std::path::absolute(&*word).map_or(word.clone(), Into::into);
+        }
+    }
+    let directives = Some(directives.to_native()?).filter(|text| !text.is_empty());
     Ok(JobSpec {
-        name: args.name.clone(),
-        array: args.array.clone(),
+        name: args.name.clone().or(name),
+        array: args.array.clone().or(listed),
         category: args.category.clone(),
         hold: args.hold,
-        stdin: args.input.as_ref().and_then(|path| std::path::absolute(path).ok()).map(Into::into),
-        native: args.native.clone(),
+        stdin: input(args)?,
+        native: directives.into_iter().chain(args.native.iter().cloned()).collect(),
         options,
         placements: args.across.clone(),
         placement_seed: args.seed,
-        ..JobSpec::new(program, arguments)
+        ..JobSpec::new(&command[0], &command[1..])
     })
+}
+
+/// The command, the options of its `#SBATCH` lines, and the name that `sbatch` would give it.
+fn read_script(args: &Run) -> Result<(Vec<OsString>, Options, Option<OsString>)> {
+    match Script::of(&args.command) {
+        Some(script) if args.sbatch => {
+            Ok((script.command(&args.command), script.options()?, script.path.file_name().map(Into::into)))
+        }
+        None if args.sbatch => {
+            Err(ErrorKind::InvalidArgument.because("--sbatch: the command names no script that can be read"))
+        }
+        script => {
+            if let Some(script) = script.filter(Script::has_directives) {
+                let path = printable(&script.path.to_string_lossy());
+                tell(format!("the #SBATCH lines of {path} are ignored; --sbatch applies them"));
+            }
+            Ok((args.command.clone(), Options::default(), None))
+        }
+    }
+}
+
+fn input(args: &Run) -> Result<Option<Text>> {
+    let invalid = |why: String| Err(ErrorKind::InvalidArgument.because(why));
+    let Some(path) = &args.input else { return Ok(None) };
+    if reads_stdin(args) && (args.detach || args.is_sweep()) {
+        let what = if args.detach { "--detach" } else { "a sweep" };
+        return invalid(format!("{what} can't pass on stdin; save it and give the file to --input"));
+    }
+    // Each row may have its own.
+    if args.is_sweep() && path.as_os_str().as_encoded_bytes().contains(&b'{') {
+        return Ok(Some(path.into()));
+    }
+    match path.metadata() {
+        Err(error) if !reads_stdin(args) => invalid(format!("--input {}: {error}", path.display())),
+        _ => Ok(std::path::absolute(path).ok().map(Into::into)),
+    }
+}
+
+/// It is only a warning, since the job's machine may have the folder, or an earlier job may make it.
+fn warn_of_missing_folders(session: &Session, spec: &JobSpec) {
+    let launch = session.resolve(spec).and_then(|spec| Launch::resolve(&spec, &*spec.native_options()?));
+    let Ok(launch) = launch else { return };
+    let first = JobKey { number: 0, task: spec.array.as_ref().map(|array| array.indices[0]) };
+    let paths = streams::paths(&launch, first, &spec.name_or_default(), "");
+    if let Some(note) = overview::missing_folder(paths.into_iter().skip(1).flatten()) {
+        tell(format!("{}, and the job will fail unless its machine has it", printable(&note)));
+    }
 }

@@ -8,6 +8,10 @@ use std::io::Write;
 
 use anstyle::{AnsiColor, Style};
 use comfy_table::CellAlignment;
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+/// The columns that output for people keeps within.
+pub const WIDTH: usize = 80;
 
 /// What a piece of text means to its reader.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -43,6 +47,35 @@ impl Tone {
 pub fn printable(text: &str) -> String {
     let escape = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
     text.chars().map(escape).collect()
+}
+
+/// The text in lines of at most `width` columns, broken after a space or a comma where there is one.
+pub fn wrap(text: &str, width: usize) -> Vec<String> {
+    let mut lines = vec![String::new()];
+    for word in printable(text).split_inclusive([' ', ',']) {
+        if lines.last().is_some_and(|line| !line.is_empty() && line.width() + word.trim_end().width() > width)
+        {
+            lines.push(String::new());
+        }
+        for character in word.chars() {
+            match lines.last_mut() {
+                Some(line) if character == ' ' || line.width() + character.width().unwrap_or(0) <= width => {
+                    line.push(character)
+                }
+                _ => lines.push(character.into()),
+            }
+        }
+    }
+    lines.iter().map(|line| line.trim_end().into()).collect()
+}
+
+/// The text, or as much of it as fits in `width` columns with `...` after it.
+pub fn shorten(text: &str, width: usize) -> String {
+    let start = printable(&text.chars().take(width + 1).collect::<String>());
+    if start.width() <= width && text.chars().nth(width).is_none() {
+        return start;
+    }
+    wrap(&start, width.saturating_sub(3).max(1)).swap_remove(0) + "..."
 }
 
 /// One line of text. Anything printable converts to a plain one; [`Tone::cell`] makes the others.
@@ -131,6 +164,15 @@ pub fn tell(text: impl fmt::Display) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn long_text_is_broken_or_cut_between_words() {
+        assert_eq!(
+            wrap("one two 1-3,70,900 日本語日本語", 7),
+            ["one two", "1-3,70,", "900", "日本語", "日本語"]
+        );
+        assert_eq!([shorten("1-3,70,900", 10), shorten("1-3,70,900", 9)], ["1-3,70,900", "1-3,..."]);
+    }
 
     #[test]
     fn columns_line_up_whatever_the_cells_hold() {

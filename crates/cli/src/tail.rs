@@ -16,7 +16,7 @@ const CHUNK: u64 = 64 << 10;
 const REMEMBERED: usize = 256;
 
 pub struct OutputTail {
-    /// For stdout and then, unless it is the same file, for stderr.
+    /// The first is for stdout, and any others are for stderr.
     tails: Vec<FileTail>,
 }
 
@@ -45,6 +45,10 @@ impl OutputTail {
     pub fn new(stdout: &Text, stderr: &Text, task: Option<u32>) -> Self {
         let mut paths = [stdout, stderr].map(|path| PathBuf::from(path.for_task(task.unwrap_or(0)))).to_vec();
         paths.dedup();
+        Self::of_files(paths)
+    }
+
+    pub fn of_files(paths: Vec<PathBuf>) -> Self {
         Self { tails: paths.into_iter().map(|path| FileTail { path, ..FileTail::default() }).collect() }
     }
 
@@ -93,9 +97,11 @@ impl OutputTail {
     /// Shows what is new: all of it if the job has ended. One stream's failure doesn't stop the other.
     pub fn show(&mut self, has_ended: bool) -> io::Result<()> {
         let most = if has_ended { u64::MAX } else { PORTION };
-        let outputs: [&mut dyn Write; 2] = [&mut io::stdout(), &mut io::stderr()];
-        let shown: Vec<_> =
-            self.tails.iter_mut().zip(outputs).map(|(tail, output)| tail.show(output, most)).collect();
+        let show = |(position, tail): (usize, &mut FileTail)| match position {
+            0 => tail.show(&mut io::stdout(), most),
+            _ => tail.show(&mut io::stderr(), most),
+        };
+        let shown: Vec<_> = self.tails.iter_mut().enumerate().map(show).collect();
         shown.into_iter().collect()
     }
 

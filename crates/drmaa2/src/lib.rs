@@ -7,6 +7,7 @@ mod monitoring;
 mod reservations;
 mod scheduler;
 mod storage;
+pub mod sweep;
 mod template;
 mod values;
 

@@ -33,7 +33,7 @@ impl ReservationSession {
         let name = Catalog::Reservations.free_name(name)?;
         let session = scheduler::connect(contact)?;
         session.backend().reservations()?;
-        scheduler::create(Catalog::Reservations, &name, contact, &session, TABLES)?;
+        scheduler::create(Catalog::Reservations, &name, contact, &session, TABLES, &[])?;
         Self::open(&name)
     }
 

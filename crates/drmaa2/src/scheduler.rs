@@ -1,5 +1,7 @@
 //! Reaching the scheduler that a stored session belongs to.
 
+use std::fs::File;
+use std::io::Write;
 use std::path::Path;
 
 use drmaa_core::backend::{ClusterName, IdScope};
@@ -27,13 +29,14 @@ pub fn connect(contact: Option<&str>) -> Result<Session> {
     Ok(session)
 }
 
-/// Stores a new session on the scheduler of `session`.
+/// Stores a new session on the scheduler of `session`, with `files` beside its database.
 pub fn create(
     catalog: Catalog,
     name: &str,
     contact: Option<&str>,
     session: &Session,
     tables: &str,
+    files: &[(&str, &[u8])],
 ) -> Result<()> {
     let given = contact.filter(|contact| !contact.trim().is_empty());
     let contact = given.map_or_else(|| session.choice().contact.to_string(), Into::into);
@@ -43,6 +46,12 @@ pub fn create(
             SubmitLog::beside(path)
                 .create()
                 .map_err(|error| catalog::failed("create the inbox of", path, &error))?;
+        }
+        for (name, contents) in files {
+            let path = path.with_file_name(name);
+            File::create_new(&path)
+                .and_then(|mut file| file.write_all(contents).and_then(|()| file.sync_all()))
+                .map_err(|error| catalog::failed("write", &path, &error))?;
         }
         Database::create(path, &metadata, tables)
     })

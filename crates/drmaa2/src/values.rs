@@ -99,6 +99,12 @@ attributes! {
         "Alternative sets of sbatch options to spread the job or its tasks over, one set on each line.";
     PLACEMENT_SEED, JobTemplate, "libdrmaa_jt_placement_seed",
         "A whole number that makes the random part of spreading repeatable.";
+    KEY, JobTemplate, "libdrmaa_jt_key",
+        "A name for the submission. If the session has jobs with this key, the call gives those and submits nothing.";
+    AFTER, JobTemplate, "libdrmaa_jt_after",
+        "Ids of the session's jobs and arrays that must succeed first. If one fails, the job is cancelled.";
+    INDICES, JobTemplate, "libdrmaa_jt_indices",
+        "An array's indices, such as 0,5,10-99:3, in place of the range that the call gives.";
     NATIVE_STATE, JobInfo, "libdrmaa_ji_native_state", "The scheduler's own word for the state, such as TIMEOUT.";
     REASON, JobInfo, "libdrmaa_ji_reason", "Why the job waits, or why it failed.";
     CAUSE, JobInfo, "libdrmaa_ji_cause",

@@ -118,6 +118,10 @@ impl Backend for Local {
         self.client.find_held(sent.token)
     }
 
+    fn keeps_outcome(&self, _: &JobId) -> bool {
+        false
+    }
+
     fn cluster(&self) -> Result<Cluster> {
         let used: u32 = self.client.workers().iter().map(|worker| worker.used_cpus).sum();
         Ok(Cluster::this_machine(NAME, self.room.cpus, used.min(self.room.cpus)))

@@ -143,10 +143,11 @@ pub extern "C" fn drmaa2_jsession_run_bulk_jobs(
                 .because("begin_index and max_parallel must be at least 1")
                 .into());
         }
-        let mut array = Array::range(begin_index, end_index, step)?;
+        let (mut array, template) = (Array::range(begin_index, end_index, step)?, jt.read()?);
+        array.indices = template.indices().map_err(CallError::of_template)?.unwrap_or(array.indices);
         array.max_parallel =
             max_parallel.filter(|most| *most < array.indices.len() as i64).map(|most| most as u32);
-        let (id, tasks) = session.run_array(&jt.read()?, array).map_err(CallError::of_template)?;
+        let (id, tasks) = session.run_array(&template, array).map_err(CallError::of_template)?;
         Ok(drmaa2_jarray::of(&id, &tasks, js.name()?))
     })
 }

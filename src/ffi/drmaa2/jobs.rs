@@ -93,6 +93,21 @@ pub extern "C" fn drmaa2_j_get_info(j: ManuallyDrop<drmaa2_j>) -> drmaa2_jinfo {
     })
 }
 
+/// An extension: the file of the job's output, or with `of_errors` that of its errors. It need not exist yet.
+/// UNSUPPORTED_OPERATION.
+#[unsafe(no_mangle)]
+pub extern "C" fn drmaa2_j_get_output_path(j: ManuallyDrop<drmaa2_j>, of_errors: c_int) -> drmaa2_string {
+    value(|| match j.owning_session()? {
+        OwningSession::Stored(session) => {
+            let paths = session.output_paths(&j.id()?)?;
+            Ok(drmaa2_string::of(paths[usize::from(of_errors != 0)].as_os_str().as_encoded_bytes()))
+        }
+        OwningSession::Monitored(_) => {
+            Err(ErrorKind::Unsupported.because("only a job session knows where a job's output goes").into())
+        }
+    })
+}
+
 /// The job's state, or DRMAA2_UNSET_JSTATE on a failure. Unless NULL, `substate` gets a new string or NULL.
 #[unsafe(no_mangle)]
 pub extern "C" fn drmaa2_j_get_state(

@@ -2,12 +2,13 @@
 
 import json
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from harness import until
-from harness.command import GATED, Terminal, detach, drmaa, jobs, states
+from harness.command import GATED, Terminal, detach, drmaa, fits_a_screen, jobs, report, states, succeed
 
 
 def test_a_job_s_whole_life(contact):
@@ -43,7 +44,7 @@ def test_wait_gives_one_job_s_status_or_whether_any_failed(contact):
 def test_an_array_s_number_stands_for_its_tasks(contact):
     tasks = detach("--hold", "--array", "1-3", "true")
     array = tasks[0].split("_")[0]
-    assert re.search(rf"^{array}_\[1-3\] +held", drmaa("status", array).stdout, re.M)
+    assert re.search(rf"^{array} true: 3 tasks: 3 held\n.*\nheld +3 +1-3 ", drmaa("status", array).stdout, re.M)
     assert drmaa("release", tasks[1]).returncode == drmaa("wait", tasks[1]).returncode == 0
     released = drmaa("release", "--json", array)
     assert (released.returncode, json.loads(released.stdout)) == (0, {"accepted": tasks[::2], "refused": []})
@@ -58,21 +59,43 @@ def test_tasks_can_be_named_as_the_table_shows_them(local):
     assert states(*tasks) == ["failed", "held", "failed", "failed"]
 
 
-def test_an_array_fails_by_a_task_that_only_accounting_remembers(new_slurm, monkeypatch):
-    cluster = new_slurm(accounting=True)
-    monkeypatch.setenv("DRMAA_CONTACT", "slurm:transport=commands")
-    bad, good = (detach("--array", "1-3", "sh", "-c", f"test $SLURM_ARRAY_TASK_ID != {n}") for n in (2, 0))
-    until(lambda: cluster.run("sacct", "-nX", "-o", "state").split().count("COMPLETED") == 5)
-    until(lambda: "FAILED" in cluster.run("sacct", "-nX", "-o", "state") and not cluster.queue())
-    # The controller would take up to a minute to purge the task.
-    squeue = Path(shutil.which("drmaa")).with_name("squeue")
-    squeue.write_text(f'#!/bin/sh\n{shutil.which("squeue")} "$@" | sed /FAILED/d\n')
-    squeue.chmod(0o755)
-    bad, good = (tasks[0].split("_")[0] for tasks in (bad, good))
-    assert states(bad) == ["done", "done"]
-    done = drmaa("wait", bad)
-    assert done.returncode == 1 and re.search(rf"^{bad} +failed .* exit status 1", done.stdout, re.M)
-    assert drmaa("wait", good).returncode == 0
+@pytest.mark.unprivileged
+def test_an_array_has_the_tasks_that_only_accounting_remembers(forgetful):
+    *early, last = detach(
+        "--array", "1-6", "sh", "-c", f"case $SLURM_ARRAY_TASK_ID in 2|3) exit 3;; 6) {GATED[2]};; esac"
+    )
+    array = last.split("_")[0]
+    until(lambda: not set(early) & set(forgetful.queue("--states=all")), 120, 0.5)
+    for words in ([array], []):
+        text = succeed("status", *words)
+        assert f"{array} sh: 6 tasks: 3 done, 2 failed, 1 running\n" in text
+    assert succeed("status", "--failed", "--indices", array) == "2-3\n"
+    Path("go").touch()
+    until(lambda: last not in forgetful.queue("--states=all"), 120, 0.5)
+    done = drmaa("wait", array)
+    assert done.returncode == 1 and done.stdout.startswith(f"{array} sh: 6 tasks: 4 done, 2 failed\n")
+    assert re.search(r"^failed +2 +2-3 +exit status 3$", done.stdout, re.M) and "--array 2-3\n" in done.stdout
+
+
+def test_a_large_array_fits_a_screen_and_its_failures_can_be_submitted(local):
+    tasks = detach(
+        "-a", "1-400", "-o", "/dev/null", "sh", "-c", "i=$SLURM_ARRAY_TASK_ID; exit $((i * i % 37 < 18 ? i % 30 : 0))"
+    )
+    array, failed = tasks[0].split("_")[0], [i for i in range(1, 401) if i * i % 37 < 18 and i % 30]
+    for text in (drmaa("wait", array).stdout, succeed("status", array), succeed("status")):
+        assert fits_a_screen(text) and text.startswith(f"{array} sh: 400 tasks: {400 - len(failed)} done,")
+    assert f"--array $(drmaa status --failed --indices {array})" in text
+    listed = succeed("status", "--failed", "--indices", array).strip()
+    assert listed == report(array)["arrays"][0]["failed"]
+    assert [int(task.split("_")[1]) for task in detach("--hold", "--array", listed, "true")] == failed
+
+
+@pytest.mark.unprivileged
+def test_a_missing_output_folder_is_named(contact):
+    done = drmaa("run", "--detach", "-a", "1-2", "-o", "no/such/%a.log", "true")
+    assert f"{Path.cwd()}/no/such does not exist" in done.stderr
+    text = drmaa("wait", done.stdout.split("_")[0]).stdout
+    assert "2 tasks: 2 failed" in text and f"{Path.cwd()}/no/such" in re.sub(r"\n *", "", text)
 
 
 def test_unknown_ids(contact):

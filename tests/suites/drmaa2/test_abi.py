@@ -15,7 +15,8 @@ def symbols(file, which):
 
 def test_exports():
     aliases = {"drmaa2_j_get_jt", "drmaa2_jarray_get_job_template", "drmaa2_r_get_rtemplate"}
-    assert len(STANDARD - aliases - {"drmaa2_jsession_set_temporary"}) == 115 + 8
+    extensions = {"drmaa2_jsession_set_temporary", "drmaa2_j_get_output_path"}
+    assert len(STANDARD - aliases - extensions) == 115 + 8
     assert symbols(BUILD / "libdrmaa.so", "--defined-only") == STANDARD
 
 

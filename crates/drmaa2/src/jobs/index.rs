@@ -23,8 +23,7 @@ pub struct JobIndex {
     pub(super) name: Arc<str>,
     session: Arc<Session>,
     jobs: BTreeMap<JobId, Indexed>,
-    /// The tasks of arrays, by submission.
-    tasks: BTreeSet<(i64, JobId)>,
+    by_submission: BTreeSet<(i64, JobId)>,
     /// Jobs whose row is out of date, or that are still in the submit log.
     pub(super) unsaved: BTreeSet<JobId>,
 }
@@ -35,7 +34,7 @@ impl JobIndex {
             name: name.into(),
             session,
             jobs: BTreeMap::new(),
-            tasks: BTreeSet::new(),
+            by_submission: BTreeSet::new(),
             unsaved: BTreeSet::new(),
         }
     }
@@ -73,9 +72,9 @@ impl JobIndex {
         self.jobs.get(id).map(|job| job.submission).ok_or_else(|| self.not_here(id))
     }
 
-    /// An array's tasks, in the order of their indices.
-    pub fn tasks(&self, submission: i64) -> Result<Vec<Job>> {
-        let ids = self.tasks.range((submission, JobId::new(0))..(submission + 1, JobId::new(0)));
+    /// A submission's job, or its tasks in the order of their indices.
+    pub fn of_submission(&self, submission: i64) -> Result<Vec<Job>> {
+        let ids = self.by_submission.range((submission, JobId::new(0))..(submission + 1, JobId::new(0)));
         let mut tasks = self.select(ids.map(|(_, id)| id))?;
         tasks.sort_by_key(|job| job.id.task);
         Ok(tasks)
@@ -161,11 +160,9 @@ impl JobIndex {
 
     fn insert(&mut self, id: JobId, submission: i64, announced: JobState) {
         if let Some(earlier) = self.jobs.insert(id.clone(), Indexed { submission, announced }) {
-            self.tasks.remove(&(earlier.submission, id.clone()));
+            self.by_submission.remove(&(earlier.submission, id.clone()));
         }
-        if id.task.is_some() {
-            self.tasks.insert((submission, id));
-        }
+        self.by_submission.insert((submission, id));
     }
 
     /// Drops jobs from the index and from the table.
@@ -173,7 +170,7 @@ impl JobIndex {
         self.take_changes();
         for id in ids {
             if let Some(job) = self.jobs.remove(id) {
-                self.tasks.remove(&(job.submission, id.clone()));
+                self.by_submission.remove(&(job.submission, id.clone()));
                 self.unsaved.remove(id);
             }
         }

@@ -36,6 +36,8 @@ pub struct OpenJobs {
     pub cluster: RecentCluster,
     /// How old an answer about a job may be.
     pub max_age: Duration,
+    /// When it last looked for the jobs of submissions that were never stored.
+    pub(super) orphans_checked: Mutex<Option<Instant>>,
     file: PathBuf,
     storage: Arc<SessionStore>,
     /// The thread that stores changes as polls find them.
@@ -117,6 +119,7 @@ impl OpenJobs {
             max_age: session.config()?.cache_job_state,
             session,
             cluster: RecentCluster::default(),
+            orphans_checked: Mutex::default(),
             file,
             recorder: Mutex::default(),
         };

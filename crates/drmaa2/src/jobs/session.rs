@@ -1,6 +1,7 @@
 //! A named, stored set of jobs.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -15,6 +16,7 @@ use super::events::Subscription;
 use super::open::OpenJobs;
 use super::store::StoreState;
 use super::timeout::{DiskTimeout, GRACE};
+use super::{keyed, output, parents};
 use crate::capability::Capability;
 use crate::info::{Job, JobInfo};
 use crate::scheduler;
@@ -44,9 +46,18 @@ enum Opening {
 impl JobSession {
     /// With no name it gets a unique one, and with no contact the default.
     pub fn create(name: Option<&str>, contact: Option<&str>) -> Result<Self> {
+        Self::create_with(name, contact, &[])
+    }
+
+    /// The session's folder appears with these files in it, each given by its name and its contents.
+    pub(crate) fn create_with(
+        name: Option<&str>,
+        contact: Option<&str>,
+        files: &[(&str, &[u8])],
+    ) -> Result<Self> {
         let name = Catalog::Jobs.free_name(name)?;
         let session = scheduler::connect(contact)?;
-        scheduler::create(Catalog::Jobs, &name, contact, &session, rows::TABLES)?;
+        scheduler::create(Catalog::Jobs, &name, contact, &session, rows::TABLES, files)?;
         Self::open(&name)
     }
 
@@ -111,18 +122,12 @@ impl JobSession {
 
     fn submit(&self, template: &JobTemplate, array: Option<Array>) -> Result<Vec<Job>> {
         let open = self.synced()?;
+        let template = &output::with_origin(template);
+        if keyed::is_needed_by(template) {
+            return keyed::submit_template(&open, template, array);
+        }
         let spec = JobSpec { array, ..spec_for(&open, template)? };
-        let ids = open.session.submit(&spec)?;
-        let records = TableAccess(&open.session)
-            .records(&ids)
-            .map_err(|error| cancel_unstored(&open, Tracked::from_ids(&ids), error))?;
-        let mut records: BTreeMap<_, _> = records.into_iter().collect();
-        let job = |id: &JobId| {
-            records
-                .remove(id)
-                .map_or_else(|| Job::new(id.clone(), Arc::default()), |record| Job::of(id.clone(), record))
-        };
-        let jobs: Vec<_> = ids.iter().map(job).collect();
+        let jobs = submitted_jobs(&open, &open.session.submit(&spec)?)?;
         let array_id = spec.array.map(|_| array_id(&jobs[0].id));
         let stored = open.storage().and_then(|storage| storage.add(template, array_id.as_deref(), &jobs));
         match stored {
@@ -150,6 +155,34 @@ impl JobSession {
         Ok(jobs)
     }
 
+    /// All its jobs as they are now, in order of id. To have `with_usage` may take queries of accounting.
+    pub fn jobs(&self, with_usage: bool) -> Result<Vec<Job>> {
+        let open = self.synced()?;
+        let jobs = refresh(
+            &open,
+            open.with_state(|state| state.index.select(state.index.ids()))?,
+            DiskTimeout::None,
+        )?;
+        if !with_usage {
+            return Ok(jobs);
+        }
+        for job in jobs.iter().filter(|job| job.status.has_ended() && job.status.usage == Usage::default()) {
+            open.session.measure(&job.id)?;
+        }
+        refresh(&open, jobs, DiskTimeout::None)
+    }
+
+    /// Why the jobs' states may be out of date, if the scheduler didn't answer the last poll.
+    pub fn outage(&self) -> Option<Error> {
+        self.opened().ok()?.session.outage()
+    }
+
+    /// The files of the job's output and of its errors, which may be the same. They need not exist.
+    pub fn output_paths(&self, id: &JobId) -> Result<[PathBuf; 2]> {
+        let (open, job) = (self.opened()?, self.job(id)?);
+        output::paths(&open.session, self.stored_template(id)?, &job)
+    }
+
     /// The job as it is now. An outcome is stored before it is returned.
     pub fn job(&self, id: &JobId) -> Result<Job> {
         self.job_within(id, DiskTimeout::None)
@@ -174,6 +207,10 @@ impl JobSession {
     }
 
     pub fn template(&self, id: &JobId) -> Result<JobTemplate> {
+        self.stored_template(id).map(output::without_origin)
+    }
+
+    fn stored_template(&self, id: &JobId) -> Result<JobTemplate> {
         let (open, _) = self.member(id, DiskTimeout::None)?;
         open.storage()?.template(open.with_state(|state| state.index.submission_of(id))?)
     }
@@ -182,20 +219,20 @@ impl JobSession {
     pub fn tasks(&self, array_id: &str) -> Result<Vec<Job>> {
         let open = self.opened()?;
         let array = open.storage()?.array(array_id)?;
-        open.with_state(|state| state.index.tasks(array))
+        open.with_state(|state| state.index.of_submission(array))
     }
 
     /// Every task of the job's array, or the job alone if it is in none.
     pub fn siblings(&self, id: &JobId) -> Result<Vec<JobId>> {
         let (open, _) = self.member(id, DiskTimeout::None)?;
-        let tasks = open.with_state(|state| state.index.tasks(state.index.submission_of(id)?))?;
-        Ok(if tasks.is_empty() { vec![id.clone()] } else { tasks.into_iter().map(|job| job.id).collect() })
+        let tasks = open.with_state(|state| state.index.of_submission(state.index.submission_of(id)?))?;
+        Ok(tasks.into_iter().map(|job| job.id).collect())
     }
 
     pub fn array_template(&self, array_id: &str) -> Result<JobTemplate> {
         let open = self.opened()?;
         let storage = open.storage()?;
-        storage.template(storage.array(array_id)?)
+        storage.template(storage.array(array_id)?).map(output::without_origin)
     }
 
     /// Acts on those of the jobs whose state allows it. It fails if there is none, or for any other refusal.
@@ -207,6 +244,13 @@ impl JobSession {
         }
         if action != Action::Terminate {
             return control(&open.session, &jobs, action);
+        }
+        let children = parents::children_of_queued_tasks(&open, &jobs)?;
+        if !children.is_empty() {
+            match self.control(&children, action) {
+                Err(error) if error.kind != ErrorKind::InvalidState => log::warn!("{error}"),
+                _ => {}
+            }
         }
         // Stored first: another process may be the one that finds the job gone.
         open.storage()?.set_terminating(ids, true)?;
@@ -309,7 +353,7 @@ impl JobSession {
         Ok(jobs)
     }
 
-    fn synced(&self) -> Result<Arc<OpenJobs>> {
+    pub(crate) fn synced(&self) -> Result<Arc<OpenJobs>> {
         let open = self.opened()?;
         open.storage()?.sync(DiskTimeout::None).map(|()| open)
     }
@@ -333,11 +377,11 @@ impl JobSession {
     }
 }
 
-fn array_id(first_task: &JobId) -> String {
+pub(super) fn array_id(first_task: &JobId) -> String {
     first_task.with_task(None).to_string()
 }
 
-fn spec_for(open: &OpenJobs, template: &JobTemplate) -> Result<JobSpec> {
+pub(super) fn spec_for(open: &OpenJobs, template: &JobTemplate) -> Result<JobSpec> {
     let (mut spec, contact) = (template.spec()?, &open.session.choice().contact);
     if template.wants_email() {
         Capability::Email.require(contact, "email, emailOnStarted or emailOnTerminated")?;
@@ -352,8 +396,22 @@ fn spec_for(open: &OpenJobs, template: &JobTemplate) -> Result<JobSpec> {
     Ok(spec)
 }
 
+/// Jobs that have just been submitted, as the table has them.
+pub(super) fn submitted_jobs(open: &OpenJobs, ids: &[JobId]) -> Result<Vec<Job>> {
+    let records = TableAccess(&open.session)
+        .records(ids)
+        .map_err(|error| cancel_unstored(open, Tracked::from_ids(ids), error))?;
+    let mut records: BTreeMap<_, _> = records.into_iter().collect();
+    let job = |id: &JobId| {
+        records
+            .remove(id)
+            .map_or_else(|| Job::new(id.clone(), Arc::default()), |record| Job::of(id.clone(), record))
+    };
+    Ok(ids.iter().map(job).collect())
+}
+
 /// A job that can't be stored would run with nobody knowing of it.
-fn cancel_unstored(open: &OpenJobs, jobs: Vec<Tracked>, error: Error) -> Error {
+pub(super) fn cancel_unstored(open: &OpenJobs, jobs: Vec<Tracked>, error: Error) -> Error {
     let (cancelled, ids) = (open.session.backend().control_tracked(&jobs, Action::Terminate), ids_of(&jobs));
     let _ = open.session.forget(&ids);
     let fate = match cancelled {
@@ -364,7 +422,7 @@ fn cancel_unstored(open: &OpenJobs, jobs: Vec<Tracked>, error: Error) -> Error {
 }
 
 /// Brings jobs up to date with at most one query, and stores their starts and outcomes.
-fn refresh(open: &OpenJobs, jobs: Vec<Job>, limit: DiskTimeout) -> Result<Vec<Job>> {
+pub(super) fn refresh(open: &OpenJobs, jobs: Vec<Job>, limit: DiskTimeout) -> Result<Vec<Job>> {
     // A call with a limit has just waited for these jobs, and can't wait for a scheduler that stalls.
     if matches!(limit, DiskTimeout::None) {
         let unfinished = jobs.iter().filter(|job| !job.status.has_ended());

@@ -20,6 +20,7 @@ use super::index::JobIndex;
 use super::timeout::DiskTimeout;
 use crate::info::Job;
 use crate::storage::database::Database;
+use crate::storage::keys::{self, Entry};
 use crate::storage::path_lock::PathLock;
 use crate::storage::rows;
 use crate::storage::submit_log::{LogLine, SubmitLog};
@@ -123,13 +124,48 @@ impl SessionStore {
                     })?;
                     self.state.lock().index.unsaved.insert(job.id.clone());
                 }
-                _ => self.write(submit_log, |sql, revision| {
-                    rows::put_submission(sql, revision, array_id, template)?;
-                    jobs.iter().try_for_each(|job| rows::put(sql, job, revision, revision))
-                })?,
+                _ => {
+                    self.write(submit_log, |sql, revision| put_all(sql, revision, template, array_id, jobs))?
+                }
             }
             self.state.lock().index.enter(jobs, submit_log.revision());
             Ok(())
+        })
+    }
+
+    /// [`Self::add`] under a key, unless that is taken. `finish` runs in the same transaction, and gets the
+    /// submission's number if it was added. Gives what the key stands for now.
+    pub fn add_under_key(
+        &self,
+        (key, entry): (&str, Entry),
+        (template, array_id, jobs): (&JobTemplate, Option<&str>, &[Job]),
+        finish: impl FnOnce(&Connection, Option<i64>) -> rusqlite::Result<()>,
+    ) -> Result<Entry> {
+        self.with_files(|submit_log| {
+            let (entry, added) = self.write(submit_log, |sql, revision| {
+                let entry = keys::put_if_absent(sql, key, Entry { submission: Some(revision), ..entry })?;
+                let added = entry.submission.filter(|submission| *submission == revision);
+                if added.is_some() {
+                    put_all(sql, revision, template, array_id, jobs)?;
+                }
+                finish(sql, added).map(|()| (entry, added))
+            })?;
+            if let Some(submission) = added {
+                self.state.lock().index.enter(jobs, submission);
+            }
+            Ok(entry)
+        })
+    }
+
+    /// Reads the tables. The index then has every job that they name.
+    pub fn query<T>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
+        self.with_files(|submit_log| self.read(submit_log, work))
+    }
+
+    /// Changes tables that hold no jobs.
+    pub fn change<T>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
+        self.with_files(|submit_log| {
+            self.database.write(|sql| self.catch_up(sql, submit_log).and_then(|()| work(sql)))
         })
     }
 
@@ -166,11 +202,10 @@ impl SessionStore {
 
     /// The number of the submission that made an array.
     pub fn array(&self, array_id: &str) -> Result<i64> {
-        self.with_files(|submit_log| self.read(submit_log, |sql| rows::submission_of_array(sql, array_id)))?
-            .ok_or_else(|| {
-                let (name, array_id) = (quoted(&self.state.lock().index.name), quoted(array_id));
-                ErrorKind::InvalidArgument.because(format!("the session {name} has no array {array_id}"))
-            })
+        self.query(|sql| rows::submission_of_array(sql, array_id))?.ok_or_else(|| {
+            let (name, array_id) = (quoted(&self.state.lock().index.name), quoted(array_id));
+            ErrorKind::InvalidArgument.because(format!("the session {name} has no array {array_id}"))
+        })
     }
 
     pub fn template(&self, submission: i64) -> Result<JobTemplate> {
@@ -233,12 +268,12 @@ impl SessionStore {
     }
 
     /// Stores all that is unsaved and the result of `work` as one revision, whose number `work` gets.
-    fn write(
+    fn write<T>(
         &self,
         submit_log: &mut SubmitLog,
-        work: impl FnOnce(&Connection, i64) -> rusqlite::Result<()>,
-    ) -> Result<()> {
-        let (revision, saved) = self.database.write(|sql| {
+        work: impl FnOnce(&Connection, i64) -> rusqlite::Result<T>,
+    ) -> Result<T> {
+        let (revision, saved, value) = self.database.write(|sql| {
             self.catch_up(sql, submit_log)?;
             let revision = submit_log.revision().saturating_add(1);
             for line in submit_log.lines() {
@@ -248,12 +283,12 @@ impl SessionStore {
             for (job, submission) in &unsaved {
                 rows::put(sql, job, *submission, revision)?;
             }
-            work(sql, revision)?;
-            rows::set_revision(sql, revision).map(|()| (revision, unsaved))
+            let value = work(sql, revision)?;
+            rows::set_revision(sql, revision).map(|()| (revision, unsaved, value))
         })?;
         submit_log.rebase(revision);
         self.state.lock().index.mark_saved(&saved);
-        Ok(())
+        Ok(value)
     }
 
     /// Reads what has changed in the tables and what is new in the submit log, and gives it to the index at once.
@@ -288,6 +323,17 @@ impl SessionStore {
         index.unsaved.extend(unsaved);
         fetched.map(|()| *synced = Instant::now())
     }
+}
+
+fn put_all(
+    sql: &Connection,
+    revision: i64,
+    template: &JobTemplate,
+    array_id: Option<&str>,
+    jobs: &[Job],
+) -> rusqlite::Result<()> {
+    rows::put_submission(sql, revision, array_id, template)?;
+    jobs.iter().try_for_each(|job| rows::put(sql, job, revision, revision))
 }
 
 /// A full disk is no reason to fail the call, since the status is still right. It stays unsaved, and closing the

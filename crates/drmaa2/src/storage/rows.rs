@@ -59,8 +59,8 @@ const UNFINISHED: [(State, &str); 7] = [
     (State::Completing, "completing"),
 ];
 
-fn has_identities(sql: &Connection) -> Result<bool> {
-    sql.prepare_cached("SELECT 1 FROM sqlite_schema WHERE name = 'identities'")?.exists([])
+pub fn has_table(sql: &Connection, name: &str) -> Result<bool> {
+    sql.prepare_cached("SELECT 1 FROM sqlite_schema WHERE name = ?")?.exists([name])
 }
 
 pub fn put(sql: &Connection, job: &Job, submission: i64, revision: i64) -> Result<()> {
@@ -126,7 +126,7 @@ pub fn put_submission(
 pub fn reap(sql: &Connection, id: &JobId, submission: i64, revision: i64) -> Result<()> {
     let id = id.to_string();
     sql.prepare_cached("DELETE FROM jobs WHERE id = ?")?.execute([&id])?;
-    if has_identities(sql)? {
+    if has_table(sql, "identities")? {
         sql.prepare_cached("DELETE FROM identities WHERE id = ?")?.execute([&id])?;
     }
     sql.prepare_cached("INSERT OR IGNORE INTO reaped VALUES (?, ?)")?.execute((revision, &id))?;
@@ -163,7 +163,7 @@ pub fn template<T: DeserializeOwned>(sql: &Connection, submission: i64) -> Resul
 
 /// The jobs that changed after a revision, each with its submission.
 pub fn changed_after(sql: &Connection, revision: i64) -> Result<Vec<(Job, i64)>> {
-    let mut statement = sql.prepare_cached(if has_identities(sql)? {
+    let mut statement = sql.prepare_cached(if has_table(sql, "identities")? {
         "SELECT jobs.*, identity FROM jobs LEFT JOIN identities USING (id, submission) WHERE revision > ?"
     } else {
         "SELECT *, NULL FROM jobs WHERE revision > ?"
@@ -244,7 +244,7 @@ pub fn to_json(value: &impl Serialize) -> Result<String> {
     serde_json::to_string(value).map_err(|error| Error::ToSqlConversionFailure(error.into()))
 }
 
-/// Reads the template in a row's first column.
+/// Reads the JSON in a row's first column.
 pub fn from_json<T: DeserializeOwned>(row: &Row) -> Result<T> {
     serde_json::from_str(row.get_ref(0)?.as_str()?).map_err(unreadable)
 }

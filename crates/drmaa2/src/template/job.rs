@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use drmaa_core::error::{Result, quoted};
 use drmaa_core::job::options::values::number;
-use drmaa_core::job::{JobSpec, Limit, Mail, Piece, Text};
+use drmaa_core::job::tasks::Tasks;
+use drmaa_core::job::{JobSpec, Limit, MAX_TASKS, Mail, Piece, Text};
 use drmaa_core::sys::host;
 use serde::{Deserialize, Serialize};
 
@@ -68,6 +69,21 @@ pub struct JobTemplate {
 impl JobTemplate {
     pub fn wants_email(&self) -> bool {
         !self.email.is_empty() || self.email_on_started || self.email_on_terminated
+    }
+
+    /// The indices that its attribute lists, in rising order.
+    pub fn indices(&self) -> Result<Option<Vec<u32>>> {
+        let Some(text) = Attribute::INDICES.value_in(&self.extras) else { return Ok(None) };
+        let refuse = |why: &str| invalid(Attribute::INDICES.name, format!("{} {why}", quoted(text)));
+        let tasks = Tasks::parse(text).filter(|_| !text.contains(['%', '[', ']']));
+        let tasks = tasks.ok_or_else(|| refuse("is not a list such as 0,5,10-99:3"))?;
+        let mut indices: Vec<_> = tasks.iter().take(MAX_TASKS as usize + 1).collect();
+        if indices.len() as u64 > MAX_TASKS || indices.iter().any(|index| *index > i32::MAX as u32) {
+            return Err(refuse(&format!("has over {MAX_TASKS} indices, or one above {}", i32::MAX)));
+        }
+        indices.sort_unstable();
+        indices.dedup();
+        Ok(Some(indices))
     }
 
     /// Everything but the choice of machines, which takes a look at the cluster.

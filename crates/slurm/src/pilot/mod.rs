@@ -369,8 +369,9 @@ impl Backend for Pilot {
         Ok(limits)
     }
 
+    /// A pool drops old outcomes. But with its dispatcher in a job, no process is to stay behind to save them.
     fn keeps_outcome(&self, job: &JobId) -> bool {
-        is_pooled(job) || self.slurm.keeps_outcome(job)
+        if is_pooled(job) { self.dispatcher_job.is_some() } else { self.slurm.keeps_outcome(job) }
     }
 
     fn output_files(&self, job: &JobId) -> Vec<PathBuf> {

@@ -1,0 +1,165 @@
+//! The background process that submits a sweep's waiting tasks as room appears, and stores outcomes that the
+//! scheduler would forget. Any command on the sweep starts one if there is none, and two at once do no harm.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode, Stdio};
+use std::time::{Duration, Instant};
+
+use drmaa_core::error::{Error, ErrorKind, Result};
+use drmaa_core::sys::{executable, host, supervise};
+use drmaa2::sweep::{Feeder, Sweep, Task};
+use serde::{Deserialize, Serialize};
+
+use super::{is_unsubmitted, totals, wait};
+use crate::table::tell;
+
+/// The pause between two looks at the sweep. It doubles while no task ends.
+const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// A feeder that has been silent for this long counts as dead.
+const SILENCE_SECONDS: i64 = 180;
+
+/// What the feeder last wrote in the session's folder.
+#[derive(Default, Serialize, Deserialize)]
+struct Heartbeat {
+    host: String,
+    pid: u32,
+    time: i64,
+    /// Why tasks are not submitted yet.
+    reason: Option<String>,
+}
+
+impl Heartbeat {
+    fn path(sweep: &Sweep) -> Result<PathBuf> {
+        Ok(Sweep::folder(&sweep.name)?.join("feeder.json"))
+    }
+
+    fn read(sweep: &Sweep) -> Self {
+        let json = Self::path(sweep).ok().and_then(|path| fs::read(path).ok());
+        json.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default()
+    }
+
+    /// Without it there may be a second feeder, so a failure is passed over.
+    fn write(&self, sweep: &Sweep) {
+        if let (Ok(path), Ok(json)) = (Self::path(sweep), serde_json::to_vec(self)) {
+            let draft = path.with_extension(format!("{:x}", host::random()));
+            let _ = fs::write(&draft, json)
+                .and_then(|()| fs::rename(&draft, path))
+                .or_else(|_| fs::remove_file(&draft));
+        }
+    }
+
+    fn of_this_process(reason: Option<String>) -> Self {
+        Self { host: host::hostname(), pid: std::process::id(), time: host::now(), reason }
+    }
+
+    fn is_of_another_live_feeder(&self) -> bool {
+        let runs_here = || {
+            let words = fs::read(format!("/proc/{}/cmdline", self.pid)).unwrap_or_default();
+            self.pid != std::process::id() && words.split(|byte| *byte == 0).nth(1) == Some(b"feed")
+        };
+        (host::now() - self.time).abs() < SILENCE_SECONDS && (self.host != host::hostname() || runs_here())
+    }
+}
+
+/// Why tasks are not submitted yet, as last seen.
+pub fn reason(sweep: &Sweep) -> Option<String> {
+    Heartbeat::read(sweep).reason
+}
+
+/// Submits what there is room for now.
+pub fn feed_once(sweep: &Sweep) -> Result<()> {
+    if let Some(reason) = Feeder::new(sweep).feed()? {
+        Heartbeat { reason: Some(reason.message), ..Heartbeat::read(sweep) }.write(sweep);
+    }
+    Ok(())
+}
+
+fn has_work(sweep: &Sweep, tasks: &[Task]) -> Result<bool> {
+    Ok(tasks.iter().any(is_unsubmitted) || sweep.has_unreleased_jobs()? || !sweep.keeps_outcomes(tasks)?)
+}
+
+pub fn ensure_running(sweep: &Sweep, tasks: &[Task]) -> Result<()> {
+    if !Heartbeat::read(sweep).is_of_another_live_feeder() && has_work(sweep, tasks)? {
+        let started = executable::drmaa().and_then(|program| {
+            let mut command = Command::new(program);
+            command
+                .args(["feed", "--", &sweep.name])
+                .stdin(Stdio::null())
+                .stdout(Stdio::null())
+                .stderr(Stdio::null());
+            supervise::spawn_helper(&mut command, false).map_err(|error| error.to_string())
+        });
+        match started {
+            Ok(pid) if !Heartbeat::read(sweep).is_of_another_live_feeder() => {
+                Heartbeat { pid, ..Heartbeat::of_this_process(reason(sweep)) }.write(sweep)
+            }
+            Ok(_) => {}
+            Err(why) => {
+                tell(format!("can't start a process to look after the sweep, so only this one does: {why}"));
+                feed_once(sweep)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The process itself.
+pub fn feed(name: &str) -> Result<ExitCode> {
+    let Some(sweep) = Sweep::open(name)? else { return Ok(ExitCode::SUCCESS) };
+    let mut feeding = FeedLoop {
+        sweep: &sweep,
+        feeder: Feeder::new(&sweep),
+        fed: None,
+        reason: reason(&sweep),
+        pause: SHORTEST_PAUSE,
+    };
+    while !Heartbeat::read(&sweep).is_of_another_live_feeder() {
+        match feeding.step() {
+            Ok(true) => {}
+            Ok(false) => break,
+            Err(error) if error.kind == ErrorKind::NoSession => return Ok(ExitCode::SUCCESS),
+            // The disk or the scheduler may be back soon.
+            Err(Error { message, .. }) => {
+                Heartbeat::of_this_process(Some(message)).write(&sweep);
+                std::thread::sleep(LONGEST_PAUSE);
+            }
+        }
+    }
+    sweep.session.close().map(|()| ExitCode::SUCCESS)
+}
+
+struct FeedLoop<'a> {
+    sweep: &'a Sweep,
+    feeder: Feeder<'a>,
+    /// When it last tried to submit, and how many tasks were unfinished then.
+    fed: Option<(Instant, usize)>,
+    reason: Option<String>,
+    pause: Duration,
+}
+
+impl FeedLoop<'_> {
+    /// Gives whether there is more to do.
+    fn step(&mut self) -> Result<bool> {
+        let (sweep, began) = (self.sweep, Instant::now());
+        Heartbeat::of_this_process(self.reason.clone()).write(sweep);
+        let tasks = sweep.snapshot(false)?.tasks;
+        let (unfinished, cost) = (totals(&tasks).unfinished(), began.elapsed());
+        if !has_work(sweep, &tasks)? {
+            // A retry that saw the heartbeat has left its tasks to this process, so it looks once more.
+            let _ = fs::remove_file(Heartbeat::path(sweep)?);
+            return has_work(sweep, &sweep.snapshot(false)?.tasks);
+        }
+        let has_changed = self.fed.is_none_or(|(_, then)| then != unfinished);
+        self.pause = if has_changed { SHORTEST_PAUSE } else { LONGEST_PAUSE.min(2 * self.pause) };
+        if has_changed || self.fed.is_some_and(|(time, _)| time.elapsed() >= LONGEST_PAUSE) {
+            self.fed = Some((Instant::now(), unfinished));
+            // A refusal for good is stored as the tasks' outcome.
+            self.reason = self.feeder.feed().unwrap_or_else(Some).map(|error| error.message);
+            Heartbeat::of_this_process(self.reason.clone()).write(sweep);
+        }
+        wait::pause(&sweep.session, &tasks, self.pause.max(10 * cost).min(2 * LONGEST_PAUSE))?;
+        Ok(true)
+    }
+}

@@ -1,0 +1,254 @@
+"""Jobs that are submitted again when they fail, by this process and for as long as their session is open.
+
+A submission goes in rounds. Once every task of a round has ended, those that failed are the next round's array. Each
+round has a key of its own, so a driver that is run again finds the same rounds.
+
+A job with such a parent is cancelled by the parent's first failure, like any other. It is submitted again once all
+its parents have succeeded.
+"""
+
+from __future__ import annotations
+
+import concurrent.futures
+import dataclasses
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Union
+
+from . import _c
+from ._errors import CommunicationError, Error, InvalidArgument, InvalidSession, InvalidState, TryLater
+from ._job import Job, JobArray
+from ._records import JobInfo, State
+from ._tracker import Tracker
+
+Submission = Union[Job, JobArray]
+
+_MAX_DELAY = 30.0
+
+
+def jobs_of(submission: Submission) -> Sequence[Job]:
+    return [submission] if isinstance(submission, Job) else submission
+
+
+def as_parents(after: Submission | Iterable[Submission] | None) -> list[Submission]:
+    parents = [after] if isinstance(after, (Job, JobArray, str)) else list(after or ())
+    for parent in parents:
+        if not isinstance(parent, (Job, JobArray)):
+            raise TypeError(f"after: expected jobs or arrays, not {type(parent).__name__}")
+    return parents
+
+
+def _has_succeeded(job: Job) -> bool:
+    return job._has_result() and job.result().ok
+
+
+def parent_ids(parents: Sequence[Submission], tracker: Tracker[Job]) -> list[str]:
+    """The ids that the library has to judge. A parent that is known to have succeeded needs none."""
+    ids = []
+    for parent in parents:
+        open_jobs = [job for job in jobs_of(parent) if not _has_succeeded(job)]
+        for job in open_jobs:
+            if job._tracker.name != tracker.name or job._is_reaped:
+                raise InvalidArgument(f"after: job {job.id} is not in this session, or has been reaped")
+        is_whole = isinstance(parent, JobArray) and not any(map(_was_submitted_again, parent))
+        ids += [parent.id] if open_jobs and is_whole else [job.id for job in open_jobs]
+    return ids
+
+
+def may_be_submitted_again(parents: Sequence[Submission]) -> bool:
+    return any(isinstance(job, RetriedJob) for parent in parents for job in jobs_of(parent))
+
+
+def _was_submitted_again(job: Job) -> bool:
+    return isinstance(job, RetriedJob) and len(job._tries) > 1
+
+
+class RetriedJob(Job):
+    """A job with all its tries. It has the id of the latest, and the result of the last."""
+
+    def __init__(self, first: Job) -> None:
+        concurrent.futures.Future.__init__(self)
+        self._tracker, self.id, self._tries = first._tracker, first.id, [first]
+        self._is_stopped = False
+        self._unsettled = threading.Lock()
+
+    @property
+    def _handle(self) -> _c.StoredJob:
+        return self._tries[-1]._handle
+
+    def state(self) -> State:
+        state = super().state()
+        return State.REQUEUED if state.is_final and not self.done() else state
+
+    def info(self) -> JobInfo:
+        info = super().info()
+        return dataclasses.replace(info, state=State.REQUEUED) if info.state.is_final and not self.done() else info
+
+    def terminate(self) -> None:
+        _stop([self], self._tries[-1].terminate)
+
+    def _cancel(self, jobs: Iterable[Job]) -> None:
+        _cancel([self], self._tries[-1].cancel)
+
+    def reap(self) -> None:
+        if not self.done():
+            raise InvalidState(f"can't reap job {self.id}: it has not ended")
+        for job in self._tries:
+            job.reap()
+        self._is_reaped = True
+
+    def _settle(self, error: Error | None = None, *, is_cancelled: bool = False) -> None:
+        """Completes the future as its latest try was completed. Only the first call counts."""
+        latest = self._tries[-1]
+        if not self._unsettled.acquire(blocking=False):
+            return
+        if is_cancelled or latest.cancelled():
+            concurrent.futures.Future.cancel(self)
+            self.set_running_or_notify_cancel()
+        elif failure := error or latest.exception():
+            self.set_exception(failure)
+        else:
+            self.set_result(latest.result())
+
+
+def _stop(jobs: Sequence[RetriedJob], terminate: Callable[[], object]) -> None:
+    """Terminates the running tries, and lets no more follow."""
+    for job in jobs:
+        job._is_stopped = True
+    between_tries = [job for job in jobs if job._tries[-1].done() and not job.done()]
+    for job in between_tries:
+        job._settle()
+    try:
+        terminate()
+    except InvalidState:
+        if not between_tries:
+            raise
+
+
+def _cancel(jobs: Sequence[RetriedJob], cancel: Callable[[], object]) -> None:
+    for job in jobs:
+        job._is_stopped = True
+    cancel()
+    for job in jobs:
+        if job._tries[-1].done():
+            job._settle(is_cancelled=not _has_succeeded(job._tries[-1]))
+
+
+class RetriedArray(JobArray):
+    """An array with all its rounds. It has the id of the first, and its actions go to the latest."""
+
+    def __init__(self, rounds: Rounds, first: JobArray) -> None:
+        self._tracker, self._tasks, self._rounds, self.id = first._tracker, tuple(rounds.jobs), rounds, first.id
+
+    def _act(self, action: str) -> None:
+        self._rounds.latest._act(action)
+
+    def terminate(self) -> None:
+        _stop(self._rounds.jobs, self._rounds.latest.terminate)
+
+    def _cancel(self, jobs: Iterable[Job]) -> None:
+        latest = self._rounds.latest
+        _cancel(self._rounds.jobs, lambda: latest._cancel(jobs_of(latest)))
+
+
+class Rounds:
+    """Follows one submission. `submit` takes a round's number and the jobs that are in it."""
+
+    def __init__(
+        self,
+        first: Submission,
+        submit: Callable[[int, Sequence[Job]], Submission],
+        retries: int,
+        parents: Sequence[Submission],
+    ) -> None:
+        self.latest, self._submit, self._retries, self._number = first, submit, retries, 0
+        self._parents = [job for parent in parents for job in jobs_of(parent)]
+        self._has_retried_parent = may_be_submitted_again(parents)
+        self.jobs = [RetriedJob(job) for job in jobs_of(first)]
+        self.submission: Submission = self.jobs[0] if isinstance(first, Job) else RetriedArray(self, first)
+        self._follow(self.jobs)
+
+    def _follow(self, jobs: Sequence[RetriedJob]) -> None:
+        def on_end(job: RetriedJob) -> None:
+            if not (self._deserves_retry(job) or self._may_have_lost_a_parent(job)):
+                job._settle()
+
+        for job in jobs:
+            job._tries[-1].add_done_callback(lambda _, job=job: on_end(job))  # type: ignore[misc]
+        when_all_done([job._tries[-1] for job in jobs], lambda: self._end_round(jobs))
+
+    def _deserves_retry(self, job: RetriedJob) -> bool:
+        info = _failure(job)
+        return info is not None and info.cause != "cancelled" and self._retries > 0
+
+    def _may_have_lost_a_parent(self, job: RetriedJob) -> bool:
+        info = _failure(job)
+        is_possible = self._has_retried_parent and self._number == 0
+        return is_possible and info is not None and info.cause == "cancelled" and info.started is None
+
+    def _end_round(self, jobs: Sequence[RetriedJob]) -> None:
+        if again := [job for job in jobs if self._deserves_retry(job) or self._may_have_lost_a_parent(job)]:
+            when_all_done(self._parents, lambda: self._start_round(again))
+
+    def _start_round(self, jobs: Sequence[RetriedJob]) -> None:
+        """The round gets a thread, since its submission may have to wait for room."""
+        parents_recovered = all(map(_has_succeeded, self._parents)) and any(map(_was_submitted_again, self._parents))
+        again = []
+        for job in jobs:
+            if self._deserves_retry(job) or (parents_recovered and self._may_have_lost_a_parent(job)):
+                again.append(job)
+            else:
+                job._settle()
+        self._retries -= any(map(self._deserves_retry, again))
+        self._number += 1
+        if again:
+            try:
+                threading.Thread(target=self._submit_round, args=(again,), name="libdrmaa-retry", daemon=True).start()
+            except RuntimeError:
+                self._submit_round(again)
+
+    def _submit_round(self, jobs: Sequence[RetriedJob]) -> None:
+        delay = 1.0
+        while jobs := [job for job in jobs if not job._is_stopped]:
+            try:
+                self.latest = self._submit(self._number, jobs)
+            except (TryLater, CommunicationError):
+                # The round's key keeps a submission that got no answer from being doubled.
+                time.sleep(delay)
+                delay = min(2 * delay, _MAX_DELAY)
+                continue
+            except Error as error:
+                if not isinstance(error, InvalidSession):
+                    logging.getLogger("libdrmaa").warning("can't submit job %s again: %s", jobs[0].id, error)
+                for job in jobs:
+                    job._settle(error if isinstance(error, InvalidSession) else None)
+                return
+            for job, new in zip(jobs, jobs_of(self.latest)):
+                job._tries.append(new)
+                job.id = new.id
+            self._follow(jobs)
+            for job in jobs:
+                if job._is_stopped:
+                    job._tries[-1].cancel()
+            return
+
+
+def _failure(job: RetriedJob) -> JobInfo | None:
+    """The result of its latest try, if that failed and the caller has not stopped the job."""
+    latest = job._tries[-1]
+    return latest.result() if latest._has_result() and not latest.result().ok and not job._is_stopped else None
+
+
+def when_all_done(jobs: Sequence[concurrent.futures.Future[Any]], then: Callable[[], None]) -> None:
+    # It counts down without a lock, and the last number is for this call itself.
+    left = iter(range(len(jobs), -1, -1))
+
+    def count(_: object) -> None:
+        if next(left) == 0:
+            then()
+
+    for job in jobs:
+        job.add_done_callback(count)
+    count(None)

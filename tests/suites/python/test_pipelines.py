@@ -1,0 +1,191 @@
+"""Keys, dependencies and retries, and reading a job's output."""
+
+import json
+import os
+import random
+import shutil
+import signal
+import subprocess
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from harness import run, until
+
+# Kills itself some seconds into one of its steps. Task 2 of `fit` fails at its first try.
+DRIVER = """
+import json, os, sys, threading
+import libdrmaa
+
+def step(number):
+    if sys.argv[1:2] == [str(number)]:
+        threading.Timer(float(sys.argv[2]), os.kill, (os.getpid(), 9)).start()
+
+record = ("sh", "-c", 'echo $0 >>runs; [ $0 != fit2 ] || [ -e tried ] || ! touch tried')
+name = os.getcwd()
+with libdrmaa.Session("pipeline") as session:
+    step(0)
+    prepare = session.submit(*record, "prepare", key="prepare", name=name)
+    step(1)
+    fits = session.submit_array(3, *record, f"fit{libdrmaa.INDEX}", key="fit", after=prepare, retries=1, name=name)
+    step(2)
+    merge = session.submit(*record, "merge", key="merge", after=fits, name=name)
+    step(3)
+    merge.result().check()
+    print(json.dumps([job.id for job in session.jobs()]))
+"""
+EACH_ONCE = {"prepare": 1, "fit1": 1, "fit2": 2, "fit3": 1, "merge": 1}
+
+
+def check_pipeline(python):
+    ids = json.loads(run(python, "-c", DRIVER))
+    order = Path("runs").read_text().split()
+    assert Counter(order) == EACH_ONCE and (order[0], order[-1]) == ("prepare", "merge")
+    assert json.loads(run(python, "-c", DRIVER)) == ids
+    return ids
+
+
+@pytest.mark.unprivileged
+def test_a_driver_that_is_killed_at_any_point_doubles_no_job(forgetful_contact, python, built):
+    seeded, kills = random.Random(17), 0
+    for step in [0] * 6 + [1] * 6 + [2] * 6 + [3] * 3:
+        delay = seeded.uniform(0, 0.5) if step == 3 else 0.001 * 2 ** seeded.uniform(0, 6)
+        done = subprocess.run([python, "-c", DRIVER, str(step), str(delay)], capture_output=True, text=True)
+        assert done.returncode in (0, -signal.SIGKILL), done.stderr
+        kills += done.returncode != 0
+    ids = check_pipeline(python)
+    assert kills >= 6
+    listed = json.loads(run(built / "drmaa", "status", "--json"))["jobs"]
+    assert [job for job in listed if job["state"] == "held" and job["name"] == os.getcwd()] == []
+    forgetful_contact(ids)
+    assert check_pipeline(python) == ids
+
+
+@pytest.mark.unprivileged
+@pytest.mark.parametrize(("command", "is_run"), [("sbatch", True), ("sbatch", False), ("scontrol release", False)])
+def test_a_driver_that_dies_around_a_request_adopts_its_job(slurm, python, monkeypatch, command, is_run):
+    name, *verb = command.split()
+    real = f'{shutil.which(name)} "$@"'
+    Path(name).write_text(f"""#!/bin/sh
+        case " $* " in *{"".join(verb)}*) [ -e killed ] || {{
+            touch killed; {real if is_run else ":"}; kill -9 $(cat driver); exit 1; }}; esac
+        exec {real}""")
+    Path(name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{Path.cwd()}:{os.environ['PATH']}")
+    monkeypatch.setenv("DRMAA_CONTACT", "slurm:transport=commands")
+    earlier = set(slurm.queue("--states=all"))
+    first = subprocess.run(["sh", "-c", 'echo $$ >driver; exec "$@"', "-", python, "-c", DRIVER])
+    assert first.returncode == -signal.SIGKILL
+    ids = check_pipeline(python)
+    assert set(slurm.queue("--states=all")) - earlier == set(ids)
+
+
+@pytest.mark.unprivileged
+def test_a_parent_counts_however_long_ago_it_ended(forgetful_contact, python):
+    begin = """
+import libdrmaa
+s = libdrmaa.Session("s")
+good, bad = s.submit("true", key="good"), s.submit_array(2, "false", key="bad")
+"""
+    forgetful_contact(run(python, "-c", begin + "print(*(job.result().id for job in [good, *bad]))").split())
+    later = """
+child, orphan = s.submit("true", after=good), s.submit("touch", "ran", after=[good, bad])
+for job in child, orphan, s.submit_array(1, "touch", "ran", after=orphan)[0]:
+    print(job.result().ok, job.result().cause, job.result().started is None, bad[0].id in job.result().reason)
+"""
+    lines = run(python, "-c", begin + later).splitlines()
+    assert lines == ["True finished False False", "False cancelled True True", "False cancelled True False"]
+    assert not Path("ran").exists()
+
+
+@pytest.fixture(params=["local", "slurm", "pilot"])
+def anywhere(request, libdrmaa):
+    if request.param != "local":
+        request.getfixturevalue("slurm")
+    with libdrmaa.Session(contact=request.param) as session:
+        yield session
+
+
+def test_a_parent_that_fails_later_fails_its_children(anywhere, libdrmaa):
+    session = anywhere
+    failing = session.submit_array(2, "test", libdrmaa.INDEX, "=", 1, hold=True)
+    cancelled = session.submit_array(3, "true", hold=True)
+    children = [session.submit("touch", "ran", after=parent) for parent in (failing, cancelled, failing[1])]
+    children.append(session.submit("touch", "ran", after=children[0]))
+    spared = session.submit("true", after=[failing[0], cancelled[0]])
+    cancelled[1].terminate()
+    failing.release()
+    cancelled.release()
+    assert [child.result().cause for child in children] == ["cancelled"] * 4
+    assert spared.result().ok and not Path("ran").exists()
+
+
+def test_retries_end_at_a_success_at_their_number_or_at_a_cancellation(anywhere, libdrmaa):
+    script = "echo >>tries$0; echo try $(wc -l <tries$0); [ $(wc -l <tries$0) -ge $0 ]"
+    tasks = anywhere.submit_array([1, 2, 9], "sh", "-c", script, libdrmaa.INDEX, retries=2)
+    child, spared = anywhere.submit("true", after=tasks), anywhere.submit("true", after=tasks[1])
+    assert [info.ok for info in tasks.results()] == [True, True, False]
+    assert [(task.index, task.stdout()) for task in tasks] == [(1, "try 1\n"), (2, "try 2\n"), (9, "try 3\n")]
+    assert child.result().cause == "cancelled" and spared.result().ok
+    held = [anywhere.submit("true", hold=True, retries=5) for _ in range(2)]
+    held[0].terminate()
+    assert held[0].result().cause == "cancelled" and held[1].cancel()
+
+
+def test_a_key_gives_the_same_job_until_that_is_reaped(session, libdrmaa):
+    with ThreadPoolExecutor(4) as threads:
+        jobs = list(threads.map(lambda _: session.submit("sh", "-c", "echo >>runs", key="k"), range(4)))
+    assert set(jobs) == set(session.jobs()) == {jobs[0]} and jobs[0].result().ok
+    assert Path("runs").read_text() == "\n"
+    with pytest.raises(libdrmaa.InvalidArgument, match="another program"):
+        session.submit("false", key="k")
+    jobs[0].reap()
+    assert session.submit("false", key="k").result().exit_status == 1
+    held = session.submit_array(2, "true", key="held", hold=True)
+    assert session.submit_array(2, "true", key="held") is held and held[0].state() is libdrmaa.State.QUEUED_HELD
+
+
+def test_a_parent_must_be_in_the_session(libdrmaa):
+    with libdrmaa.Session(contact="dummy") as one, libdrmaa.Session(contact="dummy") as other:
+        parent = one.submit("true", hold=True)
+        with pytest.raises(libdrmaa.InvalidArgument, match="not in this session"):
+            other.submit("true", after=parent)
+        with pytest.raises(libdrmaa.InvalidArgument, match="--dependency"):
+            one.submit("true", after=parent, native="-d singleton")
+        with pytest.raises(TypeError, match="after"):
+            one.submit("true", after=parent.id)
+
+
+def test_output_is_found_from_any_folder(anywhere, libdrmaa):
+    command, index = ("sh", "-c", 'echo "out $N"; echo err >&2'), libdrmaa.INDEX
+    Path("sub").mkdir()
+    plain = anywhere.submit(*command, hold=True)
+    apart = anywhere.submit_array([7, 0], *command, cwd="sub", stdout=f"o{index}", stderr="./", env={"N": f"n={index}"})
+    native = anywhere.submit(*command, native="-D sub -o %x-%j.txt")
+    assert plain.stdout() == ""
+    plain.release()
+    until(lambda: all(job.done() for job in (plain, native, *apart)))
+    os.chdir("/")
+    assert plain.stdout() == plain.stderr() == native.stdout() == "out \nerr\n"
+    assert [(task.stdout(), task.stderr()) for task in apart] == [("out n=0\n", "err\n"), ("out n=7\n", "err\n")]
+    assert apart[0].result().name == "sh"
+
+
+def test_gpus(slurm, libdrmaa):
+    with libdrmaa.Session(contact="slurm") as session:
+        assert "gpu:1" in slurm.record(session.submit("true", gpus=1, hold=True).id)["TresPerNode"]
+
+
+def test_the_command_and_python_see_each_others_sessions(libdrmaa, built, monkeypatch):
+    monkeypatch.setenv("DRMAA_CONTACT", "local")
+    drmaa = built / "drmaa"
+    run(drmaa, "run", "--session", "sweep", "--each-line", "-", "echo", "{}", input="a\nb\n")
+    with libdrmaa.Session("sweep") as session:
+        assert [job.stdout() for job in session.jobs()] == ["a\n", "b\n"]
+    with libdrmaa.Session("mine") as session:
+        job, held = session.submit("echo", "hello"), session.submit("true", hold=True)
+        assert run(drmaa, "logs", "-f", "mine", job.id) == "hello\n"
+        assert run(drmaa, "cancel", "mine") == "Cancelled 1 job of mine\n" and held.result().cause == "cancelled"
+        assert run(drmaa, "status", "mine").startswith("mine: 2 jobs: 1 done, 1 failed\n")
