@@ -21,6 +21,7 @@ from . import _call
 from ._errors import Denied, Error, InvalidArgument, OutOfResource, TryLater
 from ._job import Job, JobArray
 from ._options import INDEX, Options, Word, check_names, positive
+from ._pickling import dumps, helpers
 from ._results import FunctionFuture
 from ._retries import Submission, jobs_of, when_all_done
 from ._session import Session
@@ -47,12 +48,6 @@ def _private_folder(parent: Word | None) -> Path:
         except OSError as error:
             failures.append(str(error))
     raise OutOfResource(f"found no folder for the calls ({'; '.join(failures)}); give one as `folder`")
-
-
-def _dumps(value: object) -> bytes:
-    import cloudpickle  # type: ignore[import-untyped]
-
-    return bytes(cloudpickle.dumps(value))
 
 
 class Executor(concurrent.futures.Executor):
@@ -160,7 +155,7 @@ class Executor(concurrent.futures.Executor):
         futures: list[FunctionFuture[Any]] = []
         path = self._folder / f"{next(self._numbers)}.calls"
         try:
-            _call.write_calls(str(path), _dumps(function), [_dumps(call) for call in calls])
+            _call.write_calls(str(path), helpers(), dumps(function), [dumps(call) for call in calls])
             name, size = getattr(named, "__name__", "function").strip("<>"), len(calls)
             while (start := len(futures)) < len(calls):
                 # The limit holds for each array alone.

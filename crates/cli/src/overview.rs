@@ -171,12 +171,17 @@ struct Used {
 pub struct Usage {
     seconds: Vec<Used>,
     memory_bytes: Vec<Used>,
+    /// The most memory that an ended task asked for, whether or not its use is known.
+    #[serde(skip)]
+    memory_asked: Option<u64>,
 }
 
 impl Usage {
     pub fn of<'a>(tasks: impl Iterator<Item = (&'a Status, Option<&'a ResourceRequest>)>) -> Self {
         let (mut times, mut sizes) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
-        for (status, request) in tasks.filter(|(status, _)| status.has_ended()) {
+        for (status, request) in tasks
+            .filter(|(status, _)| status.has_ended() && status.started.is_some() && !could_not_start(status))
+        {
             let megabytes = match request.and_then(|request| request.memory) {
                 Some(Memory::PerMachine(size)) => Some(size).filter(|size| *size > 0),
                 Some(Memory::PerCpu(size)) => status.cpus.map(|cpus| size.saturating_mul(cpus.into())),
@@ -195,6 +200,7 @@ impl Usage {
             Some(Used { most: *used.last()?, median: used[used.len() / 2], asked })
         };
         Self {
+            memory_asked: sizes.keys().next_back().copied().flatten(),
             seconds: times.into_iter().filter_map(summarise).collect(),
             memory_bytes: sizes.into_iter().filter_map(summarise).collect(),
         }
@@ -213,7 +219,10 @@ impl fmt::Display for Usage {
                 writeln!(out, "{title} median {}, at most {}{asked}", show(used.median), show(used.most))?;
             }
         }
-        Ok(())
+        match self.memory_asked.filter(|_| self.memory_bytes.is_empty()) {
+            Some(asked) => writeln!(out, "Memory: its use was not recorded; {} asked", size(asked)),
+            None => Ok(()),
+        }
     }
 }
 

@@ -11,6 +11,7 @@ from harness import until
 from harness.command import command, drmaa, spools
 
 SUBCOMMANDS = ["run", "status", "wait", "cancel", "hold", "release", "suspend", "resume", "info", "tile", "doctor"]
+SUBCOMMANDS += ["list", "logs", "retry", "forget"]
 
 
 def doctor(*options):
@@ -110,7 +111,8 @@ def test_help_has_examples_and_the_manual_has_the_help():
         text = drmaa(subcommand, "--help").stdout
         assert f"drmaa {subcommand}" in text.split("Examples:")[1]
         assert drmaa("help", subcommand).stdout.split() == text.split()
-        assert all(option in manual.stdout for option in re.findall(r"^ +(?:-\w, )?(--[a-z-]+)", text, re.M))
+        options = re.findall(r"^ {2,6}(?:-\w, )?(--[a-z-]+)", text, re.M)
+        assert [option for option in options if option not in manual.stdout] == []
 
 
 def test_bash_completes_subcommands_and_options():
@@ -119,5 +121,5 @@ def test_bash_completes_subcommands_and_options():
         script += '; _drmaa drmaa "${@: -1}" "${@: -2:1}"; echo "${COMPREPLY[@]}"'
         return command("bash", "-c", script, "bash", "drmaa", *words).stdout.split()
 
-    assert complete("re") == ["release", "resume"]
-    assert complete("run", "--de") == ["--detach"]
+    assert complete("re") == ["release", "resume", "retry"]
+    assert complete("run", "--det") == ["--detach"]

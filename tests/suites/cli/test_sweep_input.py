@@ -57,6 +57,11 @@ def test_wide_rows_take_several_arrays(local):
     assert len({job["id"].split("_")[0] for job in report("wide")["jobs"]}) == 3
 
 
+def test_a_row_of_totals_is_noticed_by_its_gap(local):
+    done = drmaa("run", "--dry-run", "--each", "-", "echo", "{b}", input="a,b,note\nx,1,\nTotal,,\n")
+    assert done.returncode == 0 and done.stderr.startswith('drmaa: row 2 has no value for "b"')
+
+
 def test_a_dry_run_shows_the_commands(local):
     assert (
         succeed("run", "--dry-run", "--each-line", "-", "-a", "2", "gzip", "{}", input="a\nb c\n") == "2  gzip 'b c'\n"
@@ -97,7 +102,7 @@ def test_sbatch_lines_are_applied_or_warned_of(slurm):
 def test_sbatch_lines_make_an_array_and_bad_ones_are_named(local):
     Path("job.sh").write_text("#!/bin/sh\n#SBATCH --array=2-3\necho $SLURM_ARRAY_TASK_ID\n")
     assert sorted(succeed("run", "--sbatch", "job.sh").split()) == ["2", "3"]
-    Path("job.sh").write_text("#!/bin/sh\n\n#SBATCH --nonsense\n")
+    Path("job.sh").write_text("#!/bin/sh\n\n#SBATCH --wrap=ls\n")
     assert "job.sh, line 3" in drmaa("run", "--sbatch", "job.sh").stderr
     Path("job.sh").write_text("#!/bin/sh\r\n#SBATCH -t 1\r\n")
     assert "Windows line breaks" in drmaa("run", "--sbatch", "job.sh").stderr

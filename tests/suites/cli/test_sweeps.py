@@ -11,10 +11,11 @@ from pathlib import Path
 
 import pytest
 
-from harness import until
+from harness import run, until
 from harness.backends import feeders, stop_feeders
 from harness.cluster import Cluster
 from harness.command import GATED, Terminal, drmaa, fits_a_screen, report, succeed
+from harness.pages import example
 from harness.users import ORDINARY
 
 # Every fifth task fails until the file `fixed` exists.
@@ -215,3 +216,9 @@ def test_names(local):
     assert "true.2.logs" in drmaa("run", "--each-line", "lines", "true").stderr
     assert [each["name"] for each in json.loads(succeed("list", "--json"))["sessions"]].count("true") == 1
     assert "no sweep is named" in drmaa("logs", "other", "1").stderr
+
+
+def test_the_readmes_example(local):
+    Path("sim").symlink_to("/bin/echo")
+    Path("params.csv").write_text("name,alpha\n" + "".join(f"row{row},{row}\n" for row in range(1, 138)))
+    assert "\nrow137 137\n" in run("bash", "-ec", example("../README.md", __file__))

@@ -5,6 +5,7 @@ import os
 import signal
 import stat
 import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
@@ -72,6 +73,16 @@ def test_map_is_one_array_and_its_files_are_private(executor):
     assert [x for x, _ in chunked] == list(range(7)) and len({pid for _, pid in chunked}) == 3
 
 
+def test_a_small_function_runs_without_importing_cloudpickle(executor):
+    factor = 3
+
+    def closure(x, *, y=2):
+        return [factor * x + y, {"cloudpickle", "pickle"} & set(sys.modules)]
+
+    assert executor.submit(closure, 1).result() == [5, set()]
+    assert executor.submit(lambda f: lambda: f(2), closure).result()()[0] == 8
+
+
 def test_what_cannot_be_pickled_is_an_error(executor, libdrmaa):
     class Odd(Exception):
         def __init__(self, a, b):
@@ -86,7 +97,7 @@ def test_what_cannot_be_pickled_is_an_error(executor, libdrmaa):
     with pytest.raises(libdrmaa.RemoteError, match="not rebuilt"):
         executor.submit(raise_odd).result()
     assert isinstance(executor.submit(lambda: os._exit(0)).exception(), libdrmaa.JobFailed)
-    assert executor.submit(__import__("sys").exit, 4).exception().code == 4
+    assert executor.submit(sys.exit, 4).exception().code == 4
 
 
 def test_cancelling_and_timeouts_end_the_jobs(executor):

@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import itertools
 import os
 import sys
 from datetime import UTC, datetime, timedelta
@@ -208,7 +209,7 @@ def test_mistakes_in_the_call(libdrmaa):
             with pytest.raises(libdrmaa.InvalidArgument, match=job_id):
                 session.job(job_id)
         assert session.submit("true").result(timedelta.max).ok
-        for indices in (0, range(3), range(5, 1, -1), [1, 2]):
+        for indices in (0, range(-1, 3), [], [1, 1], [1 << 31], itertools.count()):
             with pytest.raises(libdrmaa.InvalidArgument, match="indices"):
                 session.submit_array(indices, "true")
 

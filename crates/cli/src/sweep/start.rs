@@ -23,6 +23,9 @@ use crate::{ranges, report};
 pub fn start(contact: Option<&str>, args: &Run, spec: &JobSpec) -> Result<ExitCode> {
     let name = args.session.clone().unwrap_or_else(|| free_name(&spec.name_or_default().to_string_lossy()));
     let definition = define(args, spec, &name)?;
+    if let Some((row, column)) = Sweep::first_gap(&definition) {
+        tell(format!("row {row} has no value for {}, so its program gets empty text", quoted(column)));
+    }
     if args.dry_run {
         let line = |(number, words): (&u32, Vec<Vec<u8>>)| {
             let words: Vec<_> = words.iter().map(|word| shell_word(&String::from_utf8_lossy(word))).collect();

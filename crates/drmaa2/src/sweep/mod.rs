@@ -88,6 +88,12 @@ impl Sweep {
         Ok((0..definition.numbers.len()).map(|position| launcher.command(definition, position)).collect())
     }
 
+    /// The first row that gives the command an empty value, and the column's name.
+    pub fn first_gap(definition: &Definition) -> Option<(u32, &str)> {
+        let (row, column) = Launcher::new(definition).ok()?.first_gap(definition)?;
+        Some((row, &definition.table.as_ref()?.columns[column]))
+    }
+
     /// The tasks as they are now. To have `with_usage` may take queries of accounting.
     pub fn snapshot(&self, with_usage: bool) -> Result<Snapshot> {
         self.session.jobs(with_usage)?;

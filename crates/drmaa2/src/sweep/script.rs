@@ -133,6 +133,15 @@ impl Launcher {
         Ok(())
     }
 
+    /// The first row with no value in a column that the command has, and that column's position.
+    pub fn first_gap(&self, definition: &Definition) -> Option<(u32, usize)> {
+        let column = |part: &Part| if let Part::Value(column) = *part { Some(column) } else { None };
+        let used: Vec<_> = self.command.iter().flatten().filter_map(column).collect();
+        definition.numbers.iter().enumerate().find_map(|(position, number)| {
+            Some((*number, *used.iter().find(|column| definition.values_at(position)[**column].is_empty())?))
+        })
+    }
+
     /// The task's program and arguments.
     pub fn command(&self, definition: &Definition, position: usize) -> Vec<Vec<u8>> {
         self.command.iter().map(|word| fill_in(word, definition, position, &JobId::new(0))).collect()

@@ -51,7 +51,7 @@ impl Options {
         for (name, value) in words::split(text, Source::Script)? {
             options.set(&name, value.map(Into::into));
         }
-        options.check().map(|()| options)
+        Ok(options)
     }
 
     /// A native specification that means these options. Values must be text.
