@@ -149,6 +149,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "jsession_wait_any_terminated": (_P, _P, _P, c_time),
     "j_get_id": (_P, _P),
     "j_get_info": (_P, _P),
+    "j_get_jtemplate": (_P, _P),
     "j_get_output_path": (_P, _P, c_int),
     "j_reap": (c_int, _P),
     "jarray_get_id": (_P, _P),

@@ -95,6 +95,9 @@ def _call(calls: str, position: int) -> "tuple[str | None, bytes]":
 def main() -> None:
     calls, position, process = sys.argv[1], int(sys.argv[2]) + int(sys.argv[3]), os.getpid()
     del sys.argv[1:]
+    # What it has printed must be in the log when it is killed.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)
     path = result_path(calls, position)
     # An earlier try may have left one.
     if os.path.exists(path):

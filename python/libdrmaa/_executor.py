@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import _call
-from ._errors import Denied, Error, InvalidArgument, OutOfResource, TryLater
+from ._errors import Denied, Error, InvalidArgument, OutOfResource, Timeout, TryLater
 from ._job import Job, JobArray
 from ._options import INDEX, Options, Word, check_names, positive
 from ._pickling import dumps, helpers
@@ -102,10 +102,12 @@ class Executor(concurrent.futures.Executor):
         deadline = None if timeout is None else time.monotonic() + timeout
         calls, size = list(zip(*iterables)), positive("chunksize", chunksize)
         if size == 1:
-            futures = self._submit(fn, fn, [(args, {}) for args in calls], as_array=True)
+            futures = self._submit(fn, fn, [(args, {}) for args in calls], as_array=True, deadline=deadline)
             return self._values(futures, deadline)
         chunks: list[object] = [(calls[start : start + size], {}) for start in range(0, len(calls), size)]
-        futures = self._submit(lambda *chunk: [fn(*args) for args in chunk], fn, chunks, as_array=True)
+        futures = self._submit(
+            lambda *chunk: [fn(*args) for args in chunk], fn, chunks, as_array=True, deadline=deadline
+        )
         return itertools.chain.from_iterable(self._values(futures, deadline))
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
@@ -132,7 +134,7 @@ class Executor(concurrent.futures.Executor):
         futures.reverse()
         try:
             while futures:
-                yield futures[-1].result(None if deadline is None else deadline - time.monotonic())
+                yield futures[-1].result(_time_left(deadline))
                 futures.pop()
         finally:
             self._cancel(futures)
@@ -145,7 +147,13 @@ class Executor(concurrent.futures.Executor):
             submission._cancel(jobs_of(submission))
 
     def _submit(
-        self, function: Callable[..., Any], named: object, calls: Sequence[object], *, as_array: bool
+        self,
+        function: Callable[..., Any],
+        named: object,
+        calls: Sequence[object],
+        *,
+        as_array: bool,
+        deadline: float | None = None,
     ) -> list[FunctionFuture[Any]]:
         """The jobs get the name of `named`."""
         with self._lock:
@@ -159,11 +167,11 @@ class Executor(concurrent.futures.Executor):
             name, size = getattr(named, "__name__", "function").strip("<>"), len(calls)
             while (start := len(futures)) < len(calls):
                 # The limit holds for each array alone.
-                if self._max_parallel:
-                    concurrent.futures.wait(futures)
+                if self._max_parallel and concurrent.futures.wait(futures, _time_left(deadline)).not_done:
+                    raise Timeout(f"{len(calls) - start} calls have not been submitted")
                 count = min(size, len(calls) - start)
                 try:
-                    futures += self._start(path, name, start, count if as_array else None)
+                    futures += self._start(path, name, start, count if as_array else None, deadline)
                 except (Denied, InvalidArgument) as error:
                     size = _size_that_fits(count, error)
         except BaseException:
@@ -176,7 +184,9 @@ class Executor(concurrent.futures.Executor):
             self._close_if_done()
         return futures
 
-    def _start(self, path: Path, name: str, start: int, count: int | None) -> list[FunctionFuture[Any]]:
+    def _start(
+        self, path: Path, name: str, start: int, count: int | None, deadline: float | None
+    ) -> list[FunctionFuture[Any]]:
         """Submits the calls from `start` on, as an array if there is a `count`. It waits for room in the queue."""
         command = (self._python, self._folder / "call.py", path, start, 0 if count is None else INDEX)
         options: Options = {"name": name, "stdout": f"{path}.{start}.{INDEX}.log", **self._options}
@@ -190,7 +200,9 @@ class Executor(concurrent.futures.Executor):
             except TryLater as error:
                 if delay == 1:
                     logging.getLogger("libdrmaa").warning("waiting for room in the queue: %s", error)
-                time.sleep(delay)
+                if (left := _time_left(deadline)) == 0:
+                    raise Timeout(f"the queue had no room: {error}") from None
+                time.sleep(min(delay, left or delay))
                 delay = min(2 * delay, _MAX_DELAY)
         futures: list[FunctionFuture[Any]] = [
             FunctionFuture(job, Path(_call.result_path(str(path), start + index)), Path(f"{path}.{start}.{index}.log"))
@@ -199,7 +211,7 @@ class Executor(concurrent.futures.Executor):
         with self._lock:
             self._unfinished.update(dict.fromkeys(futures, submission))
         for future in futures:
-            future.add_done_callback(self._on_done)
+            future._follow(self._on_done)
         return futures
 
     def _on_done(self, future: Any) -> None:
@@ -216,6 +228,10 @@ class Executor(concurrent.futures.Executor):
                     shutil.rmtree(self._folder, ignore_errors=True)
                     atexit.unregister(self._at_exit)
                     self._closed.set()
+
+
+def _time_left(deadline: float | None) -> float | None:
+    return None if deadline is None else max(deadline - time.monotonic(), 0)
 
 
 def _size_that_fits(count: int, error: Error) -> int:

@@ -219,6 +219,14 @@ def _base_template(**extras: str) -> _c.Owned:
     return template
 
 
+def check_key(key: str | None) -> None:
+    if key is not None and not isinstance(key, str):
+        raise TypeError(f"key: expected text, not {type(key).__name__}")
+    # A second line marks a retry.
+    if key is not None and (not key or "\n" in key):
+        raise InvalidArgument("key: it must be one line of text")
+
+
 def check_names(options: Options) -> None:
     if unknown := options.keys() - Options.__annotations__.keys():
         raise TypeError(f"unknown option {min(unknown)!r}; there are {', '.join(Options.__annotations__)}")
@@ -238,10 +246,6 @@ class Template:
         native = _native(given)
         with _ErrorLabel("across"):
             placements = "\n".join(map(_text, _as_list(given.get("across", ()))))
-        if not isinstance(given.get("key", ""), str):
-            raise TypeError(f"key: expected text, not {type(given['key']).__name__}")
-        if given.get("key") == "":
-            raise InvalidArgument("key: it is empty")
         self.has_key = "key" in given
         self._base = _base_template(
             native=native,

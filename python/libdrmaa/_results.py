@@ -6,6 +6,7 @@ import concurrent.futures
 import contextlib
 import os
 import pickle
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -36,7 +37,11 @@ class FunctionFuture(concurrent.futures.Future[T]):
     def __init__(self, job: Job, result: Path, log: Path) -> None:
         super().__init__()
         self.job, self._result_path, self._log_path = job, result, log
-        job.add_done_callback(self._settle)
+
+    def _follow(self, then: Callable[[FunctionFuture[T]], None]) -> None:
+        """Completes this future at its job's end. `then` runs after the future's own callbacks."""
+        self.job.add_done_callback(self._settle)
+        self.job.add_done_callback(lambda _: then(self))
 
     def running(self) -> bool:
         return not self.done() and self.job.running()

@@ -5,6 +5,8 @@ round has a key of its own, so a driver that is run again finds the same rounds.
 
 A job with such a parent is cancelled by the parent's first failure, like any other. It is submitted again once all
 its parents have succeeded.
+
+A job whose outcome is lost may have succeeded, so it is never submitted again.
 """
 
 from __future__ import annotations
@@ -15,6 +17,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime
 from typing import Any, Union
 
 from . import _c
@@ -26,6 +29,8 @@ from ._tracker import Tracker
 Submission = Union[Job, JobArray]
 
 _MAX_DELAY = 30.0
+# Seconds by which the times of two jobs' ends may be out of order.
+_CLOCK_TOLERANCE = 2
 
 
 def jobs_of(submission: Submission) -> Sequence[Job]:
@@ -68,10 +73,10 @@ def _was_submitted_again(job: Job) -> bool:
 class RetriedJob(Job):
     """A job with all its tries. It has the id of the latest, and the result of the last."""
 
-    def __init__(self, first: Job) -> None:
+    def __init__(self, first: Job, is_held: bool) -> None:
         concurrent.futures.Future.__init__(self)
         self._tracker, self.id, self._tries = first._tracker, first.id, [first]
-        self._is_stopped = False
+        self._is_stopped, self._is_held = False, is_held
         self._unsettled = threading.Lock()
 
     @property
@@ -85,6 +90,9 @@ class RetriedJob(Job):
     def info(self) -> JobInfo:
         info = super().info()
         return dataclasses.replace(info, state=State.REQUEUED) if info.state.is_final and not self.done() else info
+
+    def _act(self, action: str) -> None:
+        _act([self], self._tries[-1], action)
 
     def terminate(self) -> None:
         _stop([self], self._tries[-1].terminate)
@@ -113,11 +121,26 @@ class RetriedJob(Job):
             self.set_result(latest.result())
 
 
+def _is_between_tries(job: RetriedJob) -> bool:
+    return job._tries[-1].done() and not job.done()
+
+
+def _act(jobs: Sequence[RetriedJob], latest: Submission, action: str) -> None:
+    """Acts on the latest tries. A hold or a release also counts for the next."""
+    try:
+        latest._act(action)
+    except InvalidState:
+        if action not in ("hold", "release") or not any(map(_is_between_tries, jobs)):
+            raise
+    for job in jobs:
+        job._is_held = {"hold": True, "release": False}.get(action, job._is_held)
+
+
 def _stop(jobs: Sequence[RetriedJob], terminate: Callable[[], object]) -> None:
     """Terminates the running tries, and lets no more follow."""
     for job in jobs:
         job._is_stopped = True
-    between_tries = [job for job in jobs if job._tries[-1].done() and not job.done()]
+    between_tries = list(filter(_is_between_tries, jobs))
     for job in between_tries:
         job._settle()
     try:
@@ -143,7 +166,7 @@ class RetriedArray(JobArray):
         self._tracker, self._tasks, self._rounds, self.id = first._tracker, tuple(rounds.jobs), rounds, first.id
 
     def _act(self, action: str) -> None:
-        self._rounds.latest._act(action)
+        _act(self._rounds.jobs, self._rounds.latest, action)
 
     def terminate(self) -> None:
         _stop(self._rounds.jobs, self._rounds.latest.terminate)
@@ -154,19 +177,20 @@ class RetriedArray(JobArray):
 
 
 class Rounds:
-    """Follows one submission. `submit` takes a round's number and the jobs that are in it."""
+    """Follows one submission. `submit` takes a round's number, the jobs that are in it, and whether to hold them."""
 
     def __init__(
         self,
         first: Submission,
-        submit: Callable[[int, Sequence[Job]], Submission],
+        submit: Callable[[int, Sequence[Job], bool], Submission],
         retries: int,
         parents: Sequence[Submission],
+        is_held: bool,
     ) -> None:
         self.latest, self._submit, self._retries, self._number = first, submit, retries, 0
-        self._parents = [job for parent in parents for job in jobs_of(parent)]
+        self._parents, self._parent_jobs = parents, [job for parent in parents for job in jobs_of(parent)]
         self._has_retried_parent = may_be_submitted_again(parents)
-        self.jobs = [RetriedJob(job) for job in jobs_of(first)]
+        self.jobs = [RetriedJob(job, is_held) for job in jobs_of(first)]
         self.submission: Submission = self.jobs[0] if isinstance(first, Job) else RetriedArray(self, first)
         self._follow(self.jobs)
 
@@ -181,7 +205,7 @@ class Rounds:
 
     def _deserves_retry(self, job: RetriedJob) -> bool:
         info = _failure(job)
-        return info is not None and info.cause != "cancelled" and self._retries > 0
+        return info is not None and info.cause not in ("cancelled", "lost") and self._retries > 0
 
     def _may_have_lost_a_parent(self, job: RetriedJob) -> bool:
         info = _failure(job)
@@ -189,15 +213,45 @@ class Rounds:
         return is_possible and info is not None and info.cause == "cancelled" and info.started is None
 
     def _end_round(self, jobs: Sequence[RetriedJob]) -> None:
-        if again := [job for job in jobs if self._deserves_retry(job) or self._may_have_lost_a_parent(job)]:
-            when_all_done(self._parents, lambda: self._start_round(again))
+        if any(self._deserves_retry(job) or self._may_have_lost_a_parent(job) for job in jobs):
+            when_all_done(self._parent_jobs, lambda: self._start_round(jobs))
+
+    def _parent_failure(self, job: RetriedJob) -> JobInfo | None:
+        """The earliest failure among the tries that the job was submitted to follow."""
+        try:
+            template = _c.Owned("jtemplate", "j_get_jtemplate", job._tries[0]._handle)
+        except Error:
+            return None
+        followed = set(_c.take_string(_c.function("get_instance_value")(template, b"libdrmaa_jt_after")).split())
+        failures = [
+            failed.result()
+            for parent in self._parents
+            for task in jobs_of(parent)
+            if isinstance(task, RetriedJob)
+            for failed in task._tries[:-1]
+            if failed.id in followed or (isinstance(parent, JobArray) and parent.id in followed)
+        ]
+        return min(failures, key=_end_time, default=None)
 
     def _start_round(self, jobs: Sequence[RetriedJob]) -> None:
         """The round gets a thread, since its submission may have to wait for room."""
-        parents_recovered = all(map(_has_succeeded, self._parents)) and any(map(_was_submitted_again, self._parents))
+        cause = self._parent_failure(jobs[0]) if any(map(self._may_have_lost_a_parent, jobs)) else None
+
+        def has_lost_a_parent(job: RetriedJob) -> bool:
+            if cause is None or not self._may_have_lost_a_parent(job):
+                return False
+            # One that ended well before its parent was cancelled by somebody.
+            info = job._tries[-1].result()
+            return cause.id in (info.reason or "") or _end_time(info) + _CLOCK_TOLERANCE >= _end_time(cause)
+
+        # Whoever cancels a session reaches only the tasks that are unfinished, and means the others too.
+        is_wanted = all(map(_has_succeeded, self._parent_jobs)) and all(
+            has_lost_a_parent(job) for job in jobs if _was_cancelled(job._tries[-1])
+        )
         again = []
         for job in jobs:
-            if self._deserves_retry(job) or (parents_recovered and self._may_have_lost_a_parent(job)):
+            if is_wanted and (self._deserves_retry(job) or has_lost_a_parent(job)):
+                job._is_held &= job._tries[-1].result().started is None
                 again.append(job)
             else:
                 job._settle()
@@ -213,7 +267,7 @@ class Rounds:
         delay = 1.0
         while jobs := [job for job in jobs if not job._is_stopped]:
             try:
-                self.latest = self._submit(self._number, jobs)
+                self.latest = self._submit(self._number, jobs, any(job._is_held for job in jobs))
             except (TryLater, CommunicationError):
                 # The round's key keeps a submission that got no answer from being doubled.
                 time.sleep(delay)
@@ -233,6 +287,14 @@ class Rounds:
                 if job._is_stopped:
                     job._tries[-1].cancel()
             return
+
+
+def _was_cancelled(job: Job) -> bool:
+    return job.cancelled() or (job._has_result() and job.result().cause == "cancelled")
+
+
+def _end_time(info: JobInfo) -> float:
+    return (info.ended or info.submitted or datetime.now()).timestamp()
 
 
 def _failure(job: RetriedJob) -> JobInfo | None:

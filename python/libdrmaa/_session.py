@@ -6,21 +6,19 @@ import atexit
 import contextlib
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, cast
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any, cast
 
 from . import _abi, _c, _records, _retries
 from ._errors import Error, InvalidArgument, InvalidSession, OutOfResource
 from ._job import Job, JobArray
-from ._options import HOME, Options, Template, Word, index_list, positive
+from ._options import HOME, Options, Template, Word, check_key, index_list, positive
 from ._records import JobInfo, Machine
 from ._retries import Submission
 from ._tracker import Tracker
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
-
-# The options that a retry goes without.
-_FIRST_ONLY = {"after", "hold", "start_after"}
 
 
 def session_names() -> list[str]:
@@ -45,6 +43,19 @@ def _open(name: str | None, contact: str | None) -> _c.Owned:
 
 def _ids(function: str, *args: object) -> list[str]:
     return [_c.job_id(job) for job in _c.elements(function, *args)]
+
+
+def _fixed(options: Options) -> Options:
+    """The options as they are now, whatever becomes of the current directory, the time and the caller's mappings."""
+    fixed: dict[str, Any] = {
+        name: dict(value) if isinstance(value, Mapping) else value for name, value in options.items()
+    }
+    if not (folder := os.fsdecode(options.get("cwd") or "")).startswith(HOME):
+        fixed["cwd"] = os.path.join(os.getcwd(), folder)
+    for name in ("start_after", "deadline"):
+        if isinstance(fixed.get(name), timedelta):
+            fixed[name] += datetime.now().astimezone()
+    return cast(Options, fixed)
 
 
 class Session:
@@ -124,28 +135,21 @@ class Session:
         parents = _retries.as_parents(options.get("after"))
         retries = positive("retries", wanted) if (wanted := options.get("retries")) else 0
         limit = None if max_parallel is None else positive("max_parallel", max_parallel)
-        template = Template(command, options, indices or (), _retries.parent_ids(parents, self._tracker))
-        first = self._run(template, indices is not None, limit)
+        check_key(options.get("key"))
+        parent_ids = _retries.parent_ids(parents, self._tracker)
         if not retries and not _retries.may_be_submitted_again(parents):
-            return first
-        # The caller may change its folder, and the mappings that it gave.
-        later = cast(
-            Options,
-            {
-                name: dict(value) if isinstance(value, Mapping) else value
-                for name, value in options.items()
-                if name not in _FIRST_ONLY
-            },
-        )
-        if not os.fsdecode(later.get("cwd") or "").startswith(HOME):
-            later["cwd"] = os.path.join(os.getcwd(), os.fsdecode(later.get("cwd") or ""))
-        key = options.get("key") or os.urandom(16).hex()
+            return self._run(Template(command, options, indices or (), parent_ids), indices is not None, limit)
+        key = options.get("key") or f"unnamed:{os.urandom(16).hex()}"
+        template = Template(command, {**options, "key": key}, indices or (), parent_ids)
+        later = _fixed(options)
 
-        def submit_again(number: int, jobs: Sequence[Job]) -> Submission:
+        def submit_again(number: int, jobs: Sequence[Job], hold: bool) -> Submission:
             again = [job.index for job in jobs if job.index is not None]
-            return self._run(Template(command, {**later, "key": f"{key}#{number}"}, again), bool(again), limit)
+            changed: Options = {**later, "key": f"{key}\nretry {number}", "hold": hold}
+            return self._run(Template(command, changed, again), bool(again), limit)
 
-        return _retries.Rounds(first, submit_again, retries, parents).submission
+        first = self._run(template, indices is not None, limit)
+        return _retries.Rounds(first, submit_again, retries, parents, bool(options.get("hold"))).submission
 
     def _run(self, template: Template, is_array: bool, max_parallel: int | None) -> Submission:
         # A key may give jobs that this process knows already.

@@ -28,7 +28,8 @@ impl Script {
         let name = Path::new(&command[0]).file_name()?.to_str()?;
         let is_program =
             !INTERPRETERS.contains(&name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'));
-        let path = PathBuf::from(command.get(usize::from(!is_program))?);
+        let is_operand = |word: &&OsString| !word.as_encoded_bytes().starts_with(b"-");
+        let path = PathBuf::from(command.iter().skip(usize::from(!is_program)).find(is_operand)?);
         let path = if is_program && !path.is_file() { executable::on_path(path.to_str()?)? } else { path };
         let mut head = Vec::new();
         path.is_file().then(|| File::open(&path))?.ok()?.take(HEAD).read_to_end(&mut head).ok()?;

@@ -15,7 +15,7 @@ use crate::exit_status::{FAILED, TIMED_OUT};
 use crate::progress::Progress;
 use crate::report::{self, Job};
 use crate::table::{self, Table, printable, tell};
-use crate::{arguments, listing};
+use crate::{arguments, listing, sweep};
 
 /// The ids in order, with an array's number replaced by those of its tasks that the scheduler lists. It
 /// `asks_accounting` for the others.
@@ -24,7 +24,12 @@ fn expand(session: &Session, given: &[JobId], asks_accounting: bool) -> Result<V
     let whole: Vec<_> = ids.iter().filter(|id| id.task.is_none()).cloned().collect();
     if !whole.is_empty() {
         let backend = session.backend();
-        for id in if asks_accounting { backend.recorded_tasks(&whole) } else { backend.tasks(&whole) }? {
+        let tasks = match asks_accounting.then(|| backend.recorded_tasks(&whole)) {
+            Some(Ok(tasks)) => tasks,
+            Some(Err(error)) => backend.tasks(&whole).inspect(|_| tell_of_purged(&error))?,
+            None => backend.tasks(&whole)?,
+        };
+        for id in tasks {
             ids.remove(&id.with_task(None));
             ids.insert(id);
         }
@@ -40,6 +45,10 @@ fn look_up(session: &Session, given: &[JobId]) -> Result<(Vec<Job>, Vec<JobId>)>
         if session.exists(&id)? { known.push((id, status)) } else { unknown.push(id) }
     }
     Ok((known, unknown))
+}
+
+fn tell_of_purged(error: &Error) {
+    tell(format!("tasks that ended a while ago may be missing: {error}"));
 }
 
 fn tell_unknown(session: &Session, unknown: &[JobId]) {
@@ -60,7 +69,7 @@ fn listed(session: &Session, all_users: bool) -> Result<Vec<Job>> {
     });
     match purged {
         Ok((purged, _)) => jobs.extend(purged),
-        Err(error) => tell(format!("tasks that ended a while ago are not counted: {error}")),
+        Err(error) => tell_of_purged(&error),
     }
     Ok(jobs.into_iter().collect())
 }
@@ -81,8 +90,16 @@ pub fn status(session: &Session, args: &arguments::Status) -> Result<ExitCode> {
         report::print_json(&value);
     } else {
         if !jobs.is_empty() {
+            let (sweeps, others) = sweep::among(&jobs);
             let describe = if args.failed { listing::failures } else { listing::text };
-            table::print(describe(session, &jobs, args.all_users));
+            // A sweep's tasks have other numbers than their indices in its arrays.
+            table::print(
+                match (args.jobs.is_empty() && !args.all_users && !sweeps.is_empty(), &others[..]) {
+                    (true, []) => sweeps,
+                    (true, others) => format!("{sweeps}\n{}", describe(session, others, false)),
+                    (false, _) => describe(session, &jobs, args.all_users) + &sweeps,
+                },
+            );
         } else if unknown.is_empty() {
             table::print("No jobs.\n");
         }

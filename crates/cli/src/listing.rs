@@ -76,8 +76,13 @@ pub fn text(session: &Session, jobs: &[Job], with_owner: bool) -> String {
     let describe = |array: &Array| {
         array.headline(with_owner) + &if lines > 0 { array.details(lines) } else { String::new() }
     };
-    let mut parts: Vec<_> = arrays.iter().map(describe).collect();
+    let mut parts: Vec<_> = arrays.iter().take(SCREEN - 3).map(describe).collect();
     if lines == 0 {
+        let left_out = arrays.len() - parts.len();
+        parts.extend(
+            (left_out > 0)
+                .then(|| format!("and {}, which --json lists\n", overview::count(left_out, "more array"))),
+        );
         parts =
             vec![parts.concat() + "drmaa status with an array's number says why its tasks wait or failed.\n"];
     }

@@ -1,7 +1,7 @@
 //! `drmaa run`.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -9,6 +9,7 @@ use drmaa_core::error::{ErrorKind, Result};
 use drmaa_core::job::launch::Launch;
 use drmaa_core::job::options::Options;
 use drmaa_core::job::{Cause, Ending, JobKey, JobSpec, Outcome, Text, streams};
+use drmaa_core::sys::executable;
 use drmaa_registry::Session;
 use serde_json::json;
 
@@ -45,6 +46,10 @@ pub fn run(contact: Option<&str>, args: &Run) -> Result<ExitCode> {
     session.expect_waits();
     let spool = Spool::create(&session)?;
     (spec.stdout, spec.stderr) = (Some(spool.pattern("stdout")), Some(spool.pattern("stderr")));
+    // To sbatch, a script's errors go where its output does.
+    if args.sbatch && spec.native_options().is_ok_and(|options| options.has("output")) {
+        spec.join_streams = true;
+    }
     let is_array = spec.array.is_some();
     let place = spool.folder().parent().unwrap_or(spool.folder()).display().to_string();
     let job = ForegroundJob {
@@ -79,25 +84,38 @@ pub fn run(contact: Option<&str>, args: &Run) -> Result<ExitCode> {
     Ok(report::exit_status(&jobs).into())
 }
 
+/// Whether the word is a path, or is on this machine's `PATH`.
+fn is_program(word: &OsString) -> bool {
+    word.to_str().is_none_or(|word| word.contains('/') || executable::on_path(word).is_some())
+}
+
 fn reads_stdin(args: &Run) -> bool {
     args.input.as_deref() == Some(Path::new("-"))
 }
 
 /// The job by its script's `#SBATCH` lines, `--native` and the flags, where the later beat the earlier.
 fn describe(args: &Run) -> Result<JobSpec> {
+    if args.quiet && args.command[1..].contains(&"--".into()) && !is_program(&args.command[0]) {
+        return Err(ErrorKind::InvalidArgument
+            .because("-q is --quiet and takes no value; --qos sets the quality of service"));
+    }
     let (mut command, mut directives, name) = read_script(args)?;
-    let listed = directives
+    let mut listed = directives
         .text("array")
         .map(ranges::parse)
         .transpose()
         .map_err(|error| error.within("#SBATCH --array"))?;
+    if (args.each.is_some() || args.each_line.is_some()) && listed.take().is_some() {
+        tell("#SBATCH --array is ignored, since every row gets a task");
+    }
     let replaced = [("array", true), ("job-name", args.name.is_some()), ("input", args.input.is_some())];
     replaced.iter().filter(|(_, is_replaced)| *is_replaced).for_each(|(name, _)| directives.remove(name));
     let mut options = args.flags.options();
     args.output.iter().for_each(|path| options.set("output", Some(path.into())));
     args.error.iter().for_each(|path| options.set("error", Some(path.into())));
     args.chdir.iter().for_each(|path| options.set("chdir", Some(path.into())));
-    if options.has("chdir") || directives.has("chdir") {
+    let folder = options.value("chdir").or(directives.value("chdir")).map(PathBuf::from);
+    if folder.is_some() {
         // As with sbatch, a script is found from here, wherever it then runs.
         let is_here =
             |word: &&mut OsString| word.as_encoded_bytes().contains(&b'/') && Path::new(word).is_file();
@@ -112,7 +130,7 @@ fn describe(args: &Run) -> Result<JobSpec> {
         array: args.array.clone().or(listed),
         category: args.category.clone(),
         hold: args.hold,
-        stdin: input(args)?,
+        stdin: input(args, &folder.unwrap_or_default())?,
         native: directives.into_iter().chain(args.native.iter().cloned()).collect(),
         options,
         placements: args.across.clone(),
@@ -140,7 +158,8 @@ fn read_script(args: &Run) -> Result<(Vec<OsString>, Options, Option<OsString>)>
     }
 }
 
-fn input(args: &Run) -> Result<Option<Text>> {
+/// A relative path is in `folder`, the job's working directory.
+fn input(args: &Run, folder: &Path) -> Result<Option<Text>> {
     let invalid = |why: String| Err(ErrorKind::InvalidArgument.because(why));
     let Some(path) = &args.input else { return Ok(None) };
     if reads_stdin(args) && (args.detach || args.is_sweep()) {
@@ -151,6 +170,7 @@ fn input(args: &Run) -> Result<Option<Text>> {
     if args.is_sweep() && path.as_os_str().as_encoded_bytes().contains(&b'{') {
         return Ok(Some(path.into()));
     }
+    let path = folder.join(path);
     match path.metadata() {
         Err(error) if !reads_stdin(args) => invalid(format!("--input {}: {error}", path.display())),
         _ => Ok(std::path::absolute(path).ok().map(Into::into)),

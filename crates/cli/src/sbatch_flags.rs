@@ -8,12 +8,12 @@ use drmaa_core::job::options::Options;
 macro_rules! flags {
     ($($(#[$attribute:meta])* $field:ident: $value:literal;)*) => {
         #[derive(Args, Debug, Default)]
-        #[command(next_help_heading = "Options with sbatch's meaning")]
+        #[command(next_help_heading = "Options with sbatch's meaning (--native takes any other)")]
         pub struct SbatchFlags {
             $($(#[$attribute])* #[arg(long, value_name = $value)] $field: Option<OsString>,)*
             /// Share no node with other jobs
-            #[arg(long)]
-            exclusive: bool,
+            #[arg(long, value_name = "WHO", num_args = 0..=1, require_equals = true)]
+            exclusive: Option<Option<OsString>>,
             /// Let it run again after a node fails or it is preempted
             #[arg(long, overrides_with = "no_requeue")]
             requeue: bool,
@@ -28,7 +28,8 @@ macro_rules! flags {
                 for (field, value) in [$((stringify!($field), &self.$field)),*] {
                     value.iter().for_each(|value| options.set(&field.replace('_', "-"), Some(value.clone())));
                 }
-                let switches = [("exclusive", self.exclusive), ("requeue", self.requeue), ("no-requeue", self.no_requeue)];
+                self.exclusive.iter().for_each(|who| options.set("exclusive", who.clone()));
+                let switches = [("requeue", self.requeue), ("no-requeue", self.no_requeue)];
                 switches.iter().filter(|(_, is_on)| *is_on).for_each(|(name, _)| options.set(name, None));
                 options
             }
@@ -69,6 +70,8 @@ flags! {
     gpus: "[TYPE:]N";
     /// GPUs on each node
     gpus_per_node: "[TYPE:]N";
+    /// GPUs for each process
+    gpus_per_task: "[TYPE:]N";
     /// Generic resources on each node, such as gpu:2
     gres: "LIST";
     /// Features that the nodes must have
@@ -88,6 +91,8 @@ flags! {
     /// The earliest start, such as now+1hour
     #[arg(short)]
     begin: "TIME";
+    /// The variables that it gets, such as ALL,N=3
+    export: "LIST";
     /// When to send mail, such as END,FAIL
     mail_type: "EVENTS";
     /// Who gets it

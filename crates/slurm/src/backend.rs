@@ -190,6 +190,12 @@ impl Backend for Slurm {
         submit::find_held(&*self.live, sent)
     }
 
+    fn keep_records(&self, tasks: &[Tracked]) {
+        tasks
+            .chunk_by(|a, b| a.id.with_task(None) == b.id.with_task(None))
+            .for_each(|tasks| self.live.split_off(tasks));
+    }
+
     fn array_limits(&self) -> Result<ArrayLimits> {
         let (site, mut limits) = (self.live.site(SETTINGS_MAX_AGE)?, ArrayLimits::default());
         (limits.index_bound, limits.capacity) = (site.max_array_size, site.max_job_count);

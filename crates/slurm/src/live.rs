@@ -1,6 +1,6 @@
 //! The real cluster as a [`SlurmApi`].
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
@@ -63,6 +63,19 @@ impl LiveCluster {
             .iter()
             .filter(|(_, report)| !matches!(report, Report::Known(status) if !status.has_ended()));
         self.transport.note_ends(&mut ended.filter_map(|(job, _)| job.identity()?.tag));
+    }
+
+    /// Gives each of these tasks of one array a record of its own. Any update does that, so they get the name they have.
+    pub fn split_off(&self, tasks: &[Tracked]) {
+        let (array, indices) =
+            (&tasks[0].id, BTreeSet::from_iter(tasks.iter().filter_map(|task| task.id.task)));
+        let Some(name) = tasks[0].last.as_ref().and_then(|status| status.name.as_ref()) else { return };
+        for runs in drmaa_core::job::tasks::runs(&Vec::from_iter(indices), false).chunks(500) {
+            let words = [format!("JobId={}_[{}]", array.number, runs.join(",")), format!("JobName={name}")];
+            if let Err(error) = self.scontrol(array.cluster.as_deref(), &["update", &words[0], &words[1]]) {
+                log::info!("can't give the tasks of array {} records of their own: {error}", array.number);
+            }
+        }
     }
 
     /// Where the controller says that a job's output and errors go. It has none for a job that it doesn't list.

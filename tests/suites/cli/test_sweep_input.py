@@ -38,10 +38,12 @@ def test_a_value_is_text_in_the_arguments_and_the_environment(contact):
         ("a,b\n1,2\n", ["echo", "{c}"], 'line 1 has "a", "b"'),
         ("a,b\n1,2\n\n3\n", ["echo", "{a}"], "table: line 4 has 1 value"),
         ("a\nx y\n", ["bash", "-lc", "echo {a}"], '"$SWEEP_A"'),
+        ("a\nx)\n", ["python3", "-c", "print({a})"], "would be read as code"),
+        ("a\n1\n", ["-q", "debug", "--", "true"], "--qos"),
         ("a\n1\n", ["--array", "1-2", "true"], "the rows are 1 to 1"),
         ("a\n" + "x" * 30_000, ["true"], "line 2 is over the limit"),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_a_bad_sweep_is_refused_before_anything_is_submitted(local, table, words, cause):
     Path("table").write_text(table)
@@ -102,6 +104,11 @@ def test_sbatch_lines_are_applied_or_warned_of(slurm):
 def test_sbatch_lines_make_an_array_and_bad_ones_are_named(local):
     Path("job.sh").write_text("#!/bin/sh\n#SBATCH --array=2-3\necho $SLURM_ARRAY_TASK_ID\n")
     assert sorted(succeed("run", "--sbatch", "job.sh").split()) == ["2", "3"]
+    assert len(succeed("run", "--sbatch", "--dry-run", "--each-line", "-", "job.sh", input="a\nb\nc").splitlines()) == 3
+    Path("job.sh").write_text("#!/bin/sh\n#SBATCH -D sub -o out\ncat; echo error >&2\n")
+    Path("sub").mkdir()
+    Path("sub/in").write_text("input\n")
+    assert succeed("run", "--sbatch", "-i", "in", "job.sh") == "" and Path("sub/out").read_text() == "input\nerror\n"
     Path("job.sh").write_text("#!/bin/sh\n\n#SBATCH --wrap=ls\n")
     assert "job.sh, line 3" in drmaa("run", "--sbatch", "job.sh").stderr
     Path("job.sh").write_text("#!/bin/sh\r\n#SBATCH -t 1\r\n")

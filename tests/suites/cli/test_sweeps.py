@@ -14,14 +14,14 @@ import pytest
 from harness import run, until
 from harness.backends import feeders, stop_feeders
 from harness.cluster import Cluster
-from harness.command import GATED, Terminal, drmaa, fits_a_screen, report, succeed
+from harness.command import GATED, Terminal, detach, drmaa, fits_a_screen, report, succeed
 from harness.pages import example
 from harness.users import ORDINARY
 
 # Every fifth task fails until the file `fixed` exists.
 SIM = """#!/bin/sh
 echo $SLURM_ARRAY_TASK_ID >>runs
-echo "$1 $2 $SWEEP_ALPHA $MODULE"
+echo "$1 $2 $SWEEP_ALPHA $MODULE$LATER"
 [ -e fixed ] || [ $(($2 % 50)) != 0 ] || { echo "alpha $2 diverged" >&2; exit 3; }
 """
 RECORD = ("sh", "-c", "echo $SLURM_ARRAY_TASK_ID >>runs")
@@ -63,7 +63,10 @@ def test_the_whole_story(forgetful_contact):
     # Another day, in another folder and with another environment.
     Path("fixed").touch()
     Path("params.csv").unlink()
-    assert succeed("retry", "fit", "--mem", "200M", "-t", "7", cwd="/") == "Retrying 4 tasks: 5-20:5\n"
+    assert (
+        succeed("retry", "fit", "--mem", "200M", "-t", "7", cwd="/", env=os.environ | {"LATER": "leaked"})
+        == "Retrying 4 tasks: 5-20:5\n"
+    )
     text = succeed("wait", "fit")
     assert text.startswith("fit: 23 tasks: 23 done\n") and "of 7:00 asked" in text
     assert runs() == {row: 1 + (row % 5 == 0) for row in range(1, 24)}
@@ -166,6 +169,39 @@ def test_the_limit_on_running_tasks_holds_across_arrays(forgetful):
 
 
 @pytest.mark.unprivileged
+def test_no_task_gets_past_its_dependency(forgetful):
+    parent = detach("--hold", "-a", "1-11", "false")[0].split("_")[0]
+    refused = drmaa("run", "--session", "pairs", "-a", "10-13", "-d", f"aftercorr:{parent}", "--detach", "true")
+    assert refused.returncode == 125 and "aftercorr" in refused.stderr and succeed("list") == "No sweeps.\n"
+    sweep("child", "-a", "10-13", "-d", f"afterok:{parent}", "true")
+    assert "Sweep child: 4 tasks: 4 queued\n" in succeed("status")
+    succeed("cancel", "child")
+    drmaa("wait", "child")
+    succeed("retry", "child")
+    assert all(parent in forgetful.record(job["id"])["Dependency"] for job in report("child")["jobs"])
+    succeed("cancel", "child")
+    drmaa("wait", "child")
+    succeed("retry", "child", "-d", "0")
+    succeed("wait", "child")
+    succeed("cancel", parent)
+
+
+def test_answers_come_through_outages(new_slurm):
+    cluster = new_slurm("MessageTimeout=2", accounting=True)
+    array = detach("--hold", "-a", "1-3", "true")[0].split("_")[0]
+    for name in "abcd":
+        succeed("run", "--session", name, "true")
+    before = cluster.requests()
+    listed = succeed("list")
+    assert cluster.requests() - before < 4
+    with cluster.accounting_down():
+        done = drmaa("status", array)
+        assert done.returncode == 0 and "3 tasks: 3 held" in done.stdout and "may be missing" in done.stderr
+    with cluster.controller_down():
+        assert succeed("list") == listed
+
+
+@pytest.mark.unprivileged
 def test_a_refusal_changes_nothing(slurm):
     refused = drmaa("run", "--session", "s", "-p", "nowhere", "--detach", "true")
     assert refused.returncode == 125 and "partition" in refused.stderr
@@ -215,6 +251,7 @@ def test_names(local):
     succeed("forget", "true")
     assert "true.2.logs" in drmaa("run", "--each-line", "lines", "true").stderr
     assert [each["name"] for each in json.loads(succeed("list", "--json"))["sessions"]].count("true") == 1
+    assert "1.log exists" in drmaa("run", "--session", "new", "--logs", "true.logs", "true").stderr
     assert "no sweep is named" in drmaa("logs", "other", "1").stderr
 
 

@@ -30,7 +30,7 @@ def scaled(factor):
 with libdrmaa.Executor(time_limit=300, memory="100M") as executor:
     assert isinstance(executor, concurrent.futures.Executor)
     futures = [executor.submit(scaled(3), 2, y=1), executor.submit(helper.where), executor.submit(fit, 0.5)]
-    killed = executor.submit(lambda: (print("last words", flush=True), os.kill(os.getpid(), 9)))
+    killed = executor.submit(lambda: (print("last words"), os.kill(os.getpid(), 9)))
     assert list(executor.map(scaled(2), range(15), range(100, 200))) == [3 * x + 100 for x in range(15)]
     assert len(concurrent.futures.wait(futures).done) == 3
     assert [future.result() for future in futures[:2]] == [7, os.getcwd()]
@@ -110,6 +110,20 @@ def test_cancelling_and_timeouts_end_the_jobs(executor):
     assert folders() == []
     with pytest.raises(RuntimeError, match="after shutdown"):
         executor.submit(abs, 1)
+
+
+def test_shutdown_waits_for_callbacks(executor):
+    saved = []
+    executor.submit(time.sleep, 0.2).add_done_callback(lambda future: (time.sleep(0.3), saved.append(future)))
+    executor.shutdown()
+    assert len(saved) == 1
+
+
+def test_the_timeout_of_map_covers_arrays_that_wait_their_turn(forgetful, libdrmaa):
+    executor = libdrmaa.Executor(contact="slurm", max_parallel=1, hold=True)
+    with pytest.raises(concurrent.futures.TimeoutError, match="8 calls have not been submitted"), executor:
+        executor.map(abs, range(20), timeout=0.1)
+    assert folders() == []
 
 
 def test_a_time_limit_is_the_cause_and_retries_rerun_exceptions(libdrmaa):

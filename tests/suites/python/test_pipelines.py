@@ -8,6 +8,7 @@ import signal
 import subprocess
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -134,6 +135,63 @@ def test_retries_end_at_a_success_at_their_number_or_at_a_cancellation(anywhere,
     assert held[0].result().cause == "cancelled" and held[1].cancel()
 
 
+def test_a_child_keeps_its_hold_and_its_cancellation_through_a_parents_retry(slurm, libdrmaa, built):
+    with libdrmaa.Session("s", contact="slurm") as session:
+        parent = session.submit("sh", "-c", "[ -e tried ] || ! touch tried", retries=1)
+        held = session.submit("true", after=parent, hold=True)
+        later = session.submit("true", after=parent, start_after=timedelta(hours=5))
+        first_ids = {held.id, later.id}
+        assert parent.result().ok
+        until(lambda: not first_ids & {held.id, later.id})
+        assert held.state() is libdrmaa.State.QUEUED_HELD and slurm.record(later.id)["Reason"] == "BeginTime"
+        unwanted = session.submit("touch", "ran", after=[parent, held])
+        slurm.run("scancel", unwanted.id)
+        held.release()
+        assert held.result().ok and unwanted.result().cause == "cancelled" and not Path("ran").exists()
+        assert run(built / "drmaa", "status", "s").startswith("s: 4 jobs: 2 done, 1 failed, 1 queued\n")
+
+
+def test_cancelling_the_session_ends_the_retries(libdrmaa, built):
+    with libdrmaa.Session("s", contact="local:slots=2") as session:
+        tasks = session.submit_array(
+            2, "sh", "-c", "echo >>tries$0; [ $0 = 2 ] && sleep 600", libdrmaa.INDEX, retries=2
+        )
+        until(lambda: tasks[0].state() is libdrmaa.State.REQUEUED)
+        run(built / "drmaa", "cancel", "s")
+        assert [info.cause for info in tasks.results()] == ["finished", "cancelled"]
+    assert Path("tries1").read_text() == "\n"
+
+
+@pytest.mark.unprivileged
+def test_a_task_that_is_cancelled_from_outside_fails_its_child(slurm, python):
+    code = """
+import libdrmaa, subprocess
+with libdrmaa.Session() as session:
+    tasks = session.submit_array(3, "true", hold=True, name="it's a name")
+    children = [session.submit("touch", "ran", after=parent) for parent in (tasks[1], tasks)]
+    subprocess.run(["scancel", tasks[1].id], check=True)
+    tasks.release()
+    print(tasks[1].result().name, *(job.result().cause for job in (tasks[1], *children)))
+"""
+    assert run(python, "-c", code) == "it's a name cancelled cancelled cancelled\n" and not Path("ran").exists()
+
+
+def test_a_lost_outcome_is_not_retried(new_slurm, python):
+    cluster = new_slurm("MinJobAge=2\nSchedulerParameters=batch_sched_delay=0,sched_interval=1")
+    code = """
+import libdrmaa, os
+session = libdrmaa.Session("s")
+parent = session.submit("sh", "-c", "until [ -e go ]; do sleep 0.1; done; echo >>runs; false", key="p", retries=1)
+child = session.submit("touch", "ran", key="c", after=parent, retries=1)
+print(*(job.result().cause for job in (parent, child) if os.path.exists("go")))
+"""
+    run(python, "-c", code)
+    Path("go").touch()
+    until(lambda: not cluster.queue("--states=all"), 120, 0.5)
+    assert run(python, "-c", code) == "lost lost\n"
+    assert Path("runs").read_text() == "\n" and not Path("ran").exists()
+
+
 def test_a_key_gives_the_same_job_until_that_is_reaped(session, libdrmaa):
     with ThreadPoolExecutor(4) as threads:
         jobs = list(threads.map(lambda _: session.submit("sh", "-c", "echo >>runs", key="k"), range(4)))
@@ -184,6 +242,9 @@ def test_the_command_and_python_see_each_others_sessions(libdrmaa, built, monkey
     run(drmaa, "run", "--session", "sweep", "--each-line", "-", "echo", "{}", input="a\nb\n")
     with libdrmaa.Session("sweep") as session:
         assert [job.stdout() for job in session.jobs()] == ["a\n", "b\n"]
+        session.jobs()[0].reap()
+    done = subprocess.run([drmaa, "wait", "sweep"], capture_output=True, text=True)
+    assert done.returncode == 1 and "reaped 1 more task" in done.stdout
     with libdrmaa.Session("mine") as session:
         job, held = session.submit("echo", "hello"), session.submit("true", hold=True)
         assert run(drmaa, "logs", "-f", "mine", job.id) == "hello\n"

@@ -1,6 +1,8 @@
 //! `list`, `retry` and `forget`, and `status` and the actions for a stored session.
 
+use std::collections::BTreeMap;
 use std::process::ExitCode;
+use std::thread;
 
 use drmaa_core::error::{ErrorKind, Result, quoted};
 use drmaa_core::job::Action;
@@ -16,6 +18,7 @@ use crate::{arguments, ranges, report};
 
 /// The options that only `run` can set.
 const FIXED_OPTIONS: [&str; 7] = ["output", "error", "input", "chdir", "array", "hold", "open-mode"];
+const OPENED_AT_ONCE: usize = 32;
 
 pub fn status(name: &str, args: &arguments::Status) -> Result<ExitCode> {
     let stored = Stored::open(name)?;
@@ -146,17 +149,41 @@ struct Listed {
     totals: Totals,
 }
 
-fn look_at(name: &str) -> Result<Listed> {
+/// It gives the session still open, so that the next ones can share its connection to the scheduler.
+fn look_at(name: &str) -> Result<(Listed, Stored)> {
     let stored = Stored::open(name)?;
     let (contact, tasks) = (stored.session().contact()?, stored.snapshot(false)?.tasks);
     let first_job = || tasks.iter().filter_map(|task| task.status.submitted).min();
     let created = stored.sweep().map(|sweep| sweep.definition.created).or_else(first_job);
-    finish(&stored);
-    Ok(Listed { contact, created, totals: totals(&tasks) })
+    Ok((Listed { contact, created, totals: totals(&tasks) }, stored))
+}
+
+/// After the first, several are opened at once, since in an outage each waits for the scheduler.
+fn look_at_all(names: &[String]) -> Vec<Result<Listed>> {
+    let (first, others) = names.split_at(names.len().min(1));
+    let (mut listed, mut connections) = (Vec::new(), BTreeMap::new());
+    for batch in [first].into_iter().chain(others.chunks(OPENED_AT_ONCE)) {
+        let opened: Vec<_> = thread::scope(|scope| {
+            let threads: Vec<_> = batch
+                .iter()
+                .map(|name| thread::Builder::new().spawn_scoped(scope, || look_at(name)))
+                .collect();
+            let joined = threads.into_iter().map(|thread| thread.ok()?.join().ok());
+            joined.zip(batch).map(|(opened, name)| opened.unwrap_or_else(|| look_at(name))).collect()
+        });
+        listed.extend(opened.into_iter().map(|opened| {
+            let (line, stored) = opened?;
+            connections.insert(line.contact.clone(), stored).iter().for_each(finish);
+            Ok(line)
+        }));
+    }
+    connections.values().for_each(finish);
+    listed
 }
 
 pub fn list(json: bool) -> Result<ExitCode> {
-    let mut sessions: Vec<_> = JobSession::names()?.into_iter().map(|name| (look_at(&name), name)).collect();
+    let names = JobSession::names()?;
+    let mut sessions: Vec<_> = look_at_all(&names).into_iter().zip(names).collect();
     sessions.sort_by_key(|(listed, _)| listed.as_ref().ok().and_then(|listed| listed.created));
     if json {
         let describe = |(listed, name): &(Result<Listed>, String)| match listed {

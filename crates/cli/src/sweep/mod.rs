@@ -8,6 +8,8 @@ mod start;
 mod view;
 mod wait;
 
+use std::collections::BTreeSet;
+
 use drmaa_core::error::{ErrorKind, Result, quoted};
 use drmaa_core::job::{JobId, Status};
 use drmaa2::JobSession;
@@ -21,6 +23,7 @@ pub use wait::wait;
 
 use crate::overview::Totals;
 use crate::ranges;
+use crate::report::Job;
 
 pub fn exists(name: &str) -> bool {
     Sweep::folder(name).is_ok_and(|folder| folder.is_dir())
@@ -34,6 +37,27 @@ pub fn parse_new_name(name: &str) -> Result<String> {
         );
     }
     Sweep::folder(name).map(|_| name.into())
+}
+
+/// Lines about the sweeps that some of the jobs belong to, and the other jobs. A sweep is found by its jobs' name.
+pub fn among(jobs: &[Job]) -> (String, Vec<Job>) {
+    let tasks = jobs.iter().filter(|(id, _)| id.task.is_some());
+    let names: BTreeSet<_> = tasks.filter_map(|(_, status)| status.name.as_deref()).collect();
+    let (mut text, mut others) = (String::new(), jobs.to_vec());
+    for sweep in names.into_iter().filter_map(|name| Sweep::open(name).ok()?) {
+        let (Ok(snapshot), Ok(members)) = (sweep.snapshot(false), sweep.session.jobs(false)) else {
+            continue;
+        };
+        let (members, before): (BTreeSet<_>, _) =
+            (members.into_iter().map(|job| job.id).collect(), others.len());
+        others.retain(|(id, status)| !members.contains(id) || status.name.as_ref() != Some(&sweep.name));
+        if others.len() < before {
+            text += &totals(&snapshot.tasks).headline(&format!("Sweep {}", sweep.name), "task");
+            text +=
+                &format!("  drmaa status {} shows its tasks by their own numbers\n", shell_word(&sweep.name));
+        }
+    }
+    (text, others)
 }
 
 /// An open session.
@@ -70,6 +94,11 @@ impl Stored {
         if let Self::Sweep(sweep) = self { Some(sweep) } else { None }
     }
 
+    /// How many of a sweep's tasks a program has reaped, and so are missing from `tasks`.
+    fn reaped(&self, tasks: &[Task]) -> usize {
+        self.sweep().map_or(0, |sweep| sweep.definition.numbers.len() - tasks.len())
+    }
+
     fn noun(&self) -> &'static str {
         if self.sweep().is_some() { "task" } else { "job" }
     }
@@ -78,7 +107,7 @@ impl Stored {
     fn snapshot(&self, with_usage: bool) -> Result<Snapshot> {
         let Some(sweep) = self.sweep() else {
             let task = |job: drmaa2::Job| Task { number: 0, job: Some(job.id), status: job.status, round: 0 };
-            let tasks = self.session().jobs(with_usage)?.into_iter().map(task).collect();
+            let tasks = self.session().latest_tries(with_usage)?.into_iter().map(task).collect();
             return Ok(Snapshot { tasks, requests: Vec::new() });
         };
         let snapshot = sweep.snapshot(with_usage)?;

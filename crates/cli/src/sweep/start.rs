@@ -43,6 +43,14 @@ pub fn start(contact: Option<&str>, args: &Run, spec: &JobSpec) -> Result<ExitCo
             quoted(&name)
         )));
     }
+    let mut logs = args
+        .logs
+        .iter()
+        .flat_map(|folder| definition.numbers.iter().map(|number| folder.join(format!("{number}.log"))));
+    if let Some(log) = logs.find(|log| log.exists()) {
+        return Err(ErrorKind::InvalidArgument
+            .because(format!("--logs: {} exists, and would be overwritten", log.display())));
+    }
     let interrupt = (!args.detach).then(Interrupt::catch).transpose();
     let interrupt =
         interrupt.map_err(|error| ErrorKind::Internal.because(format!("can't catch signals: {error}")))?;

@@ -1,6 +1,7 @@
 //! What `status` and `wait` print about a stored session.
 
-use std::path::Path;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 
 use drmaa_core::error::Result;
 use drmaa2::sweep::{Snapshot, Task};
@@ -41,7 +42,7 @@ pub fn text(stored: &Stored, snapshot: &Snapshot) -> String {
         text +=
             &overview::failed_option(&failed(tasks).map(|task| task.number).collect::<Vec<_>>(), Some(&name));
     }
-    let notes = [unsubmitted(stored, tasks), missing_folder(stored, tasks)];
+    let notes = [unsubmitted(stored, tasks), reaped(stored, tasks).or_else(|| missing_folder(stored, tasks))];
     text.extend(notes.iter().flatten().map(|note| overview::note(&table::shorten(note, 3 * WIDTH - 20))));
     if let Some(first) = failed(tasks).next() {
         let with_log = failed(tasks).find(|task| task.status.started.is_some()).unwrap_or(first);
@@ -114,6 +115,7 @@ pub fn json(stored: &Stored, snapshot: &Snapshot, only_failed: bool) -> Result<V
         "failures": overview::causes_json(&statuses(tasks).collect::<Vec<_>>(), at),
         "usage": usage(snapshot),
         "unsubmitted": tasks.iter().filter(|task| is_unsubmitted(task)).count(),
+        "reaped": stored.reaped(tasks),
         "note": unsubmitted(stored, tasks).or_else(|| missing_folder(stored, tasks)),
         "unknown": [],
     });
@@ -126,7 +128,12 @@ fn unsubmitted(stored: &Stored, tasks: &[Task]) -> Option<String> {
     let waiting =
         Some(tasks.iter().filter(|task| is_unsubmitted(task)).count()).filter(|waiting| *waiting > 0)?;
     let reason = feeder::reason(stored.sweep()?).map_or(String::new(), |reason| format!(": {reason}"));
-    Some(format!("{} will be submitted as soon as possible{reason}", count(waiting, "more task")))
+    Some(format!("{} will be submitted later{reason}", count(waiting, "more task")))
+}
+
+fn reaped(stored: &Stored, tasks: &[Task]) -> Option<String> {
+    let reaped = Some(stored.reaped(tasks)).filter(|reaped| *reaped > 0)?;
+    Some(format!("a program has reaped {}, whose outcome is no longer known", count(reaped, "more task")))
 }
 
 pub fn tell_of_unsubmitted(stored: &Stored, tasks: &[Task]) {
@@ -135,6 +142,11 @@ pub fn tell_of_unsubmitted(stored: &Stored, tasks: &[Task]) {
 
 fn missing_folder(stored: &Stored, tasks: &[Task]) -> Option<String> {
     let task = tasks.iter().rfind(|task| task.job.is_some() && overview::could_not_start(&task.status))?;
+    let folder =
+        stored.sweep().map(|sweep| PathBuf::from(OsString::from(&sweep.definition.working_directory)));
+    if let Some(folder) = folder.filter(|folder| !folder.exists()) {
+        return Some(format!("the working directory {} does not exist", folder.display()));
+    }
     overview::missing_folder(match stored {
         Stored::Sweep(sweep) => sweep.output_files(task),
         Stored::Plain(_, session) => session.output_paths(task.job.as_ref()?).ok()?.into(),

@@ -37,7 +37,7 @@ pub fn wait(name: &str, args: &arguments::Wait) -> Result<ExitCode> {
         tell(format!("gave up waiting for {}", shell_word(name)));
         return Ok(TIMED_OUT.into());
     }
-    Ok(exit_status(&snapshot.tasks).into())
+    Ok(exit_status(&stored, &snapshot.tasks).into())
 }
 
 /// Waits as `run` does: a signal cancels the tasks, and then ends this process.
@@ -55,15 +55,16 @@ pub fn in_foreground(stored: &Stored, interrupt: &Interrupt, is_quiet: bool) -> 
     if let Some(signal) = interrupt.signal() {
         die_of(signal);
     }
-    let status = exit_status(&snapshot.tasks);
+    let status = exit_status(stored, &snapshot.tasks);
     if !is_quiet || status != 0 {
         table::print(view::text(stored, &snapshot));
     }
     Ok(status.into())
 }
 
-fn exit_status(tasks: &[Task]) -> u8 {
+fn exit_status(stored: &Stored, tasks: &[Task]) -> u8 {
     match tasks {
+        _ if stored.reaped(tasks) > 0 => FAILED,
         [task] => report::own_status(&task.status),
         _ if tasks.iter().all(|task| task.status.is_success()) => 0,
         _ => FAILED,

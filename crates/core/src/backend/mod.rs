@@ -259,6 +259,9 @@ pub trait Backend: Send + Sync {
         Ok(Vec::new())
     }
 
+    /// Asks that each of these queued tasks leave a record even if it is cancelled before it starts.
+    fn keep_records(&self, _tasks: &[Tracked]) {}
+
     fn array_limits(&self) -> Result<ArrayLimits> {
         Ok(ArrayLimits::default())
     }

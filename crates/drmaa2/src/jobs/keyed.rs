@@ -4,6 +4,7 @@
 //! not stored never runs. A later caller finds the held jobs of a noted attempt, and adopts them. Of two callers at
 //! once, the first to store wins, and the other cancels its jobs.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -26,6 +27,11 @@ const IN_FLIGHT_SECONDS: i64 = 2;
 const ORPHAN_SECONDS: i64 = 600;
 const ORPHAN_INTERVAL: Duration = Duration::from_secs(30);
 const MAX_KEY: usize = 1000;
+/// What a template's key is stored behind, and how it begins if nobody will ask for it again.
+const TEMPLATE_KEYS: &str = "key:";
+const UNNAMED_KEYS: &str = "key:unnamed:";
+/// In a key, what follows this is the number of a retry of the key before it.
+const RETRY_MARK: &str = "\nretry ";
 
 /// What to submit if the key is free.
 pub struct Request<'a> {
@@ -49,7 +55,8 @@ pub(super) fn submit_template(
     if given.is_some_and(|key| key.len() > MAX_KEY) {
         return Err(invalid(Attribute::KEY.name, format!("it is over the limit of {MAX_KEY} bytes")));
     }
-    let key = given.map_or_else(|| format!("unnamed:{:x}", host::random()), |key| format!("key:{key}"));
+    let key = given
+        .map_or_else(|| format!("{UNNAMED_KEYS}{:x}", host::random()), |key| format!("{TEMPLATE_KEYS}{key}"));
     let indices = array.as_ref().map(|array| tasks::runs(&array.indices, true).join(","));
     let note = serde_json::json!([template.command, template.args, indices]).to_string();
     let entry = match find(open, &key)? {
@@ -99,6 +106,24 @@ pub fn jobs_of(open: &OpenJobs, entry: &Entry) -> Result<Vec<Job>> {
 
 /// Lets the entry's jobs start, unless that has been done or they were meant to be held.
 pub fn release(open: &OpenJobs, key: &str, entry: &Entry) -> Result<()> {
+    release_one(open, key, entry)?;
+    recover(open).unwrap_or_else(|error| log::info!("can't look for unfinished submissions: {error}"));
+    Ok(())
+}
+
+/// The jobs that a retry under their key has taken the place of.
+pub(super) fn superseded(open: &OpenJobs) -> Result<BTreeSet<JobId>> {
+    let (mut latest, mut superseded) = (BTreeMap::new(), BTreeSet::new());
+    for (key, entry) in &open.storage()?.query(|sql| keys::all(sql, TEMPLATE_KEYS, false))? {
+        let first_key = key.split_once(RETRY_MARK).map_or(key.as_str(), |(first, _)| first);
+        for job in jobs_of(open, entry)? {
+            superseded.extend(latest.insert((first_key.to_owned(), job.id.task), job.id));
+        }
+    }
+    Ok(superseded)
+}
+
+fn release_one(open: &OpenJobs, key: &str, entry: &Entry) -> Result<()> {
     if entry.needs_release {
         let jobs = jobs_of(open, entry)?.into_iter().filter(|job| !job.status.has_left_queue());
         let ids: Vec<_> = jobs.map(|job| job.id).collect();
@@ -114,8 +139,6 @@ pub fn release(open: &OpenJobs, key: &str, entry: &Entry) -> Result<()> {
         })?;
         open.storage()?.change(|sql| keys::mark_released(sql, key))?;
     }
-    cancel_orphans(open)
-        .unwrap_or_else(|error| log::info!("can't look for jobs that were never stored: {error}"));
     Ok(())
 }
 
@@ -134,6 +157,7 @@ fn store(open: &OpenJobs, request: Request, mut parents: Parents) -> Result<Entr
     let Request { key, note, template, spec } = request;
     let prepared = open.session.prepare(&spec)?;
     parents.check_against(&prepared)?;
+    parents.keep_records(open);
     let clusters = prepared.options.text("clusters").map(Into::into);
     let attempt = Attempt {
         sent: SentSubmission { token: host::random(), time: host::now(), clusters },
@@ -259,8 +283,9 @@ fn cancel_for(open: &OpenJobs, jobs: Vec<Job>, reason: &str) -> Result<Vec<Job>>
     Ok(jobs)
 }
 
-/// Cancels the held jobs of attempts that lost their key and whose process died before it could do so.
-fn cancel_orphans(open: &OpenJobs) -> Result<()> {
+/// Finishes what other submitters left undone when they died: it releases the jobs that are stored, and cancels those
+/// that never will be.
+fn recover(open: &OpenJobs) -> Result<()> {
     {
         let mut checked = open.orphans_checked.lock();
         if checked.is_some_and(|time| time.elapsed() < ORPHAN_INTERVAL) {
@@ -268,13 +293,20 @@ fn cancel_orphans(open: &OpenJobs) -> Result<()> {
         }
         *checked = Some(Instant::now());
     }
-    for attempt in open.storage()?.query(keys::lost_attempts)? {
+    for (key, entry) in open.storage()?.query(|sql| keys::all(sql, TEMPLATE_KEYS, true))? {
+        release_one(open, &key, &entry)?;
+    }
+    for (attempt, has_lost) in open.storage()?.query(|sql| keys::attempts(sql, UNNAMED_KEYS))? {
+        let is_old = host::now() - attempt.sent.time > ORPHAN_SECONDS;
+        if !has_lost && !is_old {
+            continue;
+        }
         let jobs = held_jobs(open, &attempt)?.into_iter().map(|(id, status)| Job::new(id, status));
         let orphans: Vec<_> =
             open.with_state(|state| Ok(jobs.filter(|job| state.index.id_of(job).is_none()).collect()))?;
         let is_cancelled = !orphans.is_empty()
             && open.session.backend().control_tracked(&tracked(&orphans), Action::Terminate)?.is_empty();
-        if is_cancelled || host::now() - attempt.sent.time > ORPHAN_SECONDS {
+        if is_cancelled || is_old {
             open.storage()?.change(|sql| keys::remove_attempt(sql, attempt.sent.token))?;
         }
     }

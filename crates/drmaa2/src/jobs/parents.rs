@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 
+use drmaa_core::backend::Tracked;
 use drmaa_core::error::{ErrorKind, Result};
 use drmaa_core::job::dependency::{Condition, Dependency};
 use drmaa_core::job::{JobId, JobKey, JobSpec};
@@ -56,6 +57,16 @@ impl Parents {
                 .because(format!("a job that is to follow others can't have the option --{name} too"))),
             None => Ok(()),
         }
+    }
+
+    /// Makes sure that the scheduler will notice if a task that is awaited alone is cancelled in the queue.
+    pub fn keep_records(&self, open: &OpenJobs) {
+        let awaited = self.awaited();
+        let is_at_risk =
+            |job: &&Job| job.id.task.is_some() && !job.status.has_left_queue() && awaited.contains(&job.id);
+        let tasks =
+            self.jobs.iter().filter(is_at_risk).map(|job| Tracked::new(job.id.clone(), job.status.clone()));
+        open.session.backend().keep_records(&tasks.collect::<Vec<_>>());
     }
 
     /// Asks the scheduler about those that have not ended.

@@ -172,6 +172,13 @@ impl JobSession {
         refresh(&open, jobs, DiskTimeout::None)
     }
 
+    /// [`Self::jobs`] without those that have been retried under their key.
+    pub fn latest_tries(&self, with_usage: bool) -> Result<Vec<Job>> {
+        let (mut jobs, superseded) = (self.jobs(with_usage)?, keyed::superseded(&*self.opened()?)?);
+        jobs.retain(|job| !superseded.contains(&job.id));
+        Ok(jobs)
+    }
+
     /// Why the jobs' states may be out of date, if the scheduler didn't answer the last poll.
     pub fn outage(&self) -> Option<Error> {
         self.opened().ok()?.session.outage()

@@ -92,13 +92,25 @@ pub fn remove_attempt(sql: &Connection, token: u64) -> Result<()> {
     sql.execute("DELETE FROM attempts WHERE token = ?", [token.cast_signed()]).map(drop)
 }
 
-/// The attempts whose key another has taken. Nobody will store their jobs.
-pub fn lost_attempts(sql: &Connection) -> Result<Vec<Attempt>> {
+/// The attempts whose key another has taken, or begins with `prefix`, each with whether it is the first kind.
+pub fn attempts(sql: &Connection, prefix: &str) -> Result<Vec<(Attempt, bool)>> {
     if !has_table(sql, "keys")? {
         return Ok(Vec::new());
     }
-    let mut statement = sql.prepare_cached("SELECT attempt FROM attempts JOIN keys USING (key)")?;
-    statement.query_map([], from_json)?.collect()
+    let query = "SELECT attempt, note NOT NULL FROM attempts LEFT JOIN keys USING (key)
+                 WHERE note NOT NULL OR instr(key, ?) = 1";
+    sql.prepare_cached(query)?.query_map([prefix], |row| Ok((from_json(row)?, row.get(1)?)))?.collect()
+}
+
+/// The keys that begin with `prefix`, with their entries. It may be asked for `only_unreleased` ones.
+pub fn all(sql: &Connection, prefix: &str, only_unreleased: bool) -> Result<Vec<(String, Entry)>> {
+    if !has_table(sql, "keys")? {
+        return Ok(Vec::new());
+    }
+    let query = "SELECT note, submission, needs_release, key FROM keys
+                 WHERE needs_release >= ? AND instr(key, ?) = 1 ORDER BY submission";
+    let mut statement = sql.prepare_cached(query)?;
+    statement.query_map((only_unreleased, prefix), |row| Ok((row.get(3)?, entry(row)?)))?.collect()
 }
 
 pub fn add_dependency(sql: &Connection, parent: &JobId, child: i64) -> Result<()> {

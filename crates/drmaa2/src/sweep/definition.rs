@@ -1,6 +1,6 @@
 //! What a sweep runs. It is stored as JSON, so the field names are part of the stored format.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
@@ -13,9 +13,10 @@ use crate::values::Bytes;
 /// The most bytes in one row's values.
 pub const MAX_ROW_BYTES: usize = 24_000;
 
-/// The variables that describe a login or a job, or that steer the submission. A trailing `*` stands for any text.
-const TRANSIENT: &str = "SLURM_* SBATCH_* DRMAA_* SSH_* XDG_SESSION_* XDG_RUNTIME_DIR DBUS_* KRB5CCNAME DISPLAY \
-                         XAUTHORITY TERM TMUX* STY PWD OLDPWD SHLVL _ HOSTNAME TMPDIR";
+/// The variables that describe a login or a job, or that steer the submission. A `*` stands for any text.
+const TRANSIENT: &str = "SLURM* SBATCH_* SRUN_* PMI* OMPI_* DRMAA_* *_VISIBLE_DEVICES GPU_DEVICE_ORDINAL ZE_AFFINITY_MASK \
+                         SSH_* XDG_SESSION_* XDG_RUNTIME_DIR DBUS_* KRB5CCNAME DISPLAY XAUTHORITY TERM TMUX* STY PWD \
+                         OLDPWD SHLVL _ HOSTNAME TMPDIR";
 
 pub type Environment = Vec<(Bytes, Bytes)>;
 
@@ -103,8 +104,10 @@ impl Definition {
 /// This process's variables that are worth keeping for a task that is submitted later.
 pub fn current_environment() -> Environment {
     let is_transient = |name: &[u8]| {
-        TRANSIENT.split_whitespace().any(|pattern| match pattern.strip_suffix('*') {
-            Some(prefix) => name.starts_with(prefix.as_bytes()),
+        TRANSIENT.split_whitespace().any(|pattern| match pattern.split_once('*') {
+            Some((prefix, suffix)) => {
+                name.starts_with(prefix.as_bytes()) && name.ends_with(suffix.as_bytes())
+            }
             None => name == pattern.as_bytes(),
         })
     };
@@ -118,4 +121,10 @@ pub(super) fn missing_here(environment: &Environment) -> Vec<(OsString, OsString
     let here: BTreeMap<_, _> = std::env::vars_os().collect();
     let variables = environment.iter().map(|(name, value)| (OsString::from(name), OsString::from(value)));
     variables.filter(|(name, value)| here.get(name) != Some(value)).collect()
+}
+
+/// The names of this process's variables that are not among these.
+pub(super) fn only_here(environment: &Environment) -> Vec<Bytes> {
+    let known: BTreeSet<_> = environment.iter().map(|(name, _)| &name.0).collect();
+    current_environment().into_iter().map(|(name, _)| name).filter(|name| !known.contains(&name.0)).collect()
 }

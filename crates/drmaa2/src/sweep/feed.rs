@@ -8,7 +8,7 @@ use drmaa_core::error::{Error, ErrorKind, Result};
 use drmaa_core::job::options::Options;
 use drmaa_core::job::{Array, JobSpec, Piece, Text, tasks};
 
-use super::definition::missing_here;
+use super::definition::{missing_here, only_here};
 use super::history::{self, Event, History, Place};
 use super::{Sweep, script};
 use crate::jobs::OpenJobs;
@@ -84,9 +84,15 @@ impl<'a> Feeder<'a> {
                     };
                 }
                 Ok(None) => (history, load) = self.look(&open)?,
-                Err(error) if error.is_at_submit_limit && (chunk.positions.len() > 1 || may_pass(&error)) => {
-                    (size, refusal) =
-                        (chunk.positions.len() / 2, Some(ErrorKind::TryLater.because(error.message)));
+                Err(error) if may_fit_later(&error, chunk.positions.len()) => {
+                    // Its own words may be about a size that was only tried.
+                    let words = error
+                        .message
+                        .rsplit_once("can never fit within ")
+                        .map_or(&*error.message, |(_, rest)| rest);
+                    let reason =
+                        ErrorKind::TryLater.because(format!("you are at a limit on submitted jobs: {words}"));
+                    (size, refusal) = (chunk.positions.len() / 2, Some(reason));
                 }
                 Err(error) if may_pass(&error) || error.kind == ErrorKind::NoSession => return Err(error),
                 Err(error) => {
@@ -185,6 +191,13 @@ impl<'a> Feeder<'a> {
     ) -> Result<(JobSpec, JobTemplate)> {
         let (definition, round) = (&self.sweep.definition, &history.rounds[chunk.round as usize]);
         let mut options = Options::parse(&round.options)?;
+        let waiting =
+            history.rows.iter().filter(|row| matches!(row.place, Place::Waiting) && row.round == chunk.round);
+        if pairs_tasks(&options) && (chunk.offset > 0 || waiting.count() > numbers.len()) {
+            return Err(ErrorKind::Denied.because(
+                "aftercorr pairs tasks by index, and the site's limits don't let this sweep be one array; use afterok",
+            ));
+        }
         if load.started.contains(&chunk.round) {
             drop_start_conditions(&mut options);
         }
@@ -195,7 +208,10 @@ impl<'a> Feeder<'a> {
         ["output", "error"].iter().for_each(|name| options.set(name, Some(log.clone())));
         let is_exported = |list: &str| list.split(',').any(|item| item.eq_ignore_ascii_case("ALL"));
         let has_environment = options.text("export").is_none_or(is_exported);
-        let script = self.sweep.launcher.script(definition, &chunk.positions, chunk.offset);
+        let mut script = self.sweep.launcher.script(definition, &chunk.positions, chunk.offset);
+        if has_environment {
+            script.insert_str(0, &script::unset(&only_here(&round.environment)));
+        }
         let indices = numbers.iter().map(|number| number - chunk.offset).collect();
         let spec = JobSpec {
             env: if has_environment { missing_here(&round.environment) } else { Vec::new() },
@@ -223,6 +239,11 @@ impl<'a> Feeder<'a> {
         Attribute::NATIVE.set_in(&mut template.extras, Some(spec.options.to_native()?));
         Ok((spec, template))
     }
+}
+
+/// Whether a limit on submitted jobs refused an array of this size, and is not 0.
+fn may_fit_later(error: &Error, size: usize) -> bool {
+    error.is_at_submit_limit && (may_pass(error) || size > 1 && !error.message.contains("=0:"))
 }
 
 fn may_pass(error: &Error) -> bool {
@@ -255,9 +276,17 @@ fn block_of(number: u32, index_bound: Option<u32>) -> (u32, u32, u64) {
     }
 }
 
+/// Whether each task waits for a task of its own.
+fn pairs_tasks(options: &Options) -> bool {
+    options.text("dependency").is_some_and(|text| text.to_ascii_lowercase().contains("aftercorr"))
+}
+
 /// Once a task has started these are met, and the scheduler may have forgotten the jobs that they name.
 pub(super) fn drop_start_conditions(options: &mut Options) {
-    ["dependency", "begin"].iter().for_each(|name| options.remove(name));
+    options.remove("begin");
+    if !pairs_tasks(options) && options.text("dependency") != Some("singleton") {
+        options.remove("dependency");
+    }
 }
 
 /// The scheduler limits the running tasks of each array alone, so a sweep with a limit runs one array at a time.

@@ -4,6 +4,7 @@
 //! went into which array, and what has been retried or cancelled. To `feed` it is to submit the rows that wait. Each
 //! array runs a `script` that picks its task's row and fills in the `placeholders`.
 
+mod code;
 mod definition;
 mod feed;
 mod history;
@@ -140,11 +141,17 @@ impl Sweep {
             self.session.jobs(false)?;
             let mut history = self.history()?;
             let mut tasks = history.tasks(&*self.session.synced()?, &self.definition)?;
+            let has_begun = tasks.iter().any(|task| task.status.started.is_some());
             tasks.retain(|task| task.status.has_ended() && !task.status.is_success());
             let numbers: Vec<_> = tasks.iter().map(|task| task.number).collect();
             let mut options = Options::parse(&history.last_round().options)?;
-            feed::drop_start_conditions(&mut options);
+            if has_begun {
+                feed::drop_start_conditions(&mut options);
+            }
             options.overlay(changes.clone());
+            if matches!(options.text("dependency"), Some("" | "0")) {
+                options.remove("dependency");
+            }
             let event = Event::Retry {
                 rows: tasks::runs(&numbers, true).join(","),
                 options: options.to_native()?,

@@ -23,7 +23,9 @@ pub fn parse(word: &[u8], columns: &[String]) -> Result<Vec<Part>> {
     let (mut parts, mut literal, mut position) = (Vec::new(), Vec::new(), 0);
     while position < word.len() {
         let rest = &word[position..];
-        let is_meant = |name: &&str| find(name, columns).is_some() || looks_like_a_name(name);
+        let is_meant = |name: &&str| {
+            find(name, columns).is_some() || looks_like_a_name(name) || is_near_miss(name, columns)
+        };
         let name = enclosed(rest, b"{", b"}").filter(is_meant).filter(|_| !word[..position].ends_with(b"$"));
         if let Some(name) = enclosed(rest, b"{{", b"}}").filter(is_meant) {
             literal.extend(&rest[1..name.len() + 3]);
@@ -56,6 +58,12 @@ fn looks_like_a_name(text: &str) -> bool {
             && word.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c))
     };
     text.is_empty() || text.split(' ').all(is_word)
+}
+
+/// Such as `{ alpha }` and `{alpha:03d}`.
+fn is_near_miss(text: &str, columns: &[String]) -> bool {
+    let name = text.split(':').next().unwrap_or_default().trim();
+    !name.is_empty() && find(name, columns).is_some()
 }
 
 fn find(name: &str, columns: &[String]) -> Option<Part> {
@@ -121,7 +129,7 @@ mod tests {
             assert_eq!(filled(word, &columns).unwrap(), word);
         }
         assert_eq!(filled("{}.gz", &[""]).unwrap(), "<0>.gz");
-        for word in ["{nmae}", "{}", "{two words}"] {
+        for word in ["{nmae}", "{}", "{two words}", "{ name }", "{name:03d}"] {
             assert!(filled(word, &columns).unwrap_err().message.contains("line 1 has"), "{word}");
         }
     }

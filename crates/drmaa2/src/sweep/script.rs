@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use drmaa_core::error::{ErrorKind, Result, quoted};
 use drmaa_core::job::JobId;
@@ -13,14 +13,13 @@ use drmaa_core::job::pattern::{self, Token};
 use drmaa_core::job::script::{LAUNCH_FAILURE_SIGNAL, quote};
 use drmaa_core::sys::host;
 
+use super::code;
 use super::definition::Definition;
 use super::placeholders::{self, Part};
 use crate::values::Bytes;
 
 /// A script of more than one row stays below this, and so below Linux's limit for one argument.
 pub const MAX_SIZE: usize = 100_000;
-
-const SHELLS: [&str; 8] = ["sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish"];
 
 type Word = Vec<Part>;
 
@@ -75,35 +74,23 @@ impl Launcher {
             ));
         }
         let launcher = Self::new(definition)?;
-        launcher.check_shell_text(definition)?;
+        launcher.check_code(definition)?;
         launcher.check_outputs_differ(definition)?;
         Ok(launcher)
     }
 
-    /// A shell would read a value in its `-c` text as code, unless the value is a plain word.
-    fn check_shell_text(&self, definition: &Definition) -> Result<()> {
-        let is_shell = |word: &Bytes| {
-            Path::new(&OsString::from(word))
-                .file_name()
-                .is_some_and(|name| SHELLS.iter().any(|shell| name == *shell))
-        };
-        let is_text_flag =
-            |word: &Bytes| word.0.starts_with(b"-") && !word.0.starts_with(b"--") && word.0.contains(&b'c');
-        let words = &definition.command;
-        let flag = words
-            .iter()
-            .position(is_shell)
-            .and_then(|shell| (shell..words.len()).find(|at| is_text_flag(&words[*at])));
-        let text = flag.and_then(|flag| (flag..words.len()).find(|at| !words[*at].0.starts_with(b"-")));
+    /// A value must not become part of an interpreter's code, unless it is a plain word.
+    fn check_code(&self, definition: &Definition) -> Result<()> {
         let is_plain = |value: &str| value.chars().all(|c| c.is_alphanumeric() || "_-+.,/:=@%".contains(c));
-        for part in text.map_or(&[][..], |text| &self.command[text]) {
+        for part in
+            code::positions(&definition.command).into_iter().flat_map(|position| &self.command[position])
+        {
             let Part::Value(column) = *part else { continue };
             let value = |position| &definition.values_at(position)[column];
             if let Some(position) = (0..definition.numbers.len()).find(|position| !is_plain(value(*position)))
             {
                 return Err(ErrorKind::InvalidArgument.because(format!(
-                    "the shell would read the value {} of row {} as code; write \"${}\" in its text instead of the \
-                     placeholder",
+                    "the value {} of row {} would be read as code; let the code take it from the variable \"${}\"",
                     quoted(value(position)),
                     definition.numbers[position],
                     self.variables[column]
@@ -269,6 +256,12 @@ fn row(definition: &Definition, position: usize) -> String {
 /// The bytes that a row adds to a script.
 pub fn row_size(definition: &Definition, position: usize) -> usize {
     if definition.table.is_some() { row(definition, position).len() } else { 0 }
+}
+
+/// A line that removes these variables.
+pub fn unset(names: &[Bytes]) -> String {
+    let words: String = names.iter().map(|name| format!(" {}", quote(&name.0))).collect();
+    if names.is_empty() { words } else { format!("unset -v --{words} 2>/dev/null\n") }
 }
 
 /// What follows the task's number in its log's name.

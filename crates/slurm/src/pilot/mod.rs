@@ -362,6 +362,11 @@ impl Backend for Pilot {
         Ok([self.client.find_held(sent.token)?, self.slurm.find_held(sent)?].concat())
     }
 
+    fn keep_records(&self, tasks: &[Tracked]) {
+        self.slurm
+            .keep_records(&tasks.iter().filter(|task| !is_pooled(&task.id)).cloned().collect::<Vec<_>>());
+    }
+
     /// Slurm's bound on indices counts, since any array may have to go there.
     fn array_limits(&self) -> Result<ArrayLimits> {
         let mut limits = self.slurm.array_limits()?;
