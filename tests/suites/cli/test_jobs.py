@@ -116,7 +116,7 @@ def test_status_shows_the_pilots(slurm, monkeypatch):
     monkeypatch.setenv("DRMAA_CONTACT", "pilot")
     [job] = detach(*GATED)
     until(lambda: states(job) == ["running"])
-    pilots = drmaa("status").stdout.split("\n\n")[1]
+    pilots = drmaa("status").stdout.split("\n\n")[-1]
     assert any(re.search(rf"\b{allocation}\b", pilots) for allocation in slurm.queue())
 
 

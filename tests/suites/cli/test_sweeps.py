@@ -99,7 +99,7 @@ def test_a_task_can_be_followed_and_a_sweep_held_cancelled_and_retried(contact):
 
 @pytest.mark.unprivileged
 def test_outcomes_outlast_a_purge_with_no_accounting(new_slurm):
-    cluster = new_slurm("MinJobAge=5\nSchedulerParameters=batch_sched_delay=0,sched_interval=1")
+    cluster = new_slurm("MinJobAge=10\nSchedulerParameters=batch_sched_delay=0,sched_interval=1")
     sweep("alone", "--array", "1-4", "--", "sh", "-c", "exit $((SLURM_ARRAY_TASK_ID == 3))")
     until(lambda: not cluster.queue("--states=all") and not feeders(state_dir()), 120, 0.5)
     assert [job["exit_status"] for job in report("alone")["jobs"]] == [0, 0, 1, 0]
@@ -137,7 +137,7 @@ def test_a_sweep_over_the_submit_limit_is_fed_with_no_command_running(limit_of_f
 def test_feeders_that_are_killed_or_race_run_each_task_once(limit_of_four):
     sweep("race", "-A", "b", "-a", "1-24", "--", *RECORD)
     seeded = random.Random(17)
-    while report("race")["unsubmitted"]:
+    for _ in range(20):
         stop_feeders(state_dir())
         rivals = [subprocess.Popen(["drmaa", "feed", "race"]) for _ in range(2)]
         for rival in rivals:

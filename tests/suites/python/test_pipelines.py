@@ -143,7 +143,8 @@ def test_a_child_keeps_its_hold_and_its_cancellation_through_a_parents_retry(slu
         first_ids = {held.id, later.id}
         assert parent.result().ok
         until(lambda: not first_ids & {held.id, later.id})
-        assert held.state() is libdrmaa.State.QUEUED_HELD and slurm.record(later.id)["Reason"] == "BeginTime"
+        assert held.state() is libdrmaa.State.QUEUED_HELD
+        until(lambda: slurm.record(later.id)["Reason"] == "BeginTime")
         unwanted = session.submit("touch", "ran", after=[parent, held])
         slurm.run("scancel", unwanted.id)
         held.release()
