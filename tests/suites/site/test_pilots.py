@@ -90,7 +90,7 @@ def test_two_login_nodes_share_one_queue_through_stale_caches(new_site):
     for _ in range(6):
         job = submit(site, IN_JOB, "true", host="login2")
         done = drmaa(site, "login1", IN_JOB, "status", "--json", job)
-        assert json.loads(done.stdout)["jobs"] if done.stdout else "ask again in a minute" in done.stderr, done
+        assert json.loads(done.stdout).get("jobs") or "ask again in a minute" in done.stderr, done
 
     # The second job has the lower number.
     first = submit(site, IN_JOB, "touch started; sleep 4", alone, host="login2")
