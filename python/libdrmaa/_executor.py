@@ -119,7 +119,8 @@ class Executor(concurrent.futures.Executor):
             self._cancel(futures)
         self._close_if_done()
         try:
-            if wait:
+            # A future's callback runs on one of the package's threads, and would wait for itself.
+            if wait and not threading.current_thread().name.startswith("libdrmaa-"):
                 self._closed.wait()
         except KeyboardInterrupt:
             self._cancel(futures)

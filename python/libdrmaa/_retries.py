@@ -12,6 +12,7 @@ A job whose outcome is lost may have succeeded, so it is never submitted again.
 from __future__ import annotations
 
 import concurrent.futures
+import contextlib
 import dataclasses
 import logging
 import threading
@@ -76,7 +77,9 @@ class RetriedJob(Job):
     def __init__(self, first: Job, is_held: bool) -> None:
         concurrent.futures.Future.__init__(self)
         self._tracker, self.id, self._tries = first._tracker, first.id, [first]
-        self._is_stopped, self._is_held = False, is_held
+        self._is_stopped = False
+        # The try that the caller's hold was for, counted from 1. It passes on from a try that never starts.
+        self._held_try = int(is_held)
         self._unsettled = threading.Lock()
 
     @property
@@ -122,7 +125,12 @@ class RetriedJob(Job):
 
 
 def _is_between_tries(job: RetriedJob) -> bool:
-    return job._tries[-1].done() and not job.done()
+    return not job.done() and job._tries[-1].state().is_final
+
+
+def _needs_hold(job: RetriedJob) -> bool:
+    has_started = job._tries[-1].result().started is not None
+    return job._held_try > len(job._tries) or (job._held_try > 0 and not has_started)
 
 
 def _act(jobs: Sequence[RetriedJob], latest: Submission, action: str) -> None:
@@ -133,16 +141,19 @@ def _act(jobs: Sequence[RetriedJob], latest: Submission, action: str) -> None:
         if action not in ("hold", "release") or not any(map(_is_between_tries, jobs)):
             raise
     for job in jobs:
-        job._is_held = {"hold": True, "release": False}.get(action, job._is_held)
+        if action in ("hold", "release"):
+            job._held_try = len(job._tries) + _is_between_tries(job) if action == "hold" else 0
 
 
 def _stop(jobs: Sequence[RetriedJob], terminate: Callable[[], object]) -> None:
     """Terminates the running tries, and lets no more follow."""
+    between_tries = list(filter(_is_between_tries, jobs))
     for job in jobs:
         job._is_stopped = True
-    between_tries = list(filter(_is_between_tries, jobs))
     for job in between_tries:
-        job._settle()
+        # Otherwise it is settled when the try's own future is.
+        if job._tries[-1].done():
+            job._settle()
     try:
         terminate()
     except InvalidState:
@@ -216,42 +227,45 @@ class Rounds:
         if any(self._deserves_retry(job) or self._may_have_lost_a_parent(job) for job in jobs):
             when_all_done(self._parent_jobs, lambda: self._start_round(jobs))
 
-    def _parent_failure(self, job: RetriedJob) -> JobInfo | None:
-        """The earliest failure among the tries that the job was submitted to follow."""
+    def _parent_failures(self, job: RetriedJob) -> list[tuple[float, float]]:
+        """When the tries that the job was to follow failed, and by when the scheduler would cancel it for that.
+
+        The two differ for a whole array: a pool acts at its first failure, and Slurm at its end.
+        """
         try:
             template = _c.Owned("jtemplate", "j_get_jtemplate", job._tries[0]._handle)
         except Error:
-            return None
+            return []
         followed = set(_c.take_string(_c.function("get_instance_value")(template, b"libdrmaa_jt_after")).split())
-        failures = [
-            failed.result()
-            for parent in self._parents
-            for task in jobs_of(parent)
-            if isinstance(task, RetriedJob)
-            for failed in task._tries[:-1]
-            if failed.id in followed or (isinstance(parent, JobArray) and parent.id in followed)
-        ]
-        return min(failures, key=_end_time, default=None)
+        failures = []
+        for parent in self._parents:
+            tasks = [task for task in jobs_of(parent) if isinstance(task, RetriedJob)]
+            ends = [_end_time(each) for task in tasks for each in task._tries[:-1] if each.id in followed]
+            failures += [(end, end) for end in ends]
+            first_ends = [_end_time(task._tries[0]) for task in tasks if _was_submitted_again(task)]
+            if isinstance(parent, JobArray) and parent.id in followed and first_ends:
+                failures.append((min(first_ends), max(_end_time(task._tries[0]) for task in tasks)))
+        return failures
 
     def _start_round(self, jobs: Sequence[RetriedJob]) -> None:
         """The round gets a thread, since its submission may have to wait for room."""
-        cause = self._parent_failure(jobs[0]) if any(map(self._may_have_lost_a_parent, jobs)) else None
+        may_go_on = all(map(_has_succeeded, self._parent_jobs)) and not any(job._is_stopped for job in jobs)
+        failures = self._parent_failures(jobs[0]) if may_go_on and any(map(self._may_have_lost_a_parent, jobs)) else []
 
         def has_lost_a_parent(job: RetriedJob) -> bool:
-            if cause is None or not self._may_have_lost_a_parent(job):
+            if not failures or not self._may_have_lost_a_parent(job):
                 return False
-            # One that ended well before its parent was cancelled by somebody.
-            info = job._tries[-1].result()
-            return cause.id in (info.reason or "") or _end_time(info) + _CLOCK_TOLERANCE >= _end_time(cause)
+            # One that ended at any other time was cancelled by somebody.
+            end = _end_time(job._tries[-1])
+            return "was to follow" in (job._tries[-1].result().reason or "") or any(
+                abs(end - first) <= _CLOCK_TOLERANCE or end + _CLOCK_TOLERANCE >= last for first, last in failures
+            )
 
         # Whoever cancels a session reaches only the tasks that are unfinished, and means the others too.
-        is_wanted = all(map(_has_succeeded, self._parent_jobs)) and all(
-            has_lost_a_parent(job) for job in jobs if _was_cancelled(job._tries[-1])
-        )
+        is_wanted = may_go_on and all(has_lost_a_parent(job) for job in jobs if _was_cancelled(job._tries[-1]))
         again = []
         for job in jobs:
             if is_wanted and (self._deserves_retry(job) or has_lost_a_parent(job)):
-                job._is_held &= job._tries[-1].result().started is None
                 again.append(job)
             else:
                 job._settle()
@@ -266,8 +280,9 @@ class Rounds:
     def _submit_round(self, jobs: Sequence[RetriedJob]) -> None:
         delay = 1.0
         while jobs := [job for job in jobs if not job._is_stopped]:
+            holds = list(map(_needs_hold, jobs))
             try:
-                self.latest = self._submit(self._number, jobs, any(job._is_held for job in jobs))
+                self.latest = self._submit(self._number, jobs, any(holds))
             except (TryLater, CommunicationError):
                 # The round's key keeps a submission that got no answer from being doubled.
                 time.sleep(delay)
@@ -279,9 +294,12 @@ class Rounds:
                 for job in jobs:
                     job._settle(error if isinstance(error, InvalidSession) else None)
                 return
-            for job, new in zip(jobs, jobs_of(self.latest)):
+            for job, new, is_held in zip(jobs, jobs_of(self.latest), holds):
                 job._tries.append(new)
-                job.id = new.id
+                job.id, job._held_try = new.id, len(job._tries) * is_held
+                if any(holds) and not is_held:
+                    with contextlib.suppress(Error):
+                        new.release()
             self._follow(jobs)
             for job in jobs:
                 if job._is_stopped:
@@ -293,7 +311,8 @@ def _was_cancelled(job: Job) -> bool:
     return job.cancelled() or (job._has_result() and job.result().cause == "cancelled")
 
 
-def _end_time(info: JobInfo) -> float:
+def _end_time(job: Job) -> float:
+    info = job.result()
     return (info.ended or info.submitted or datetime.now()).timestamp()
 
 

@@ -141,11 +141,13 @@ class Session:
             return self._run(Template(command, options, indices or (), parent_ids), indices is not None, limit)
         key = options.get("key") or f"unnamed:{os.urandom(16).hex()}"
         template = Template(command, {**options, "key": key}, indices or (), parent_ids)
-        later = _fixed(options)
+        later, environment = _fixed(options), dict(os.environ)
 
         def submit_again(number: int, jobs: Sequence[Job], hold: bool) -> Submission:
             again = [job.index for job in jobs if job.index is not None]
-            changed: Options = {**later, "key": f"{key}\nretry {number}", "hold": hold}
+            lost = {name: value for name, value in environment.items() if os.environ.get(name) != value}
+            variables = {**lost, **(later.get("env") or {})}
+            changed: Options = {**later, "key": f"{key}\nretry {number}", "hold": hold, "env": variables}
             return self._run(Template(command, changed, again), bool(again), limit)
 
         first = self._run(template, indices is not None, limit)

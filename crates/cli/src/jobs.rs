@@ -94,7 +94,10 @@ pub fn status(session: &Session, args: &arguments::Status) -> Result<ExitCode> {
             let describe = if args.failed { listing::failures } else { listing::text };
             // A sweep's tasks have other numbers than their indices in its arrays.
             table::print(
-                match (args.jobs.is_empty() && !args.all_users && !sweeps.is_empty(), &others[..]) {
+                match (
+                    args.jobs.is_empty() && !args.all_users && !args.failed && !sweeps.is_empty(),
+                    &others[..],
+                ) {
                     (true, []) => sweeps,
                     (true, others) => format!("{sweeps}\n{}", describe(session, others, false)),
                     (false, _) => describe(session, &jobs, args.all_users) + &sweeps,

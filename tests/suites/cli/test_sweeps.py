@@ -243,6 +243,19 @@ def test_ctrl_c_cancels_a_sweep_in_the_foreground(local):
     assert report("fg")["totals"]["failed"] == 5
 
 
+def test_a_retry_keeps_its_exports_and_a_start_time_that_has_not_come(local):
+    script = "echo $N $M; exit $((SLURM_ARRAY_TASK_ID - 1))"
+    drmaa("run", "--session", "s", "-a", "1-2", "--export", "ALL,N=3", "sh", "-c", script, env=os.environ | {"M": "1"})
+    succeed("retry", "s", "--export", "ALL,N=3,M=2", env=os.environ | {"N": "9"})
+    drmaa("wait", "s")
+    assert succeed("logs", "s", "2") == "3 2\n"
+    succeed("retry", "s", "-b", "now+5hour")
+    succeed("cancel", "s")
+    drmaa("wait", "s")
+    succeed("retry", "s")
+    assert drmaa("wait", "--timeout", "1", "s").returncode == 124
+
+
 def test_names(local):
     Path("lines").write_text("x\n")
     assert [succeed("run", "--detach", "--each-line", "lines", "true") for _ in range(2)] == ["true\n", "true-2\n"]

@@ -115,6 +115,8 @@ def test_cancelling_and_timeouts_end_the_jobs(executor):
 def test_shutdown_waits_for_callbacks(executor):
     saved = []
     executor.submit(time.sleep, 0.2).add_done_callback(lambda future: (time.sleep(0.3), saved.append(future)))
+    executor.submit(os.system, "until [ -e go ]; do sleep 0.1; done").add_done_callback(lambda _: executor.shutdown())
+    Path("go").touch()
     executor.shutdown()
     assert len(saved) == 1
 

@@ -6,6 +6,7 @@ import random
 import shutil
 import signal
 import subprocess
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
@@ -150,6 +151,36 @@ def test_a_child_keeps_its_hold_and_its_cancellation_through_a_parents_retry(slu
         held.release()
         assert held.result().ok and unwanted.result().cause == "cancelled" and not Path("ran").exists()
         assert run(built / "drmaa", "status", "s").startswith("s: 4 jobs: 2 done, 1 failed, 1 queued\n")
+
+
+def test_a_retry_has_its_first_variables_and_obeys_a_hold_between_tries(libdrmaa, monkeypatch):
+    script = "[ -e tries$0 ]; s=$?; echo $SEED >>tries$0; while [ $0 = 2 ] && [ ! -e go ]; do sleep 0.1; done; exit $s"
+    with libdrmaa.Session(contact="local:slots=2") as session:
+        monkeypatch.setenv("SEED", "first")
+        tasks = session.submit_array(2, "sh", "-c", script, libdrmaa.INDEX, retries=1)
+        monkeypatch.setenv("SEED", "later")
+        until(lambda: tasks[0].state() is libdrmaa.State.REQUEUED)
+        tasks[0].hold()
+        Path("go").touch()
+        assert tasks[1].result().ok and tasks[0].state() is libdrmaa.State.QUEUED_HELD
+        tasks[0].release()
+        assert tasks[0].result().ok and Path("tries1").read_text() == "first\nfirst\n"
+
+
+def test_a_child_that_is_cancelled_while_its_parent_array_runs_stays_cancelled(slurm, libdrmaa):
+    script = "[ $0 = 2 ] || [ -e tried ] || ! touch tried"
+    with libdrmaa.Session(contact="slurm") as session:
+        parent = session.submit_array(2, "sh", "-c", script, libdrmaa.INDEX, retries=1, hold=True)
+        child = session.submit("touch", "ran", after=parent)
+        parent[0].release()
+        until(lambda: parent[0].state() is libdrmaa.State.REQUEUED)
+        # The three events are told apart by their times.
+        time.sleep(4)
+        slurm.run("scancel", child.id)
+        time.sleep(4)
+        parent[1].release()
+        assert all(info.ok for info in parent.results())
+        assert child.result().cause == "cancelled" and not Path("ran").exists()
 
 
 def test_cancelling_the_session_ends_the_retries(libdrmaa, built):

@@ -3,18 +3,19 @@
 use crate::values::Bytes;
 
 const SHELLS: [&str; 8] = ["sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish"];
-/// Other programs, each with the letters of its options that take code. They may have a version after their name.
-const INTERPRETERS: [(&str, &str); 10] = [
-    ("python", "c"),
-    ("perl", "eE"),
-    ("ruby", "e"),
-    ("node", "ep"),
-    ("julia", "eE"),
-    ("R", "e"),
-    ("Rscript", "e"),
-    ("env", "S"),
-    ("flock", "c"),
-    ("su", "c"),
+/// Other programs, each with the letters of its options that take code, and of those that take another value. They may
+/// have a version after their name.
+const INTERPRETERS: [(&str, &str, &str); 10] = [
+    ("python", "c", "WX"),
+    ("perl", "eE", "I"),
+    ("ruby", "e", "ICr"),
+    ("node", "ep", "r"),
+    ("julia", "eE", "tpLJ"),
+    ("R", "e", "dg"),
+    ("Rscript", "e", ""),
+    ("env", "S", "uC"),
+    ("flock", "c", "wE"),
+    ("su", "c", "sg"),
 ];
 
 /// Their positions. An interpreter counts anywhere in the command, as after `srun` or `time`.
@@ -25,9 +26,9 @@ pub fn positions(command: &[Bytes]) -> Vec<usize> {
         let name =
             words[position].rsplit('/').next()?.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
         let (first, arguments) = (position + 1, &words[position + 1..]);
-        let found = match INTERPRETERS.iter().find(|(known, _)| *known == name) {
-            Some((_, letters)) => {
-                after_options(arguments, letters, usize::from(name == "flock" || name == "su"))
+        let found = match INTERPRETERS.iter().find(|(known, ..)| *known == name) {
+            Some((_, letters, valued)) => {
+                after_options(arguments, letters, valued, usize::from(name == "flock" || name == "su"))
             }
             None if SHELLS.contains(&name) => shell_text(arguments).into_iter().collect(),
             None => return None,
@@ -56,12 +57,14 @@ fn shell_text(arguments: &[&str]) -> Option<usize> {
 }
 
 /// The values of the options with these letters. The options end after `operands` other words.
-fn after_options(arguments: &[&str], letters: &str, mut operands: usize) -> Vec<usize> {
+fn after_options(arguments: &[&str], letters: &str, valued: &str, mut operands: usize) -> Vec<usize> {
     let (mut found, mut position) = (Vec::new(), 0);
     while let Some(word) = arguments.get(position) {
         if short_options(word).ends_with(|c| letters.contains(c)) || *word == "--eval" {
             position += 1;
             found.extend(arguments.get(position).map(|_| position));
+        } else if short_options(word).ends_with(|c| valued.contains(c)) {
+            position += 1;
         } else if !word.starts_with('-') {
             let Some(left) = operands.checked_sub(1) else { break };
             operands = left;
@@ -85,6 +88,7 @@ mod tests {
             "bash -e",
             "python3.11 -u -c CODE x",
             "python fit.py -c x",
+            "python3 -W ignore -c CODE",
             "Rscript -e CODE -e CODE x",
             "perl -ne CODE x",
             "flock lock -c CODE",

@@ -206,15 +206,14 @@ impl<'a> Feeder<'a> {
         }
         let log = script::log_pattern(definition, chunk.round, chunk.offset, chunk.digits);
         ["output", "error"].iter().for_each(|name| options.set(name, Some(log.clone())));
-        let is_exported = |list: &str| list.split(',').any(|item| item.eq_ignore_ascii_case("ALL"));
-        let has_environment = options.text("export").is_none_or(is_exported);
-        let mut script = self.sweep.launcher.script(definition, &chunk.positions, chunk.offset);
-        if has_environment {
-            script.insert_str(0, &script::unset(&only_here(&round.environment)));
-        }
+        let (mut env, mut stray) = (missing_here(&round.environment), only_here(&round.environment));
+        env.retain(|(name, _)| is_inherited(&options, name.as_encoded_bytes()));
+        stray.retain(|name| is_inherited(&options, &name.0));
+        let script =
+            script::unset(&stray) + &self.sweep.launcher.script(definition, &chunk.positions, chunk.offset);
         let indices = numbers.iter().map(|number| number - chunk.offset).collect();
         let spec = JobSpec {
-            env: if has_environment { missing_here(&round.environment) } else { Vec::new() },
+            env,
             working_dir: Some(Text::from(std::ffi::OsString::from(&definition.working_directory))),
             name: Some((&definition.job_name).into()),
             category: definition.category.clone(),
@@ -274,6 +273,13 @@ fn block_of(number: u32, index_bound: Option<u32>) -> (u32, u32, u64) {
         }
         bound => (0, 0, bound.map_or(u64::MAX, Into::into)),
     }
+}
+
+/// Whether `--export` lets a job have the submitter's value of a variable.
+fn is_inherited(options: &Options, name: &[u8]) -> bool {
+    let items = || options.text("export").unwrap_or("ALL").split(',');
+    items().any(|item| item.eq_ignore_ascii_case("ALL") || item.as_bytes() == name)
+        && !items().filter_map(|item| item.split_once('=')).any(|(set, _)| set.as_bytes() == name)
 }
 
 /// Whether each task waits for a task of its own.

@@ -141,7 +141,9 @@ impl Sweep {
             self.session.jobs(false)?;
             let mut history = self.history()?;
             let mut tasks = history.tasks(&*self.session.synced()?, &self.definition)?;
-            let has_begun = tasks.iter().any(|task| task.status.started.is_some());
+            let last_round = history.rounds.len() as u32 - 1;
+            let has_begun =
+                tasks.iter().any(|task| task.round == last_round && task.status.started.is_some());
             tasks.retain(|task| task.status.has_ended() && !task.status.is_success());
             let numbers: Vec<_> = tasks.iter().map(|task| task.number).collect();
             let mut options = Options::parse(&history.last_round().options)?;
