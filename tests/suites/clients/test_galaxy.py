@@ -75,13 +75,18 @@ def check_outcomes(galaxy):
     assert (bad.end(), bad["exit_code"]) == ("error", 3)
 
 
+def was_cancelled(job):
+    """Galaxy's monitor can see the job's end before Galaxy has marked it deleted, and then calls it an error."""
+    return job.end() == "deleted" or (job.end() == "error" and "cancelled" in job.message())
+
+
 def check_cancelling(galaxy):
     own, real, by_administrator = running(galaxy, "cluster", "real_user", "cluster")
     own.cancel()
     real.cancel()
     galaxy.site.run("scancel", by_administrator["external_id"])
     until(lambda: not in_slurm(galaxy, own) and not in_slurm(galaxy, real), 120, pause=1)
-    assert (own.end(), real.end(), by_administrator.end()) == ("deleted", "deleted", "error")
+    assert was_cancelled(own) and was_cancelled(real) and by_administrator.end() == "error"
     assert "cancelled by an administrator" in by_administrator.message()
 
 
