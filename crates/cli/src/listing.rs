@@ -47,7 +47,7 @@ impl Array<'_> {
         let usage = Usage::of(self.statuses.iter().map(|status| (*status, None)));
         format!(
             "{causes}{usage}{}",
-            overview::failed_option(&self.those(overview::has_failed), Some(&self.id.to_string()))
+            overview::failed_option(&self.those(Status::has_failed), Some(&self.id.to_string()))
         )
     }
 }
@@ -92,9 +92,9 @@ pub fn text(session: &Session, jobs: &[Job], with_owner: bool) -> String {
 
 /// A row for each failure, and each array's failed tasks in full.
 pub fn failures(session: &Session, jobs: &[Job], with_owner: bool) -> String {
-    let failed: Vec<_> = jobs.iter().filter(|(_, status)| overview::has_failed(status)).cloned().collect();
+    let failed: Vec<_> = jobs.iter().filter(|(_, status)| status.has_failed()).cloned().collect();
     let describe = |array: &Array| {
-        array.headline(with_owner) + &overview::failed_option(&array.those(overview::has_failed), None)
+        array.headline(with_owner) + &overview::failed_option(&array.those(Status::has_failed), None)
     };
     let table = if failed.is_empty() {
         "None has failed.\n".into()
@@ -116,7 +116,7 @@ pub fn indices(jobs: &[Job], only_failed: bool) -> Result<String> {
     if !jobs.iter().all(|(id, _)| id.task.is_some() && id.with_task(None) == jobs[0].0.with_task(None)) {
         return Err(ErrorKind::InvalidArgument.because("--indices needs one array or one sweep"));
     }
-    let wanted = jobs.iter().filter(|(_, status)| !only_failed || overview::has_failed(status));
+    let wanted = jobs.iter().filter(|(_, status)| !only_failed || status.has_failed());
     Ok(ranges::show(&wanted.filter_map(|(id, _)| id.task).collect::<Vec<_>>()) + "\n")
 }
 
@@ -125,11 +125,11 @@ pub fn json(jobs: &[Job], unknown: &[JobId], only_failed: bool) -> Value {
         json!({
             "id": array.id.to_string(),
             "totals": Totals::of(array.statuses.iter().copied()),
-            "failed": ranges::show(&array.those(overview::has_failed)),
+            "failed": ranges::show(&array.those(Status::has_failed)),
             "failures": overview::causes_json(&array.statuses, |positions| array.list(positions)),
         })
     };
-    let wanted = jobs.iter().filter(|(_, status)| !only_failed || overview::has_failed(status));
+    let wanted = jobs.iter().filter(|(_, status)| !only_failed || status.has_failed());
     let mut value = json!({
         "totals": Totals::of(jobs.iter().map(|(_, status)| &**status)),
         "arrays": split(jobs).0.iter().map(describe).collect::<Vec<_>>(),

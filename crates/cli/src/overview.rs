@@ -72,10 +72,6 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-pub fn has_failed(status: &Status) -> bool {
-    status.has_ended() && !status.is_success()
-}
-
 pub fn could_not_start(status: &Status) -> bool {
     status.outcome().is_some_and(|outcome| outcome.cause == Cause::LaunchFailure)
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use drmaa_core::error::{ErrorKind, Result};
 use drmaa_core::job::launch::Launch;
 use drmaa_core::job::options::Options;
-use drmaa_core::job::{Cause, Ending, JobKey, JobSpec, Outcome, Text, streams};
+use drmaa_core::job::{Ending, JobKey, JobSpec, Outcome, Text, streams};
 use drmaa_core::sys::executable;
 use drmaa_registry::Session;
 use serde_json::json;
@@ -71,11 +71,7 @@ pub fn run(contact: Option<&str>, args: &Run) -> Result<ExitCode> {
     {
         tell(format!("job {id} {}: {}", Tone::Bad.paint("failed"), printable(&report::why(status))));
     }
-    if jobs
-        .iter()
-        .filter_map(|(_, status)| status.outcome())
-        .any(|outcome| outcome.cause == Cause::LaunchFailure)
-    {
+    if jobs.iter().any(|(_, status)| overview::could_not_start(status)) {
         tell(format!(
             "the job's machine must be able to enter this directory, to open any --input, --output and --error \
              file, and to write in {place} (DRMAA_SPOOL_DIR moves that)"

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use drmaa_core::backend::Tracked;
 use drmaa_core::job::{Actor, Cause, Ending, JobId, State, Status};
 use drmaa_core::session::JobRecord;
 use drmaa_core::sys::{host, signal};
@@ -96,6 +97,10 @@ impl Job {
             is_undetermined: self.undetermined,
             is_terminating: self.terminating,
         }
+    }
+
+    pub(crate) fn tracked(&self) -> Tracked {
+        Tracked::new(self.id.clone(), self.status.clone())
     }
 
     pub fn state(&self) -> JobState {

@@ -5,14 +5,13 @@ use std::process::ExitCode;
 use std::thread;
 
 use drmaa_core::error::{ErrorKind, Result, quoted};
-use drmaa_core::job::Action;
-use drmaa_core::job::options::Options;
+use drmaa_core::job::{Action, JobSpec};
 use drmaa2::JobSession;
 use serde_json::{Value, json};
 
 use super::{Stored, check_exists, feeder, shell_word, totals, view};
 use crate::exit_status::FAILED;
-use crate::overview::{Totals, count, has_failed};
+use crate::overview::{Totals, count};
 use crate::table::{self, Table, printable, tell};
 use crate::{arguments, ranges, report};
 
@@ -27,7 +26,7 @@ pub fn status(name: &str, args: &arguments::Status) -> Result<ExitCode> {
         stored
             .sweep()
             .ok_or_else(|| ErrorKind::InvalidArgument.because("--indices needs one array or one sweep"))?;
-        let wanted = snapshot.tasks.iter().filter(|task| !args.failed || has_failed(&task.status));
+        let wanted = snapshot.tasks.iter().filter(|task| !args.failed || task.status.has_failed());
         table::print(ranges::show(&wanted.map(|task| task.number).collect::<Vec<_>>()) + "\n");
     } else if args.json {
         report::print_json(&view::json(&stored, &snapshot, args.failed)?);
@@ -93,11 +92,8 @@ pub fn retry(args: &arguments::Retry) -> Result<ExitCode> {
             quoted(&args.name)
         ))
     })?;
-    let mut changes = Options::default();
-    for text in &args.native {
-        changes.overlay(Options::parse(text)?);
-    }
-    changes.overlay(args.flags.options());
+    let asked = JobSpec { native: args.native.clone(), options: args.flags.options(), ..JobSpec::default() };
+    let changes = asked.native_options()?;
     if let Some(name) = FIXED_OPTIONS.iter().find(|name| changes.has(name)) {
         return Err(ErrorKind::InvalidArgument.because(format!("a retry can't change --{name}")));
     }

@@ -8,7 +8,7 @@ use drmaa2::sweep::{Snapshot, Task};
 use serde_json::{Value, json};
 
 use super::{Stored, feeder, is_unsubmitted, shell_word, statuses, totals};
-use crate::overview::{self, Usage, count, has_failed};
+use crate::overview::{self, Usage, count};
 use crate::table::{self, Table, WIDTH, tell};
 use crate::{ranges, report};
 
@@ -24,7 +24,7 @@ fn list<'a>(stored: &Stored, tasks: impl Iterator<Item = &'a Task>) -> String {
 }
 
 fn failed(tasks: &[Task]) -> impl Iterator<Item = &Task> {
-    tasks.iter().filter(|task| has_failed(&task.status))
+    tasks.iter().filter(|task| task.status.has_failed())
 }
 
 fn usage(snapshot: &Snapshot) -> Usage {
@@ -120,7 +120,7 @@ pub fn json(stored: &Stored, snapshot: &Snapshot, only_failed: bool) -> Result<V
         "unknown": [],
     });
     value["jobs"] =
-        tasks.iter().filter(|task| !only_failed || has_failed(&task.status)).map(describe).collect();
+        tasks.iter().filter(|task| !only_failed || task.status.has_failed()).map(describe).collect();
     Ok(value)
 }
 

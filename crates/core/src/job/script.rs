@@ -11,6 +11,11 @@ use super::{Limit, Piece, Text};
 /// to the command, and Slurm shows its own failure to open a stream as this same number.
 pub const LAUNCH_FAILURE_SIGNAL: i32 = 53;
 
+/// What follows a bash command whose failure means that the job could not start.
+pub fn or_abort() -> String {
+    format!("|| {{ kill -{LAUNCH_FAILURE_SIGNAL} $$; exit 126; }}")
+}
+
 /// One bash word that means exactly these bytes. It is plain ASCII on one line, so that no locale
 /// can misread it and `sbatch` finds no DOS line break in it.
 pub fn quote(bytes: &[u8]) -> String {
@@ -33,7 +38,7 @@ pub fn word(text: &Text, index: &str) -> String {
 /// in bash's syntax, for streams that whoever starts the script has not opened.
 pub fn body(launch: &Launch, index: &str, redirections: &[String]) -> String {
     let word = |text: &Text| word(text, index);
-    let or_abort = format!("|| {{ kill -{LAUNCH_FAILURE_SIGNAL} $$; exit 126; }}");
+    let or_abort = or_abort();
     let copy = |(from, to): &(Text, Text)| format!("cp -RT -- {} {}", word(from), word(to));
     let mut script = String::new();
     let mut line = |text: String| writeln!(script, "{text}").unwrap_or_default();

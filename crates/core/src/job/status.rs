@@ -191,6 +191,10 @@ impl Status {
         self.outcome().is_some_and(Outcome::is_success)
     }
 
+    pub fn has_failed(&self) -> bool {
+        self.has_ended() && !self.is_success()
+    }
+
     /// Whether it is past its first wait in the queue. An ended job is, even if it never ran.
     pub fn has_left_queue(&self) -> bool {
         self.restarts > 0 || !matches!(self.state, State::Queued | State::Held(_))

@@ -258,7 +258,7 @@ fn held_jobs(open: &OpenJobs, attempt: &Attempt) -> Result<Vec<(JobId, Arc<Statu
 }
 
 fn tracked(jobs: &[Job]) -> Vec<Tracked> {
-    jobs.iter().map(|job| Tracked::new(job.id.clone(), job.status.clone())).collect()
+    jobs.iter().map(Job::tracked).collect()
 }
 
 /// Cancels held jobs, and gives them their outcome without waiting for the scheduler to report it.

@@ -3,7 +3,6 @@
 
 use std::collections::BTreeSet;
 
-use drmaa_core::backend::Tracked;
 use drmaa_core::error::{ErrorKind, Result};
 use drmaa_core::job::dependency::{Condition, Dependency};
 use drmaa_core::job::{JobId, JobKey, JobSpec};
@@ -64,8 +63,7 @@ impl Parents {
         let awaited = self.awaited();
         let is_at_risk =
             |job: &&Job| job.id.task.is_some() && !job.status.has_left_queue() && awaited.contains(&job.id);
-        let tasks =
-            self.jobs.iter().filter(is_at_risk).map(|job| Tracked::new(job.id.clone(), job.status.clone()));
+        let tasks = self.jobs.iter().filter(is_at_risk).map(Job::tracked);
         open.session.backend().keep_records(&tasks.collect::<Vec<_>>());
     }
 
@@ -81,7 +79,7 @@ impl Parents {
 
     /// Why the submission can never run, if a parent has failed.
     pub fn failure(&self) -> Option<String> {
-        let failed = self.jobs.iter().find(|job| job.status.has_ended() && !job.status.is_success())?;
+        let failed = self.jobs.iter().find(|job| job.status.has_failed())?;
         Some(format!("it was to follow job {}, which failed", failed.id))
     }
 

@@ -132,11 +132,7 @@ impl JobSession {
         let stored = open.storage().and_then(|storage| storage.add(template, array_id.as_deref(), &jobs));
         match stored {
             Ok(()) => Ok(jobs),
-            Err(error) => Err(cancel_unstored(
-                &open,
-                jobs.into_iter().map(|job| Tracked::new(job.id, job.status)).collect(),
-                error,
-            )),
+            Err(error) => Err(cancel_unstored(&open, jobs.iter().map(Job::tracked).collect(), error)),
         }
     }
 

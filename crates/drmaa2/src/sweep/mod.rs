@@ -97,15 +97,14 @@ impl Sweep {
 
     /// The tasks as they are now. To have `with_usage` may take queries of accounting.
     pub fn snapshot(&self, with_usage: bool) -> Result<Snapshot> {
-        self.session.jobs(with_usage)?;
-        let (open, history) = (self.session.synced()?, self.history()?);
+        let ((history, tasks), open) = (self.refresh(with_usage)?, self.session.synced()?);
         let request = |round: &history::Round| {
             let (category, native) = (self.definition.category.clone(), vec![round.options.clone()]);
             let spec = open.session.resolve(&JobSpec { category, native, ..JobSpec::new("-", [""; 0]) });
             spec.and_then(|spec| spec.resources()).unwrap_or_default()
         };
         let requests = history.rounds.iter().map(request).collect();
-        Ok(Snapshot { tasks: history.tasks(&open, &self.definition)?, requests })
+        Ok(Snapshot { tasks, requests })
     }
 
     /// The task's log. It has all its output, unless the definition sends that elsewhere.
@@ -138,13 +137,11 @@ impl Sweep {
     /// round. They get the environment of the last round, unless `renews_environment`.
     pub fn retry(&self, changes: &Options, renews_environment: bool) -> Result<Vec<u32>> {
         loop {
-            self.session.jobs(false)?;
-            let mut history = self.history()?;
-            let mut tasks = history.tasks(&*self.session.synced()?, &self.definition)?;
+            let (mut history, mut tasks) = self.refresh(false)?;
             let last_round = history.rounds.len() as u32 - 1;
             let has_begun =
                 tasks.iter().any(|task| task.round == last_round && task.status.started.is_some());
-            tasks.retain(|task| task.status.has_ended() && !task.status.is_success());
+            tasks.retain(|task| task.status.has_failed());
             let numbers: Vec<_> = tasks.iter().map(|task| task.number).collect();
             let mut options = Options::parse(&history.last_round().options)?;
             if has_begun {
@@ -173,9 +170,7 @@ impl Sweep {
             Action::Suspend | Action::Resume => None,
         };
         let tasks = loop {
-            self.session.jobs(false)?;
-            let mut history = self.history()?;
-            let mut tasks = history.tasks(&*self.session.synced()?, &self.definition)?;
+            let (mut history, mut tasks) = self.refresh(false)?;
             tasks.retain(|task| action.applies_to(task.status.state));
             match &event {
                 Some(event) if !tasks.is_empty() && !self.append(&mut history, event)? => {}
@@ -187,6 +182,14 @@ impl Sweep {
             Err(error) if error.kind != ErrorKind::InvalidState => Err(error),
             _ => Ok(tasks.into_iter().map(|task| task.number).collect()),
         }
+    }
+
+    /// Brings the jobs up to date, and gives the history and each row's latest try.
+    fn refresh(&self, with_usage: bool) -> Result<(History, Vec<Task>)> {
+        self.session.jobs(with_usage)?;
+        let history = self.history()?;
+        let tasks = history.tasks(&*self.session.synced()?, &self.definition)?;
+        Ok((history, tasks))
     }
 
     fn history(&self) -> Result<History> {

@@ -10,7 +10,7 @@ use drmaa_core::error::{ErrorKind, Result, quoted};
 use drmaa_core::job::JobId;
 use drmaa_core::job::options::Options;
 use drmaa_core::job::pattern::{self, Token};
-use drmaa_core::job::script::{LAUNCH_FAILURE_SIGNAL, quote};
+use drmaa_core::job::script::{or_abort, quote};
 use drmaa_core::sys::host;
 
 use super::code;
@@ -157,8 +157,7 @@ impl Launcher {
     }
 
     fn ending(&self, definition: &Definition) -> String {
-        let (numbers, or_abort) =
-            (&definition.numbers, format!("|| {{ kill -{LAUNCH_FAILURE_SIGNAL} $$; exit 126; }}"));
+        let (numbers, or_abort) = (&definition.numbers, or_abort());
         let mut lines = Vec::new();
         let [input, output, error] = self.streams.each_ref().map(|path| path.as_ref().map(in_bash));
         for path in [&output, &error].into_iter().flatten() {
