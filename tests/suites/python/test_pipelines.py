@@ -237,6 +237,31 @@ def test_a_key_gives_the_same_job_until_that_is_reaped(session, libdrmaa):
     assert session.submit_array(2, "true", key="held") is held and held[0].state() is libdrmaa.State.QUEUED_HELD
 
 
+@pytest.mark.parametrize("rival", ["thread", "process"])
+def test_a_job_that_a_rival_adopts_before_sbatch_returns_is_not_cancelled(slurm, libdrmaa, python, monkeypatch, rival):
+    Path("sbatch").write_text(
+        f'#!/bin/sh\n{shutil.which("sbatch")} "$@"\n'
+        'case "$*" in *--hold*) touch sent; until [ -e adopted ]; do sleep 0.05; done; esac\n'
+    )
+    Path("sbatch").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{Path.cwd()}:{os.environ['PATH']}")
+    command = ("sh", "-c", "until [ -e go ]; do sleep 0.05; done")
+    with libdrmaa.Session("s", contact="slurm:transport=commands") as session, ThreadPoolExecutor(1) as threads:
+        first = threads.submit(session.submit, *command, key="k")
+        try:
+            until(Path("sent").exists)
+            if rival == "thread":
+                session.submit(*command, key="k")
+            else:
+                run(python, "-c", f"import libdrmaa; libdrmaa.Session('s').submit(*{command}, key='k')")
+            [adopted] = session.jobs()
+        finally:
+            Path("adopted").touch()
+        assert first.result() == adopted
+        Path("go").touch()
+        assert adopted.result().ok
+
+
 def test_a_parent_must_be_in_the_session(libdrmaa):
     with libdrmaa.Session(contact="dummy") as one, libdrmaa.Session(contact="dummy") as other:
         parent = one.submit("true", hold=True)

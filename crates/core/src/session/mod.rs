@@ -145,10 +145,12 @@ impl SessionCore {
             .collect();
         let is_free =
             |reuse: &u32| !numbers.iter().any(|id| table.is_taken(&JobId { reuse: *reuse, ..id.clone() }));
-        let reuse = [0].into_iter().chain(2..).find(is_free).unwrap_or_default();
+        let adopted = table.id_if_adopted(&jobs[0].0, &jobs[0].1).map(|id| id.reuse);
+        let reuse = adopted.or_else(|| [0].into_iter().chain(2..).find(is_free)).unwrap_or_default();
         jobs.iter_mut().for_each(|(id, _)| id.reuse = reuse);
         let (ids, urgency): (Vec<_>, _) =
             (jobs.iter().map(|(id, _)| id.clone()).collect(), Urgency::of(jobs[0].1.state));
+        jobs.retain(|(id, _)| adopted.is_none() || table.member(id).is_none());
         jobs.into_iter().for_each(|(id, status)| table.insert(id, status, Origin::Member, now));
         self.monitor.schedule_poll(&mut state, &ids, urgency);
         Ok(ids)

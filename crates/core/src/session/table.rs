@@ -123,10 +123,23 @@ impl JobTable {
 
     /// Whether the table has a job or an array with this number whose end the caller has not been given yet.
     pub fn is_taken(&self, id: &JobId) -> bool {
-        let from_number = self.entries.iter_from(&JobId { task: None, reuse: 0, ..id.clone() });
+        self.with_number(id).any(|(other, entry)| other.reuse == id.reuse && !entry.reported)
+    }
+
+    /// The id under which a job that has just been submitted is a member already. Another caller may have adopted
+    /// it while the scheduler's answer was on its way.
+    pub fn id_if_adopted(&self, id: &JobId, status: &Status) -> Option<&JobId> {
+        let tag_of = |status: &Status| status.identity.as_ref()?.tag;
+        let tag = tag_of(status)?;
+        let is_it = |entry: &Entry| entry.origin == Origin::Member && tag_of(&entry.status) == Some(tag);
+        self.with_number(id).find(|(_, entry)| is_it(entry)).map(|(id, _)| id)
+    }
+
+    fn with_number(&self, id: &JobId) -> impl Iterator<Item = (&JobId, &Entry)> + use<'_> {
+        let first = JobId { task: None, reuse: 0, ..id.clone() };
+        let from_number = self.entries.iter_from(&first);
         from_number
-            .take_while(|(other, _)| (&other.cluster, other.number) == (&id.cluster, id.number))
-            .any(|(other, entry)| other.reuse == id.reuse && !entry.reported)
+            .take_while(move |(other, _)| (&other.cluster, other.number) == (&first.cluster, first.number))
     }
 
     /// The members that are not reaped.
