@@ -795,6 +795,20 @@ drmaa2_error drmaa2_close_jsession(drmaa2_jsession js);
 drmaa2_error drmaa2_jsession_set_temporary(drmaa2_jsession js);
 
 /**
+ * An extension of this library's: makes sure that the session's jobs can use a folder that the caller has just made.
+ * If they run as another user, through a remote login, that user gets access to it.
+ */
+drmaa2_error drmaa2_jsession_share_folder(drmaa2_jsession js,
+                                               const char *path);
+
+/**
+ * An extension of this library's: whether the session's jobs get the caller's value of an environment variable. Through
+ * a remote login, they get only those that the contact names. It is DRMAA2_FALSE after an error.
+ */
+drmaa2_bool drmaa2_jsession_passes_variable(drmaa2_jsession js,
+                                                 const char *name);
+
+/**
  * Deletes a stored session. Its jobs carry on, and all its handles give INVALID_SESSION.
  */
 drmaa2_error drmaa2_destroy_jsession(const char *session_name);

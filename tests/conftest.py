@@ -214,7 +214,8 @@ def pytest_pyfunc_call(pyfuncitem):
             pyfuncitem.obj(**arguments)
 
     if backend and backend.on_site:
-        start_once(pyfuncitem.config.stash[SHARED], "site", strict_site).call(body)
+        site = start_once(pyfuncitem.config.stash[SHARED], "site", strict_site)
+        site.call(body, host="portal" if backend.remote_user else "login1")
     else:
         in_child(body, unprivileged)
     return True

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import concurrent.futures
+import contextlib
 import itertools
 import logging
 import os
@@ -36,7 +37,7 @@ _MAX_DELAY = 30.0
 _LOCAL_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm", "/run")
 
 
-def _private_folder(parent: Word | None) -> Path:
+def _private_folder(session: Session, parent: Word | None) -> Path:
     """A new folder in `parent`, or else in one that the jobs' machines are likely to share."""
     chosen = parent or os.environ.get("DRMAA_SPOOL_DIR")
     places = [Path(os.fsdecode(chosen)).absolute()] if chosen else [Path.cwd(), Path.home()]
@@ -44,8 +45,13 @@ def _private_folder(parent: Word | None) -> Path:
     for place in sorted(places, key=lambda place: any(map(place.is_relative_to, _LOCAL_FOLDERS))):
         try:
             place.mkdir(0o700, parents=True, exist_ok=True)
-            return Path(tempfile.mkdtemp(prefix=".drmaa-run-", dir=place))
-        except OSError as error:
+            with contextlib.ExitStack() as on_failure:
+                folder = Path(tempfile.mkdtemp(prefix=".drmaa-run-", dir=place))
+                on_failure.callback(folder.rmdir)
+                session._share_folder(folder)
+                on_failure.pop_all()
+            return folder
+        except (OSError, InvalidArgument) as error:
             failures.append(str(error))
     raise OutOfResource(f"found no folder for the calls ({'; '.join(failures)}); give one as `folder`")
 
@@ -78,7 +84,7 @@ class Executor(concurrent.futures.Executor):
         self._closed = threading.Event()
         self._session = Session(contact=contact)
         try:
-            self._folder = _private_folder(folder)
+            self._folder = _private_folder(self._session, folder)
         except Error:
             self._session.close()
             raise

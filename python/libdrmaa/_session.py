@@ -146,12 +146,19 @@ class Session:
         def submit_again(number: int, jobs: Sequence[Job], hold: bool) -> Submission:
             again = [job.index for job in jobs if job.index is not None]
             lost = {name: value for name, value in environment.items() if os.environ.get(name) != value}
+            lost = {name: value for name, value in lost.items() if self._passes_variable(name)}
             variables = {**lost, **(later.get("env") or {})}
             changed: Options = {**later, "key": f"{key}\nretry {number}", "hold": hold, "env": variables}
             return self._run(Template(command, changed, again), bool(again), limit)
 
         first = self._run(template, indices is not None, limit)
         return _retries.Rounds(first, submit_again, retries, parents, bool(options.get("hold"))).submission
+
+    def _passes_variable(self, name: str) -> bool:
+        return bool(_c.function("jsession_passes_variable")(self._handle, _c.encode(name)))
+
+    def _share_folder(self, folder: os.PathLike[str]) -> None:
+        _c.call("jsession_share_folder", self._handle, _c.encode(folder))
 
     def _run(self, template: Template, is_array: bool, max_parallel: int | None) -> Submission:
         # A key may give jobs that this process knows already.

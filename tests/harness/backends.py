@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import json
 import os
+import pwd
 import signal
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +21,15 @@ class Backend:
     unprivileged: bool = False
     # The test runs on the strict site's login node.
     on_site: bool = False
+    # On the site, the test runs on the portal instead, and its jobs belong to this other user.
+    remote_user: str | None = None
+
+    def account(self):
+        """The user who runs the jobs."""
+        return pwd.getpwnam(self.remote_user) if self.remote_user else pwd.getpwuid(os.getuid())
+
+    def home(self):
+        return Path(self.account().pw_dir) if self.remote_user else Path.home()
 
     def markers(self):
         return ["native"] * ("transport=native" in self.contact) + ["site"] * self.on_site
@@ -40,6 +50,7 @@ FURTHER_BACKENDS = {
     "pilot-job-user": Backend("pilot:dispatcher=job", unprivileged=True),
     "native-site": Backend("slurm:transport=native", unprivileged=True, on_site=True),
     "commands-site": Backend("slurm:transport=commands", unprivileged=True, on_site=True),
+    "ssh-site": Backend("slurm:host=user2@login2,env=*", unprivileged=True, on_site=True, remote_user="user2"),
 }
 
 

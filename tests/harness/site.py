@@ -77,16 +77,21 @@ class Site:
         """Runs `work` in a forked process on a host, and fails if it does.
 
         It gets an empty home and working directory that all hosts see, and `connect` opens the installed library.
-        The jobs that it leaves are cancelled.
+        The jobs that it leaves are cancelled. On the portal, the user shares these folders with user2 through a group.
         """
         folder = Path(self.run("mktemp", "-d", "-p", f"/home/{user}", user=user).strip())
         environment = dict(line.split("=", 1) for line in self.run("env", host=host, user=user).splitlines())
 
         def as_user():
             account = pwd.getpwnam(user)
-            os.setgroups([])
+            groups = [pwd.getpwnam("user2").pw_gid] if host == "portal" else []
+            os.setgroups(groups)
             os.setgid(account.pw_gid)
             os.setuid(account.pw_uid)
+            for group in groups:
+                os.chown(folder, -1, group)
+                folder.chmod(0o2770)
+                os.umask(0o002)
             for name in ("home", "work"):
                 (folder / name).mkdir()
             os.chdir(folder / "work")
@@ -109,11 +114,12 @@ class Site:
 
 
 def strict_site():
-    """A site with accounting, enforced limits, PrivateData, and a firewall that drops connections into login1."""
+    """A site with accounting, enforced limits, PrivateData, a portal, and a firewall in front of login1."""
     conf = "AccountingStorageEnforce=associations,limits,qos\nPrivateData=jobs,usage,users,accounts"
     with contextlib.ExitStack() as on_failure:
         site = on_failure.enter_context(contextlib.closing(Site(conf, accounting=True)))
         site.run("sacctmgr", "-i", "modify", "user", "user1,user2", "set", "MaxJobs=6", "MaxSubmitJobs=200")
         site.sandbox("firewall", "login1", "on")
+        site.sandbox("portal")
         on_failure.pop_all()
     return site

@@ -136,6 +136,15 @@ Examples:
         #[arg(allow_hyphen_values = true, trailing_var_arg = true, hide = true, value_name = "ARGS")]
         words: Vec<OsString>,
     },
+    /// Run one of Slurm's commands on the machine that the contact names
+    #[command(after_help = "Examples:\n  drmaa --contact slurm:host=login1 remote -- scontrol show job 12")]
+    Remote {
+        #[arg(value_parser = crate::forward::PROGRAMS)]
+        program: String,
+        /// Its arguments
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        args: Vec<OsString>,
+    },
     /// Say what is in use and why, what is wrong, and what to do about it
     #[command(
         after_help = "Examples:\n  drmaa doctor\n  drmaa --contact slurm:transport=native doctor\n  drmaa doctor --test-job --native '-A lab -p short'"
@@ -177,7 +186,7 @@ impl Command {
             Self::List { json } => *json,
             Self::Retry(args) => args.json,
             Self::Info(args) => args.wants_json(),
-            Self::Logs(_) | Self::Forget { .. } | Self::Feed { .. } => false,
+            Self::Logs(_) | Self::Forget { .. } | Self::Feed { .. } | Self::Remote { .. } => false,
             Self::Tile { .. } | Self::Completions { .. } | Self::Manual => false,
         }
     }

@@ -15,8 +15,12 @@ use serde_json::json;
 
 use crate::exit_status::FAILED;
 use crate::report;
+use crate::spool::Spool;
 use crate::table::{self, Table, Tone, printable};
 use crate::test_job::TestJob;
+
+const CHECK_THE_LOGIN: &str = "Check that ssh HOST sbatch --version works from here without a question, as this user. \
+                               The host's key must be known already.";
 
 #[derive(Default, Serialize)]
 struct Findings {
@@ -42,7 +46,7 @@ pub fn run(contact: Option<&str>, as_json: bool, test_job: Option<TestJob>) -> E
     findings.state();
     findings.environment(contact, config);
     match (session, test_job) {
-        (Err(error), _) => findings.problems.push(Warning::new(&error, advice(&error))),
+        (Err(problem), _) => findings.problems.push(problem),
         (Ok(session), Some(job)) => {
             let failure =
                 job.run(&session, |step, text| findings.note(&format!("test job: {step}"), text)).err();
@@ -129,11 +133,13 @@ impl Findings {
         config
     }
 
-    fn backend(&mut self, contact: Option<&str>, config: Config) -> Result<Session> {
-        let choice = Contact::choose(contact, &config)?;
+    fn backend(&mut self, contact: Option<&str>, config: Config) -> Result<Session, Warning> {
+        let problem = |error: Error| Warning::new(&error, advice(&error));
+        let choice = Contact::choose(contact, &config).map_err(problem)?;
         self.note("backend", format!("{} ({})", choice.contact, choice.why));
         self.warnings.extend((choice.contact.kind().warnings)());
-        let session = Session::open_with(Some(&choice.contact.to_string()), config)?;
+        let session = Session::open_with(Some(&choice.contact.to_string()), config).map_err(problem)?;
+        session.backend().account().map_err(|error| Warning::new(error, CHECK_THE_LOGIN))?;
         let began = Instant::now();
         let jobs = session.backend().jobs(false);
         let took = began.elapsed().as_millis();
@@ -144,9 +150,29 @@ impl Findings {
         );
         about.facts.iter().for_each(|(topic, text)| self.note(topic, text));
         self.warnings.extend(about.warnings);
-        let unfinished = jobs?.iter().filter(|(_, status)| !status.has_ended()).count();
+        let unfinished = jobs.map_err(problem)?.iter().filter(|(_, status)| !status.has_ended()).count();
         self.note("query", format!("answered in {took} ms; unfinished jobs of yours: {unfinished}"));
+        self.shared_files(&session);
         Ok(session)
+    }
+
+    /// A job starts in the current folder and writes its output there. A folder of the same name on the other machine
+    /// may be another one, so this makes a new one inside it, and looks for that.
+    fn shared_files(&mut self, session: &Session) {
+        let Some(remote) = session.backend().remote() else { return };
+        let here = std::env::current_dir().unwrap_or_default();
+        match Spool::create_in(session, &here) {
+            Ok(spool) => {
+                spool.discard();
+                self.note("shared files", format!("{} is the same folder on {}", here.display(), remote.name()));
+                let advice = "Run jobs as the folder's owner, or give that user access with a group or an ACL.";
+                self.warnings.extend(remote.check_writable(&here).err().map(|error| Warning::new(error, advice)));
+            }
+            Err(error) => self.problems.push(Warning::new(
+                error.within("the check of shared files failed"),
+                "Run this in the folder where the jobs will run. Mount it here under the path that it has on the cluster.",
+            )),
+        }
     }
 
     /// What a portal would trip over, since it runs as a service and may submit through sudo.
@@ -159,7 +185,8 @@ impl Findings {
             ));
         } else if contact.is_none()
             && let Ok(other) = Contact::choose_among(&[("the configuration", config.contact.as_deref())])
-            && other.contact.name() != choice.contact.name()
+            && (other.contact.name() != choice.contact.name()
+                || machine(&other.contact) != machine(&choice.contact))
         {
             self.warnings.push(Warning::new(
                 format!(
@@ -203,6 +230,11 @@ impl Findings {
             table::print(format!("\n{}\n", Tone::Good.paint("No problems found.")));
         }
     }
+}
+
+/// The settings that name another machine.
+fn machine(contact: &Contact) -> Vec<(&str, &str)> {
+    contact.settings().filter(|(key, _)| ["host", "command"].contains(key)).collect()
 }
 
 /// Looks for a variable's name that only this library reads. Loading an unknown library would run its code.

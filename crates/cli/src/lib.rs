@@ -7,6 +7,7 @@ mod doctor;
 mod drmaa_utils;
 mod exit_status;
 mod foreground;
+mod forward;
 pub mod glue;
 pub mod info;
 mod jobs;
@@ -52,6 +53,9 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
         Some("drmaa-job-ps") => return drmaa_utils::job_ps(&args[1..]),
         Some("mpitile") => return tile::main("mpitile", &args[1..]),
         Some("info-dynamic-slurm") => return info::provider::main(&args[1..]),
+        Some(name) if forward::PROGRAMS.contains(&name) => {
+            return forward::run(None, name, &args[1..]).unwrap_or_else(fail);
+        }
         // Ahead of the parser, which would take a leading `--` for its own.
         _ if args.get(1).is_some_and(|word| word == "tile") => return tile::main("drmaa tile", &args[2..]),
         _ => {}
@@ -68,9 +72,13 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
         if command.wants_json() {
             print_failure(&error);
         }
-        table::tell(error);
-        TROUBLE.into()
+        fail(error)
     })
+}
+
+fn fail(error: Error) -> ExitCode {
+    table::tell(error);
+    TROUBLE.into()
 }
 
 /// The arguments, and the stored session that they name in place of ids.
@@ -108,6 +116,7 @@ fn dispatch(contact: Option<&str>, command: &Command, session: Option<&str>) -> 
         Command::Resume(args) => control(Action::Resume, args),
         Command::Info(args) => info::run(&open(contact)?, args),
         Command::Tile { words } => Ok(tile::main("drmaa tile", words)),
+        Command::Remote { program, args } => forward::run(contact, program, args),
         Command::Doctor { json, test_job, native, timeout } => {
             Ok(doctor::run(contact, *json, test_job.then_some(TestJob { native, timeout: *timeout })))
         }

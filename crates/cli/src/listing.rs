@@ -86,7 +86,9 @@ pub fn text(session: &Session, jobs: &[Job], with_owner: bool) -> String {
         parts =
             vec![parts.concat() + "drmaa status with an array's number says why its tasks wait or failed.\n"];
     }
-    parts.extend((!others.is_empty()).then(|| report::table(&others, with_owner).to_string()));
+    parts.extend(
+        (!others.is_empty()).then(|| report::table(&others, with_owner, session.backend().now()).to_string()),
+    );
     parts.join("\n") + &missing_folder(session, jobs)
 }
 
@@ -99,7 +101,7 @@ pub fn failures(session: &Session, jobs: &[Job], with_owner: bool) -> String {
     let table = if failed.is_empty() {
         "None has failed.\n".into()
     } else {
-        report::table(&failed, with_owner).to_string()
+        report::table(&failed, with_owner, session.backend().now()).to_string()
     };
     split(jobs).0.iter().map(describe).collect::<String>() + &table + &missing_folder(session, jobs)
 }

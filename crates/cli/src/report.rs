@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use drmaa_core::error::Error;
 use drmaa_core::job::{Action, Actor, Cause, Ending, JobId, Outcome, State, Status};
-use drmaa_core::sys::{host, signal};
+use drmaa_core::sys::signal;
 use serde_json::{Value, json};
 
 use crate::exit_status::{ABORTED, FAILED};
@@ -102,8 +102,7 @@ pub fn duration(total: u64) -> String {
 }
 
 /// A row for each job. Neighbouring tasks that read the same share one.
-pub fn table(jobs: &[Job], with_owner: bool) -> Table {
-    let now = host::now();
+pub fn table(jobs: &[Job], with_owner: bool, now: i64) -> Table {
     let details = |status: &Status| {
         let hosts = match &status.hosts[..] {
             [first, others @ ..] if others.len() > 2 => format!("{first} and {} more", others.len()),

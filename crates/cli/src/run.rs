@@ -175,10 +175,13 @@ fn input(args: &Run, folder: &Path) -> Result<Option<Text>> {
 
 /// It is only a warning, since the job's machine may have the folder, or an earlier job or a newer Slurm may make it.
 fn warn_of_missing_folders(session: &Session, spec: &JobSpec) {
-    let launch = session.resolve(spec).and_then(|spec| Launch::resolve(&spec, &*spec.native_options()?));
+    let Ok(account) = session.backend().account() else { return };
+    let resolve =
+        |spec: JobSpec| Launch::resolve_with_home(&spec, &*spec.native_options()?, || account.home.clone());
+    let launch = session.resolve(spec).and_then(resolve);
     let Ok(launch) = launch else { return };
     let first = JobKey { number: 0, task: spec.array.as_ref().map(|array| array.indices[0]) };
-    let paths = streams::paths(&launch, first, &spec.name_or_default(), "");
+    let paths = streams::paths(&launch, first, &spec.name_or_default(), "", Some(&account.name));
     if let Some(note) = overview::missing_folder(paths.into_iter().skip(1).flatten()) {
         tell(format!("{}, so the job may fail to start", printable(&note)));
     }

@@ -22,16 +22,24 @@ impl Spool {
     pub fn create(session: &Session) -> Result<Self> {
         let mut failures = Vec::new();
         for place in places(session.capabilities().runs_on_cluster) {
-            let folder = place.join(format!(".drmaa-run-{:016x}", host::random()));
-            match fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder) {
-                Ok(()) => return Ok(Self(folder)),
-                Err(error) => failures.push(format!("{}: {error}", place.display())),
+            match Self::create_in(session, &place) {
+                Err(error) if error.kind == ErrorKind::InvalidValue => failures.push(error.message),
+                created => return created,
             }
         }
         Err(ErrorKind::Init.because(format!(
             "found no folder for the job's output ({}); set DRMAA_SPOOL_DIR to one that the job can reach",
             failures.join("; ")
         )))
+    }
+
+    /// Fails with [`ErrorKind::InvalidValue`] if this process or the job can't use the place.
+    pub fn create_in(session: &Session, place: &Path) -> Result<Self> {
+        let spool = Self(place.join(format!(".drmaa-run-{:016x}", host::random())));
+        let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(&spool.0);
+        made.map_err(|error| ErrorKind::InvalidValue.because(format!("{}: {error}", place.display())))?;
+        session.backend().share_folder(&spool.0).inspect_err(|_| spool.discard())?;
+        Ok(spool)
     }
 
     pub fn folder(&self) -> &Path {

@@ -41,10 +41,15 @@ pub trait Reservations {
     /// Ends a reservation and the jobs in it.
     fn delete(&self, name: &str) -> Result<()>;
 
+    /// The clock that reservations go by.
+    fn now(&self) -> i64 {
+        host::now()
+    }
+
     /// Those that are not over.
     fn current(&self) -> Result<Vec<Reservation>> {
-        let now = host::now();
-        Ok(self.list()?.into_iter().filter(|reservation| reservation.end > now).collect())
+        let (all, now) = (self.list()?, self.now());
+        Ok(all.into_iter().filter(|reservation| reservation.end > now).collect())
     }
 
     fn find(&self, name: &str) -> Result<Reservation> {

@@ -128,6 +128,11 @@ impl Job {
     }
 
     pub fn info(&self) -> JobInfo {
+        self.info_at(host::now())
+    }
+
+    /// `now` is by the scheduler's clock.
+    pub fn info_at(&self, now: i64) -> JobInfo {
         let (status, outcome) = (&*self.status, self.status.outcome());
         let ending = outcome.map(|outcome| outcome.ending);
         let mut extras = Extras::new();
@@ -139,7 +144,7 @@ impl Job {
         // The scheduler doesn't say how the CPUs of a job on several machines are divided.
         let slots = status.cpus.map(i64::from);
         let slots_each = slots.filter(|_| status.hosts.len() == 1);
-        let until = if status.has_ended() { status.ended } else { Some(host::now()) };
+        let until = if status.has_ended() { status.ended } else { Some(now) };
         JobInfo {
             id: Some(self.id.to_string()),
             name: status.name.clone(),

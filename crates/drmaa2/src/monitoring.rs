@@ -75,7 +75,9 @@ impl Monitoring {
                 });
             }
         }
-        jobs.retain(|(job, _)| filter.is_empty() || filter.selects(&job.info()));
+        jobs.retain(|(job, _)| {
+            filter.is_empty() || filter.selects(&job.info_at(self.session.backend().now()))
+        });
         Ok(jobs)
     }
 

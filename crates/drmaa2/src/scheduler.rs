@@ -84,6 +84,8 @@ fn site(session: &Session, trusts_configuration: bool) -> Result<Option<String>>
                 Ok(Some(format!("cluster {name}")))
             }
             _ => {
+                // A login that failed is the likelier cause.
+                session.backend().account()?;
                 Err(ErrorKind::Communication.because("Slurm's controller doesn't tell which cluster this is"))
             }
         },

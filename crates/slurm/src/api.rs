@@ -57,7 +57,7 @@ pub enum Script {
 /// `cluster` is `None` for the local one. `clusters` may name several, as `--clusters` does.
 pub trait SlurmApi: Send + Sync {
     fn now(&self) -> Instant;
-    /// This machine's clock, which may be wrong or be stepped. It can make an answer cheaper, but never decides one.
+    /// The submitting machine's clock, which may be wrong or be stepped. It can make an answer cheaper, but never decides one.
     fn wall_clock(&self) -> i64;
     fn sleep(&self, time: Duration);
     /// Whether the last session has closed, so that nothing is worth waiting for.
@@ -65,8 +65,12 @@ pub trait SlurmApi: Send + Sync {
         false
     }
     fn random(&self) -> u64;
-    /// The caller's uid and name.
-    fn user(&self) -> (u32, &str);
+    /// The submitter's uid and name. On another machine, it may take a login to learn them.
+    fn user(&self) -> Result<(u32, &str)>;
+    /// Stops the submission with this tag, which got no answer. Tells whether it certainly can't be sent any more.
+    fn end_submission(&self, _tag: u64) -> bool {
+        true
+    }
 
     fn site(&self, max_age: Duration) -> Result<SiteSettings>;
     fn statistics(&self, cluster: Option<&str>) -> Result<Statistics>;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use drmaa_core::backend::{
     About, ArrayLimits, Backend, BackendKind, Capabilities, ClusterName, ContactSettings, IdScope, Notifier,
-    Pace, Polled, Query, Report, SentSubmission, Submitted, Tracked, Warning,
+    Pace, Polled, Query, RemoteHost, Report, SentSubmission, Submitted, Tracked, Warning,
 };
 use drmaa_core::cluster::Cluster;
 use drmaa_core::cluster::accounting::Accounting;
@@ -17,6 +17,7 @@ use drmaa_core::reservation::Reservations;
 
 use crate::api::{SETTINGS_MAX_AGE, SlurmApi};
 use crate::live::LiveCluster;
+use crate::remote::{self, Remote};
 use crate::status::rotation::Priorities;
 use crate::status::tracker::Tracker;
 use crate::submit::{self, orphans, submitter};
@@ -58,12 +59,40 @@ impl Slurm {
 
     pub fn open(contact: &ContactSettings, config: &Config, notify: Notifier) -> Result<Self> {
         let mut transport = "auto".to_string();
-        for (key, value) in contact.settings() {
+        for (key, value) in contact.settings().filter(|(key, _)| !remote::Settings::KEYS.contains(key)) {
             transport = value.to_ascii_lowercase();
             if key != "transport" || !["auto", "native", "commands"].contains(&transport.as_str()) {
-                return Err(contact.refuse(key, value, "transport=auto, native or commands"));
+                let takes = "transport=auto, native or commands, and host=, command=, path= and env= for another machine";
+                return Err(contact.refuse(key, value, takes));
             }
         }
+        let (commands, transport) = match remote::Settings::of(contact)? {
+            Some(_) if transport == "native" => {
+                return Err(ErrorKind::InvalidContact.because(
+                    "transport=native needs libslurm on this machine, so it can't go with host= or command=",
+                ));
+            }
+            Some(settings) => {
+                let commands = Commands::on(Remote::new(settings)?);
+                (commands.clone(), Box::new(commands) as _)
+            }
+            None => Self::on_this_machine(&transport, config, notify)?,
+        };
+        let live = Arc::new(LiveCluster::new(commands, transport));
+        let tracker = Arc::new(Tracker::new(live.clone()));
+        Ok(Self {
+            submitter: submitter::Submitter::new(live.clone(), config.submit_patience),
+            orphans: Arc::new(orphans::Orphans::new(tracker.clone())),
+            tracker,
+            live,
+        })
+    }
+
+    fn on_this_machine(
+        transport: &str,
+        config: &Config,
+        notify: Notifier,
+    ) -> Result<(Commands, Box<dyn Transport>)> {
         let commands = Commands::find()?;
         let notify = (config.job_end_cue && config.wait_thread).then_some(notify);
         let transport: Box<dyn Transport> =
@@ -81,14 +110,7 @@ impl Slurm {
         if transport.uses_squeue(None) {
             commands.check_configuration()?;
         }
-        let live = Arc::new(LiveCluster::new(commands, transport));
-        let tracker = Arc::new(Tracker::new(live.clone()));
-        Ok(Self {
-            submitter: submitter::Submitter::new(live.clone(), config.submit_patience),
-            orphans: Arc::new(orphans::Orphans::new(tracker.clone())),
-            tracker,
-            live,
-        })
+        Ok((commands, transport))
     }
 
     /// [`Backend::poll_tracked`] for some of the query's jobs.
@@ -116,9 +138,10 @@ impl Backend for Slurm {
         let commands = &self.live.commands;
         let transport = self.live.transport.describe();
         let (mut facts, mut warnings) = (vec![("transport".into(), transport)], Vec::new());
+        facts.extend(commands.remote().into_iter().flat_map(Remote::facts));
         facts.extend(commands.path("sbatch").map(|path| ("sbatch".into(), path.display().to_string())));
         facts.extend(
-            commands.configuration_file().map(|file| ("slurm.conf".into(), file.display().to_string())),
+            commands.configuration_in_use().map(|file| ("slurm.conf".into(), file.display().to_string())),
         );
         if let Ok(site) = self.live.site(SETTINGS_MAX_AGE) {
             facts.extend(site.cluster.map(|name| ("cluster".into(), name)));
@@ -148,7 +171,7 @@ impl Backend for Slurm {
         } else {
             facts.extend(commands.configured_cluster().map(|name| ("configured cluster".into(), name)));
         }
-        warnings.extend(installation::warnings(commands));
+        warnings.extend(commands.remote().map_or_else(|| installation::warnings(commands), Remote::warnings));
         About { system: "SLURM".into(), version: commands.version().ok(), facts, warnings }
     }
 
@@ -244,6 +267,10 @@ impl Backend for Slurm {
             identity::Match::Other => false,
             _ => listed.restarts > 0 && identity::have_same_origin(known, listed),
         }
+    }
+
+    fn remote(&self) -> Option<&dyn RemoteHost> {
+        self.live.commands.remote().map(|remote| remote as _)
     }
 
     fn cluster_name(&self) -> Option<ClusterName> {

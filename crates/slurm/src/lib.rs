@@ -11,6 +11,7 @@ mod live;
 mod outages;
 mod pilot;
 pub mod record;
+mod remote;
 pub mod reservation;
 #[cfg(test)]
 mod simulation;

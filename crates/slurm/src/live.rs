@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use drmaa_core::backend::{Report, Tracked};
+use drmaa_core::backend::{RemoteHost, Report, Tracked};
 use drmaa_core::cache::Cached;
 use drmaa_core::error::{ErrorKind, Result};
 use drmaa_core::job::JobId;
@@ -17,7 +17,6 @@ use drmaa_core::sys::host;
 use drmaa_core::sys::sync::Mutex;
 
 use crate::api::{SETTINGS_MAX_AGE, Script, SiteSettings, SlurmApi};
-use crate::errors;
 use crate::outages::OutageLog;
 use crate::record::Record;
 use crate::transport::commands::{Commands, cluster_argument};
@@ -25,6 +24,7 @@ use crate::transport::interface::Transport;
 use crate::transport::sacct::{self, Account};
 use crate::transport::sdiag::{self, Statistics};
 use crate::transport::squeue::Scope;
+use crate::{errors, identity};
 
 /// The names of a federation's clusters.
 type Members = Arc<Cached<Vec<String>>>;
@@ -119,7 +119,7 @@ impl SlurmApi for LiveCluster {
     }
 
     fn wall_clock(&self) -> i64 {
-        host::now()
+        self.commands.clock()
     }
 
     fn sleep(&self, time: Duration) {
@@ -134,8 +134,13 @@ impl SlurmApi for LiveCluster {
         drmaa_core::sys::host::random()
     }
 
-    fn user(&self) -> (u32, &str) {
-        (host::uid(), &self.user)
+    fn user(&self) -> Result<(u32, &str)> {
+        let Some(remote) = self.commands.remote() else { return Ok((host::uid(), &self.user)) };
+        remote.account().map(|account| (account.uid, &*account.name))
+    }
+
+    fn end_submission(&self, tag: u64) -> bool {
+        self.commands.remote().is_none_or(|remote| remote.end_submission(&identity::tag_text(tag)))
     }
 
     fn site(&self, max_age: Duration) -> Result<SiteSettings> {

@@ -7,7 +7,6 @@ use drmaa_core::error::{Error, ErrorKind, Result};
 use drmaa_core::hostlist;
 use drmaa_core::job::options::values;
 use drmaa_core::reservation::{Request, Reservation, Reservations};
-use drmaa_core::sys::host;
 
 use crate::transport::commands::Commands;
 
@@ -33,6 +32,10 @@ impl Reservations for Commands {
         }
     }
 
+    fn now(&self) -> i64 {
+        self.clock()
+    }
+
     fn list(&self) -> Result<Vec<Reservation>> {
         Ok(parse(&self.run("scontrol", ["show", "reservations"])?))
     }
@@ -56,7 +59,7 @@ impl Reservations for Commands {
 impl Commands {
     fn reserve(&self, request: &Request, start: i64, group: &Group) -> Result<()> {
         let attempt = |cores: String| {
-            let words = settings(request, start, group, cores);
+            let words = settings(request, start.max(self.clock()), group, cores);
             self.run("scontrol", ["create".into(), "reservation".into()].into_iter().chain(words))
         };
         // Older releases want the count for each named machine, and newer ones refuse that.
@@ -122,7 +125,6 @@ fn settings(request: &Request, start: i64, group: &Group, cores: String) -> Vec<
     // Each of our settings is left out if a native setting already says the same thing.
     const SIZE: &[&str] =
         &["CoreCnt", "CoreCount", "CPUCnt", "CPUCount", "NodeCnt", "NodeCount", "Nodes", "TRES"];
-    let start = start.max(host::now());
     let machines: Vec<_> = group.iter().map(|(name, _)| *name).collect();
     let ours: [(&str, String, &[&str]); 5] = [
         ("StartTime", format!("uts{start}"), &["StartTime"]),

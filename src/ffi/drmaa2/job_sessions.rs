@@ -1,7 +1,8 @@
 //! Job sessions: managing them, submitting, and waiting for any of several jobs.
 
-use std::ffi::{c_char, c_longlong};
+use std::ffi::{OsStr, c_char, c_longlong};
 use std::mem::ManuallyDrop;
+use std::os::unix::ffi::OsStrExt;
 
 use drmaa_core::error::{ErrorKind, Result, quoted};
 use drmaa_core::job::{Array, JobId};
@@ -9,13 +10,14 @@ use drmaa_core::session::Stage;
 use drmaa2::JobSession;
 use libc::time_t;
 
-use super::constants::{count_in, drmaa2_error, wait_timeout};
+use super::constants::{count_in, drmaa2_bool, drmaa2_error, truth, wait_timeout};
 use super::error::{CallError, code, value};
 use super::handles::{drmaa2_j, drmaa2_jarray, drmaa2_jsession};
 use super::infos::drmaa2_jinfo;
 use super::list::{drmaa2_j_list, drmaa2_list, drmaa2_string_list};
 use super::memory::{drmaa2_string, optional, required};
 use super::templates::drmaa2_jtemplate;
+use crate::ffi::boundary::bytes;
 
 /// Creates and opens a stored session. A NULL name generates one, and a NULL contact is the default.
 /// INVALID_ARGUMENT: the name is taken, or the contact is bad.
@@ -56,6 +58,30 @@ pub extern "C" fn drmaa2_close_jsession(js: ManuallyDrop<drmaa2_jsession>) -> dr
 #[unsafe(no_mangle)]
 pub extern "C" fn drmaa2_jsession_set_temporary(js: ManuallyDrop<drmaa2_jsession>) -> drmaa2_error {
     code(|| Ok(js.session()?.set_temporary()?))
+}
+
+/// An extension of this library's: makes sure that the session's jobs can use a folder that the caller has just made.
+/// If they run as another user, through a remote login, that user gets access to it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn drmaa2_jsession_share_folder(
+    js: ManuallyDrop<drmaa2_jsession>,
+    path: *const c_char,
+) -> drmaa2_error {
+    // SAFETY: the caller passes NULL or a C string.
+    code(|| {
+        Ok(js.session()?.share_folder(OsStr::from_bytes(unsafe { bytes(path, "the path") }?).as_ref())?)
+    })
+}
+
+/// An extension of this library's: whether the session's jobs get the caller's value of an environment variable. Through
+/// a remote login, they get only those that the contact names. It is DRMAA2_FALSE after an error.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn drmaa2_jsession_passes_variable(
+    js: ManuallyDrop<drmaa2_jsession>,
+    name: *const c_char,
+) -> drmaa2_bool {
+    // SAFETY: the caller passes NULL or a C string.
+    truth(value(|| Ok(js.session()?.passes_on(OsStr::from_bytes(unsafe { bytes(name, "the name") }?))?)))
 }
 
 /// Deletes a stored session. Its jobs carry on, and all its handles give INVALID_SESSION.

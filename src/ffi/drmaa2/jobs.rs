@@ -89,7 +89,9 @@ pub extern "C" fn drmaa2_j_get_jt(j: ManuallyDrop<drmaa2_j>) -> drmaa2_jtemplate
 pub extern "C" fn drmaa2_j_get_info(j: ManuallyDrop<drmaa2_j>) -> drmaa2_jinfo {
     value(|| match j.owning_session()? {
         OwningSession::Stored(session) => Ok(session.info(&j.id()?)?.into()),
-        OwningSession::Monitored(monitoring) => Ok(monitoring.job(&j.id()?)?.info().into()),
+        OwningSession::Monitored(monitoring) => {
+            Ok(monitoring.job(&j.id()?)?.info_at(monitoring.session().backend().now()).into())
+        }
     })
 }
 

@@ -1,7 +1,6 @@
 """What a job finds when it starts, on every backend that runs it."""
 
 import os
-import pwd
 import re
 import resource
 from pathlib import Path
@@ -82,7 +81,7 @@ def test_patterns_expand_in_a_files_name_alone(backend, connect, exists_at_submi
     folder.mkdir(exist_ok=True)
     session.control(ALL, RELEASE)
     assert [session.wait(each).end for each in (*tasks, job)] == [0, 0, 0]
-    array, user = tasks[0].split("_")[0], pwd.getpwuid(os.getuid()).pw_name
+    array, user = tasks[0].split("_")[0], backend.account().pw_name
     assert {file.name: file.read_text() for file in folder.iterdir()} == {
         f"log-{array}_001": "1\n",
         f"log-{array}_002": "2\n",
@@ -133,7 +132,7 @@ def test_programs_and_shell_text(backend, connect):
         "[a b]\n": session.run(os.path.abspath("my program"), "a b", output_path=":0"),
         "X $Y\n": session.run("echo $Y | tr x X | tr '\\n' ' '; echo", "$Y", v_env=["Y=x"], output_path=":1"),
         "evaluated\n": session.run("eval", "echo evaluated", output_path=":2"),
-        f"{Path.home()}\n": session.run("echo", "$drmaa_hd_ph$", output_path=":3"),
+        f"{backend.home()}\n": session.run("echo", "$drmaa_hd_ph$", output_path=":3"),
     }
     for index, (output, job) in enumerate(jobs.items()):
         assert (session.wait(job).end, Path(str(index)).read_text()) == (0, output)
@@ -181,4 +180,6 @@ def test_umask_and_limits_are_the_callers(backend, connect):
         os.umask(umask)
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
     assert session.wait(job).end == 0
-    assert Path("out").read_text().split() == ["0027", "777", str(os.getuid())]
+    umask, files, uid = Path("out").read_text().split()
+    # A remote login has limits of its own.
+    assert (umask, files == "777", int(uid)) == ("0027", not backend.remote_user, backend.account().pw_uid)

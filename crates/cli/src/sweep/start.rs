@@ -168,6 +168,7 @@ fn define(args: &Run, spec: &JobSpec, name: &str) -> Result<Definition> {
         output: stream(output),
         error: stream(error),
         environment: current_environment(),
+        user: None,
         created: host::now(),
     })
 }

@@ -2,6 +2,7 @@
 
 pub mod dummy;
 mod kind;
+mod remote;
 mod settings;
 
 use std::collections::BTreeSet;
@@ -18,6 +19,7 @@ use crate::job::{Action, Identity, JobId, JobSpec, Status, Usage};
 use crate::reservation::Reservations;
 
 pub use kind::{BackendKind, Capabilities, IdScope, Warning};
+pub use remote::{Account, RemoteHost};
 pub use settings::ContactSettings;
 
 /// A backend calls this when a job may have changed, so that the session polls at once. It may do so from any
@@ -313,6 +315,11 @@ pub trait Backend: Send + Sync {
             .as_ref()
             .zip(listed.identity.as_ref())
             .is_none_or(|(ours, theirs)| ours.is_same(theirs))
+    }
+
+    /// The other machine, if the scheduler is reached through a login on one.
+    fn remote(&self) -> Option<&dyn RemoteHost> {
+        None
     }
 
     fn cluster_name(&self) -> Option<ClusterName> {

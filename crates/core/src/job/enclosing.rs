@@ -23,7 +23,8 @@ const OF_THE_ALLOCATION: &str = "SLURM_JOB* SLURM_HET_* SLURM_PACK_* SLURM_NODE*
     SBATCH_MEM_BIND* SRUN_DEBUG CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES GPU_DEVICE_ORDINAL \
     ZE_AFFINITY_MASK CUDA_MPS_ACTIVE_THREAD_PERCENTAGE DRMAA_JOB_ID DRMAA_POOL DRMAA_POOL_JOB_ID GALAXY_MEMORY_MB";
 
-fn is_listed(name: &str, list: &str) -> bool {
+/// Whether a name is in a list of names with spaces between them.
+pub fn is_listed(name: &str, list: &str) -> bool {
     list.split(' ')
         .any(|entry| entry.strip_suffix('*').map_or(entry == name, |start| name.starts_with(start)))
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -45,6 +45,16 @@ pub struct Launch {
 impl Launch {
     /// Resolves a job against the caller's home and directory. `options` may move its directory and streams.
     pub fn resolve(spec: &JobSpec, options: &Options) -> Result<Self> {
+        Self::resolve_with_home(spec, options, host::home)
+    }
+
+    /// [`Self::resolve`] for a job whose user may have another home.
+    #[doc(hidden)]
+    pub fn resolve_with_home(
+        spec: &JobSpec,
+        options: &Options,
+        home: impl Fn() -> Option<PathBuf>,
+    ) -> Result<Self> {
         let here = || {
             let lost = |error| {
                 ErrorKind::InvalidValue.because(format!("the current directory is unusable: {error}"))
@@ -57,8 +67,7 @@ impl Launch {
         let fill_in = |text: &Text| -> Result<Text> {
             let mut text = text.clone();
             if text.has(&Piece::Home) {
-                let home =
-                    host::home().ok_or(ErrorKind::InvalidValue.because("the user has no home directory"))?;
+                let home = home().ok_or(ErrorKind::InvalidValue.because("the user has no home directory"))?;
                 text = text.replace(&Piece::Home, &home.into());
             }
             Ok(if spec.array.is_some() || !text.has(&Piece::Index) {

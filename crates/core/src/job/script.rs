@@ -89,7 +89,7 @@ pub fn body(launch: &Launch, index: &str, redirections: &[String]) -> String {
 }
 
 /// Whether `export` sets it and nothing more: the name is valid, and not one of bash's own.
-fn bash_can_export(name: &OsStr) -> bool {
+pub fn bash_can_export(name: &OsStr) -> bool {
     const OWN: &str = "_ DIRSTACK EPOCHREALTIME EPOCHSECONDS EUID FUNCNAME GROUPS HISTCMD LINENO OPTIND PIPESTATUS \
                        PPID RANDOM SECONDS SHELLOPTS SHLVL SRANDOM UID";
     name.to_str().is_some_and(|name| {

@@ -9,8 +9,15 @@ use super::launch::{Launch, Stream};
 use super::pattern::{self, Token};
 use crate::sys::host;
 
-/// The paths of stdin, stdout and stderr. `None` means the same file as the stream before.
-pub fn paths(launch: &Launch, job: JobKey, name: &OsStr, node: &str) -> [Option<PathBuf>; 3] {
+/// The paths of stdin, stdout and stderr. `None` means the same file as the stream before. Without a `user`, the
+/// job is this process's user's.
+pub fn paths(
+    launch: &Launch,
+    job: JobKey,
+    name: &OsStr,
+    node: &str,
+    user: Option<&str>,
+) -> [Option<PathBuf>; 3] {
     let index = job.task.unwrap_or(0);
     let path = |stream: &Stream, extension: &str| match stream {
         Stream::Null => Some("/dev/null".into()),
@@ -18,7 +25,7 @@ pub fn paths(launch: &Launch, job: JobKey, name: &OsStr, node: &str) -> [Option<
         Stream::Inside(folder) => {
             Some(Path::new(&folder.for_task(index)).join(format!("slurm-{job}.{extension}")))
         }
-        Stream::Pattern(pattern) => Some(expand(pattern.for_task(index).as_bytes(), job, name, node)),
+        Stream::Pattern(pattern) => Some(expand(pattern.for_task(index).as_bytes(), job, name, node, user)),
         Stream::Joined => None,
     };
     let stdout = path(&launch.stdout, "out");
@@ -27,7 +34,7 @@ pub fn paths(launch: &Launch, job: JobKey, name: &OsStr, node: &str) -> [Option<
 }
 
 /// Fills in a file name pattern as `sbatch` does. `%j` includes a task's index, since it has no id of its own.
-fn expand(pattern: &[u8], job: JobKey, name: &OsStr, node: &str) -> PathBuf {
+fn expand(pattern: &[u8], job: JobKey, name: &OsStr, node: &str, user: Option<&str>) -> PathBuf {
     let value = |token| -> Vec<u8> {
         let (letter, width) = match token {
             Token::Byte(byte) => return vec![byte],
@@ -43,7 +50,7 @@ fn expand(pattern: &[u8], job: JobKey, name: &OsStr, node: &str) -> PathBuf {
             }
             b'N' => node.split('.').next().unwrap_or(node).into(),
             b's' => b"batch".into(),
-            b'u' => host::user_name(host::uid()).into(),
+            b'u' => user.map_or_else(|| host::user_name(host::uid()), Into::into).into(),
             b'x' => name.as_bytes().into(),
             // The node's and the task's number in the job.
             _ => padded(0).into(),
@@ -59,7 +66,7 @@ mod tests {
     #[test]
     fn patterns() {
         let expanded = |pattern: &str, task| {
-            expand(pattern.as_bytes(), JobKey { number: 7, task }, "%j".as_ref(), "n1.x")
+            expand(pattern.as_bytes(), JobKey { number: 7, task }, "%j".as_ref(), "n1.x", None)
         };
         assert_eq!(expanded("/%x-%4j.%N%%%q%", None), Path::new("/%j-0007.n1%%q%"));
         assert_eq!(expanded("/%A_%2a %j", Some(3)), Path::new("/7_03 7_3"));

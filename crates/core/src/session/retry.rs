@@ -10,8 +10,8 @@ use super::{Controlled, SessionCore};
 use crate::backend::Tracked;
 use crate::error::{Error, ErrorKind, Result};
 use crate::job::{Action, JobId, JobSpec};
+use crate::sys::signal;
 use crate::sys::sync::PerProcess;
-use crate::sys::{host, signal};
 use crate::{deadline, logging};
 
 /// The pauses between attempts.
@@ -112,7 +112,7 @@ impl Monitor {
         if jobs.is_empty() {
             return;
         }
-        let (mut state, asked) = (self.lock(), host::now());
+        let (asked, mut state) = (self.backend.now(), self.lock());
         let Ok(table) = state.table(key) else { return };
         let has_thread = !table.pending_terminations.0.get().is_empty();
         for id in &jobs {

@@ -1,6 +1,8 @@
 //! Safe wrappers around system calls, written for a guest in someone else's process.
 #![allow(unsafe_code)]
 
+pub mod acl;
+pub mod coprocess;
 pub mod executable;
 pub mod exit;
 pub mod file_lock;

@@ -39,7 +39,18 @@ impl Child {
         environment: &Environment,
         descriptors: &[BorrowedFd],
     ) -> io::Result<Self> {
-        Self::spawn_leading(libc::POSIX_SPAWN_SETPGROUP as _, argv, environment, descriptors)
+        Self::spawn_leading(libc::POSIX_SPAWN_SETPGROUP as _, argv, environment, descriptors, &[])
+    }
+
+    /// [`Self::spawn`] in a session of its own, and without the descriptors that the host leaves open across `exec`.
+    pub(super) fn spawn_apart(
+        argv: &[OsString],
+        environment: &Environment,
+        descriptors: &[BorrowedFd],
+    ) -> io::Result<Self> {
+        let mut others = open_descriptors()?;
+        others.retain(|fd| *fd >= descriptors.len() as i32);
+        Self::spawn_leading(libc::POSIX_SPAWN_SETSID as _, argv, environment, descriptors, &others)
     }
 
     /// `leads` is the flag for a new process group, or for a new session.
@@ -48,6 +59,7 @@ impl Child {
         argv: &[OsString],
         environment: &Environment,
         descriptors: &[BorrowedFd],
+        to_close: &[i32],
     ) -> io::Result<Self> {
         let argv = c_strings(argv.iter().map(|word| word.as_bytes().to_vec()))?;
         let pairs = environment.iter().map(|(name, value)| [name.as_bytes(), value.as_bytes()].join(&b'='));
@@ -63,6 +75,9 @@ impl Child {
             libc::posix_spawn_file_actions_init(actions);
             for (target, source) in sources.iter().enumerate() {
                 libc::posix_spawn_file_actions_adddup2(actions, source.as_raw_fd(), target as i32);
+            }
+            for fd in to_close {
+                libc::posix_spawn_file_actions_addclose(actions, *fd);
             }
             libc::posix_spawnattr_init(attributes);
             libc::posix_spawnattr_setflags(attributes, flags as _);
@@ -112,6 +127,10 @@ impl Child {
 
     /// Waits for its end. The status is not given, since the host may have taken it.
     pub fn reap(self) {
+        self.wait();
+    }
+
+    pub(super) fn wait(&self) {
         while process::waitpid(Some(self.0), WaitOptions::empty()).is_err_and(|error| error == Errno::INTR) {}
     }
 }
@@ -123,6 +142,11 @@ fn c_strings(strings: impl Iterator<Item = Vec<u8>>) -> io::Result<Vec<CString>>
 /// The strings as a NULL-terminated C array, valid while they live.
 pub fn pointers(strings: &[CString]) -> Vec<*mut libc::c_char> {
     strings.iter().map(|string| string.as_ptr().cast_mut()).chain([std::ptr::null_mut()]).collect()
+}
+
+fn open_descriptors() -> io::Result<Vec<i32>> {
+    let entries = std::fs::read_dir("/proc/self/fd")?;
+    Ok(entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect())
 }
 
 fn copy_above(fd: BorrowedFd, lowest: usize) -> io::Result<OwnedFd> {
@@ -190,9 +214,7 @@ pub fn own_stderr() -> io::Result<File> {
 /// # Safety
 /// The process has just started, and has started no thread.
 pub unsafe fn detach(count: usize) -> io::Result<Vec<OwnedFd>> {
-    let mut open: Vec<i32> = std::fs::read_dir("/proc/self/fd")?
-        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
-        .collect();
+    let mut open = open_descriptors()?;
     // SAFETY: with one thread, none is closed meanwhile. That of the listing itself only gives an error.
     open.retain(|&fd| fd > 2 && fcntl_getfd(unsafe { BorrowedFd::borrow_raw(fd) }) == Ok(FdFlags::empty()));
     open.sort_unstable();
@@ -262,8 +284,13 @@ impl Command {
             (0..=outputs).map(|_| socket_pair()).collect::<io::Result<_>>()?;
         ours.iter().try_for_each(|end| end.set_nonblocking(true))?;
         let descriptors: Vec<_> = theirs.iter().map(AsFd::as_fd).collect();
-        let child =
-            Child::spawn_leading(libc::POSIX_SPAWN_SETSID as _, &self.argv, &self.environment, &descriptors)?;
+        let child = Child::spawn_leading(
+            libc::POSIX_SPAWN_SETSID as _,
+            &self.argv,
+            &self.environment,
+            &descriptors,
+            &[],
+        )?;
         drop(theirs);
         let mut ends: Vec<_> = ours.into_iter().map(Some).collect();
         let mut received = [const { Vec::new() }; 3];

@@ -160,7 +160,7 @@ fn store(open: &OpenJobs, request: Request, mut parents: Parents) -> Result<Entr
     parents.keep_records(open);
     let clusters = prepared.options.text("clusters").map(Into::into);
     let attempt = Attempt {
-        sent: SentSubmission { token: host::random(), time: host::now(), clusters },
+        sent: SentSubmission { token: host::random(), time: open.session.backend().now(), clusters },
         requests: prepared.placements.len().max(1) as u64,
         note: note.into(),
     };
@@ -232,7 +232,9 @@ fn adopt(
 ) -> Result<Option<(u64, Vec<JobId>)>> {
     for attempt in earlier.iter().filter(|attempt| attempt.note == note) {
         let mut jobs = held_jobs(open, attempt)?;
-        if jobs.is_empty() && (0..=IN_FLIGHT_SECONDS).contains(&(host::now() - attempt.sent.time)) {
+        if jobs.is_empty()
+            && (0..=IN_FLIGHT_SECONDS).contains(&(open.session.backend().now() - attempt.sent.time))
+        {
             std::thread::sleep(Duration::from_secs(IN_FLIGHT_SECONDS.unsigned_abs()));
             jobs = held_jobs(open, attempt)?;
         }
@@ -273,7 +275,7 @@ fn cancel_for(open: &OpenJobs, jobs: Vec<Job>, reason: &str) -> Result<Vec<Job>>
             state: State::Ended(Outcome::aborted(Cause::Cancelled)),
             native_state: None,
             reason: Some(reason.into()),
-            ended: Some(host::now()),
+            ended: Some(open.session.backend().now()),
             ..Status::clone(&job.status)
         };
         Job::new(job.id, Arc::new(status))
@@ -297,7 +299,7 @@ fn recover(open: &OpenJobs) -> Result<()> {
         release_one(open, &key, &entry)?;
     }
     for (attempt, has_lost) in open.storage()?.query(|sql| keys::attempts(sql, UNNAMED_KEYS))? {
-        let is_old = host::now() - attempt.sent.time > ORPHAN_SECONDS;
+        let is_old = open.session.backend().now() - attempt.sent.time > ORPHAN_SECONDS;
         if !has_lost && !is_old {
             continue;
         }

@@ -43,11 +43,12 @@ pub fn paths(session: &Session, template: JobTemplate, job: &Job) -> Result<[Pat
         (None, None) => here,
     });
     options.remove("chdir");
-    let launch = Launch::resolve(&spec, &options)?;
+    let account = session.backend().account()?;
+    let launch = Launch::resolve_with_home(&spec, &options, || account.home.clone())?;
     let name = options.value("job-name").map_or_else(|| spec.name_or_default(), Into::into);
     let node = job.status.hosts.first().map_or("", String::as_str);
     let key = JobKey { number: job.id.number, task: job.id.task };
-    let [_, output, errors] = streams::paths(&launch, key, &name, node);
+    let [_, output, errors] = streams::paths(&launch, key, &name, node, Some(&account.name));
     let output = output.unwrap_or_default();
     let paths = [output.clone(), errors.unwrap_or(output)];
     for (path, stream) in paths.iter().zip([&launch.stdout, &launch.stderr]) {

@@ -1,6 +1,9 @@
 //! A named, stored set of jobs.
 
+use drmaa_core::job::options::Options;
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::path::Path;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -97,6 +100,16 @@ impl JobSession {
         self.opened()?.storage().map(|storage| storage.set_temporary())
     }
 
+    /// Makes sure that its jobs can use a folder that this process has just made.
+    pub fn share_folder(&self, folder: &Path) -> Result<()> {
+        self.opened()?.session.backend().share_folder(folder)
+    }
+
+    /// Whether its jobs get the submitter's value of a variable, unless their options say otherwise.
+    pub fn passes_on(&self, name: &OsStr) -> Result<bool> {
+        Ok(self.opened()?.session.backend().passes_on(name, &Options::default()))
+    }
+
     pub fn name(&self) -> Result<String> {
         Ok(self.synced()?.name.clone())
     }
@@ -146,7 +159,7 @@ impl JobSession {
             if filter.asks_for_usage() {
                 jobs = jobs.into_iter().map(|job| measure(&open, job)).collect::<Result<_>>()?;
             }
-            jobs.retain(|job| filter.selects(&job.info()));
+            jobs.retain(|job| filter.selects(&job.info_at(open.session.backend().now())));
         }
         Ok(jobs)
     }
@@ -206,7 +219,8 @@ impl JobSession {
 
     /// Unlike [`Job::info`], it asks accounting what an ended job used.
     pub fn info(&self, id: &JobId) -> Result<JobInfo> {
-        Ok(measure(&*self.opened()?, self.job(id)?)?.info())
+        let open = self.opened()?;
+        Ok(measure(&open, self.job(id)?)?.info_at(open.session.backend().now()))
     }
 
     pub fn template(&self, id: &JobId) -> Result<JobTemplate> {
@@ -339,7 +353,7 @@ impl JobSession {
         ids.iter().map(wait).collect()
     }
 
-    fn opened(&self) -> Result<Arc<OpenJobs>> {
+    pub(crate) fn opened(&self) -> Result<Arc<OpenJobs>> {
         self.opened_within(DiskTimeout::None)
     }
 

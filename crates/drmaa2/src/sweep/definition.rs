@@ -53,6 +53,9 @@ pub struct Definition {
     pub error: Option<Bytes>,
     /// Tasks get it whichever process submits them.
     pub environment: Environment,
+    /// The name for `%u` in a path, where the tasks run under a remote login. It is learned from the session.
+    #[serde(skip)]
+    pub user: Option<String>,
     /// In seconds since the epoch.
     pub created: i64,
 }

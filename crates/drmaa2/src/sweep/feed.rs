@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::path::Path;
 use std::sync::Arc;
 
+use drmaa_core::backend::Backend;
 use drmaa_core::error::{Error, ErrorKind, Result};
 use drmaa_core::job::options::Options;
 use drmaa_core::job::{Array, JobSpec, Piece, Text, tasks};
@@ -165,10 +167,9 @@ impl<'a> Feeder<'a> {
         chunk: &Chunk,
     ) -> Result<Option<BTreeSet<u64>>> {
         let definition = &self.sweep.definition;
-        let logs = definition.logs();
-        fs::create_dir_all(&logs).map_err(|error| failed("create the folder for logs,", &logs, &error))?;
+        make_log_folder(open.session.backend(), &definition.logs())?;
         let numbers: Vec<_> = chunk.positions.iter().map(|position| definition.numbers[*position]).collect();
-        let (spec, template) = self.describe(history, load, chunk, &numbers)?;
+        let (spec, template) = self.describe(open.session.backend(), history, load, chunk, &numbers)?;
         let rows = tasks::runs(&numbers, true).join(",");
         let (key, note) =
             (history.next_key(), Event::Submit { rows, offset: chunk.offset, round: chunk.round }.to_note());
@@ -184,6 +185,7 @@ impl<'a> Feeder<'a> {
     /// The array, and the template that is stored for it. That has the command with its placeholders.
     fn describe(
         &self,
+        backend: &dyn Backend,
         history: &History,
         load: &Load,
         chunk: &Chunk,
@@ -207,8 +209,8 @@ impl<'a> Feeder<'a> {
         let log = script::log_pattern(definition, chunk.round, chunk.offset, chunk.digits);
         ["output", "error"].iter().for_each(|name| options.set(name, Some(log.clone())));
         let (mut env, mut stray) = (missing_here(&round.environment), only_here(&round.environment));
-        env.retain(|(name, _)| is_inherited(&options, name.as_encoded_bytes()));
-        stray.retain(|name| is_inherited(&options, &name.0));
+        env.retain(|(name, _)| backend.passes_on(name, &options));
+        stray.retain(|name| backend.passes_on(&std::ffi::OsString::from(name), &options));
         let script =
             script::unset(&stray) + &self.sweep.launcher.script(definition, &chunk.positions, chunk.offset);
         let indices = numbers.iter().map(|number| number - chunk.offset).collect();
@@ -238,6 +240,15 @@ impl<'a> Feeder<'a> {
         Attribute::NATIVE.set_in(&mut template.extras, Some(spec.options.to_native()?));
         Ok((spec, template))
     }
+}
+
+/// The rights to a folder that exists already are left as they are.
+fn make_log_folder(backend: &dyn Backend, logs: &Path) -> Result<()> {
+    if logs.is_dir() {
+        return backend.remote().map_or(Ok(()), |remote| remote.check_writable(logs));
+    }
+    fs::create_dir_all(logs).map_err(|error| failed("create the folder for logs,", logs, &error))?;
+    backend.share_folder(logs).inspect_err(|_| drop(fs::remove_dir(logs)))
 }
 
 /// Whether a limit on submitted jobs refused an array of this size, and is not 0.
@@ -273,13 +284,6 @@ fn block_of(number: u32, index_bound: Option<u32>) -> (u32, u32, u64) {
         }
         bound => (0, 0, bound.map_or(u64::MAX, Into::into)),
     }
-}
-
-/// Whether `--export` lets a job have the submitter's value of a variable.
-fn is_inherited(options: &Options, name: &[u8]) -> bool {
-    let items = || options.text("export").unwrap_or("ALL").split(',');
-    items().any(|item| item.eq_ignore_ascii_case("ALL") || item.as_bytes() == name)
-        && !items().filter_map(|item| item.split_once('=')).any(|(set, _)| set.as_bytes() == name)
 }
 
 /// Whether each task waits for a task of its own.

@@ -58,11 +58,18 @@ pub struct Snapshot {
 impl Sweep {
     /// Stores a sweep, and submits nothing.
     pub fn create(name: &str, contact: Option<&str>, definition: Definition) -> Result<Self> {
-        let launcher = Launcher::checked(&definition)?;
+        Launcher::checked(&definition)?;
         let json = serde_json::to_vec(&definition)
             .map_err(|error| ErrorKind::Internal.because(error.to_string()))?;
         let session = JobSession::create_with(Some(name), contact, &[(DEFINITION_FILE, &json)])?;
-        Ok(Self { name: name.into(), session, definition, launcher })
+        Self::new(name, session, definition)
+    }
+
+    fn new(name: &str, session: JobSession, mut definition: Definition) -> Result<Self> {
+        if let Some(remote) = session.opened()?.session.backend().remote() {
+            definition.user = Some(remote.account()?.name.clone());
+        }
+        Ok(Self { name: name.into(), launcher: Launcher::new(&definition)?, session, definition })
     }
 
     /// `None` if the session is no sweep.
@@ -74,8 +81,7 @@ impl Sweep {
         };
         let definition =
             Definition::from_json(&json).map_err(|error| error.within(path.display().to_string()))?;
-        let launcher = Launcher::new(&definition)?;
-        Ok(Some(Self { name: name.into(), session: JobSession::open(name)?, definition, launcher }))
+        Self::new(name, JobSession::open(name)?, definition).map(Some)
     }
 
     /// Where the session of that name is or would be stored.

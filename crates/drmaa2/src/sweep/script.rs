@@ -195,7 +195,10 @@ fn with_fields(path: Word, definition: &Definition) -> Result<Word> {
             Ok(vec![Part::ArrayNumber(width), Part::Literal(b"_".into()), Part::ArrayIndex])
         }
         Token::Field { letter: b'x', .. } => Ok(vec![Part::Literal(definition.job_name.0.clone())]),
-        Token::Field { letter: b'u', .. } => Ok(vec![Part::Literal(host::user_name(host::uid()).into())]),
+        Token::Field { letter: b'u', .. } => {
+            let user = definition.user.clone().unwrap_or_else(|| host::user_name(host::uid()));
+            Ok(vec![Part::Literal(user.into())])
+        }
         Token::Field { letter, .. } => Err(ErrorKind::InvalidArgument.because(format!(
             "a sweep's paths can have %a, %A, %j, %x and %u, but not %{}",
             char::from(letter)

@@ -4,7 +4,7 @@ use drmaa_core::config::Category;
 use drmaa_core::error::{Result, quoted};
 use drmaa_core::job::options::Options;
 use drmaa_core::reservation::Request;
-use drmaa_core::sys::{groups, host};
+use drmaa_core::sys::groups;
 use drmaa_registry::Session;
 use serde::{Deserialize, Serialize};
 
@@ -63,7 +63,8 @@ impl ReservationTemplate {
 
     pub(crate) fn request(&self, session: &Session) -> Result<Request> {
         check_size(self)?;
-        let (earliest_start, latest_start, seconds) = self.window(host::now())?;
+        let (backend, account) = (session.backend(), session.backend().account()?);
+        let (earliest_start, latest_start, seconds) = self.window(backend.now())?;
         let name = self.name.clone().filter(|name| !name.is_empty()).unwrap_or_else(catalog::unique_name);
         // A comma would separate two names in a job's request.
         if name.len() > 200 || name.contains(|c: char| c.is_control() || c == ',') {
@@ -78,9 +79,13 @@ impl ReservationTemplate {
                 format!("the names are over the limit of {MAX_USERS_BYTES} bytes"),
             ));
         }
-        // Slurm gives the same error for an unknown user as for a caller who may not reserve.
+        // Slurm gives the same error for an unknown user as for a caller who may not reserve. This machine doesn't
+        // know a remote cluster's users.
         let is_known = |user: &&String| {
-            !user.starts_with(['-', '+']) && (user.parse::<u32>().is_ok() || groups::primary(user).is_some())
+            !user.starts_with(['-', '+'])
+                && (backend.remote().is_some()
+                    || user.parse::<u32>().is_ok()
+                    || groups::primary(user).is_some())
         };
         if let Some(user) = self.users.iter().find(|user| !is_known(user)) {
             return Err(invalid("usersACL", format!("there is no user {}", quoted(user))));
@@ -102,11 +107,7 @@ impl ReservationTemplate {
             seconds,
             cores: slots(self.min_slots, self.max_slots)?.unwrap_or(1),
             machines,
-            users: if self.users.is_empty() {
-                vec![host::user_name(host::uid())]
-            } else {
-                self.users.clone()
-            },
+            users: if self.users.is_empty() { vec![account.name] } else { self.users.clone() },
             native: [self.category_settings(session)?, self.native_settings()?].concat(),
         })
     }

@@ -25,8 +25,13 @@ pub fn start(run: &Run, base: &Inherited, gpus: Option<&[usize]>, node: &Node) -
     let directory = PathBuf::from(launch.working_dir.for_task(index));
     let mut variables = environment::describe(run, &program, base, gpus, node);
     variables.set("PWD", &directory);
-    let paths =
-        streams::paths(launch, run.job, variables.get("SLURM_JOB_NAME").unwrap_or_default(), &node.host);
+    let paths = streams::paths(
+        launch,
+        run.job,
+        variables.get("SLURM_JOB_NAME").unwrap_or_default(),
+        &node.host,
+        None,
+    );
     let is_pipe = |path: &PathBuf| {
         path != Path::new("/dev/null") && path.metadata().is_ok_and(|file| file.file_type().is_fifo())
     };

@@ -114,6 +114,11 @@ impl Pilot {
                 ("dispatcher", "job") if allocation.is_none() => {
                     dispatcher_job = Some(dispatcher_job::configured(config)?)
                 }
+                _ if crate::remote::Settings::KEYS.contains(&key) => {
+                    return Err(ErrorKind::InvalidContact.because(format!(
+                        "pilot can't take {key}=: its dispatcher runs srun and must be on the cluster. Use the contact slurm from here"
+                    )));
+                }
                 ("transport", _) => for_slurm += &format!("{key}={value},"),
                 _ => {
                     return Err(contact.refuse(

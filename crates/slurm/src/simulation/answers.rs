@@ -85,8 +85,8 @@ impl SlurmApi for Model {
         self.lock().random.u64(..)
     }
 
-    fn user(&self) -> (u32, &str) {
-        (ME, "1000")
+    fn user(&self) -> Result<(u32, &str)> {
+        Ok((ME, "1000"))
     }
 
     fn site(&self, _: Duration) -> Result<SiteSettings> {

@@ -6,7 +6,6 @@ use drmaa_core::cluster::Cluster;
 use drmaa_core::cluster::accounting::{Accounting, Association, Limits, Quality, Rules};
 use drmaa_core::error::{Error, ErrorKind, Result, quoted};
 use drmaa_core::job::options::values;
-use drmaa_core::sys::host;
 
 use crate::transport::commands::Commands;
 
@@ -27,7 +26,7 @@ impl Commands {
     /// The same without other users, and the caller's default account. A quality's limits on all of one user's or
     /// account's jobs, or on one node, count as limits on the group.
     pub(crate) fn own_accounting(&self, cluster: &Cluster) -> Result<(Accounting, String)> {
-        let (user, on_cluster) = (host::user_name(host::uid()), format!("cluster={}", cluster.name));
+        let (user, on_cluster) = (self.user_name()?, format!("cluster={}", cluster.name));
         // The empty name stands for the accounts themselves.
         let mut associations = String::new();
         for name in [user.as_str(), ""] {

@@ -98,7 +98,7 @@ impl Tracker {
     /// Whether `PrivateData` could hide the job from the caller.
     pub fn may_be_hidden(&self, found: &Finding, site: &SiteSettings) -> bool {
         site.has_private_jobs
-            && self.api.user().0 != 0
+            && !matches!(self.api.user(), Ok((0, _)))
             && self.owner_of(&found.job).is_none()
             && !found.listing.has_number(&found.job.id.local())
     }

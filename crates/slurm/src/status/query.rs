@@ -127,7 +127,7 @@ impl<'a> ControllerQuery<'a> {
                 && (listing.any_owner().is_some()
                     || owner.is_some() && self.tracker.api.site(SETTINGS_MAX_AGE)?.has_private_jobs)
             {
-                listing = self.list(owner.unwrap_or(self.tracker.api.user().0))?;
+                listing = self.list(owner.unwrap_or(self.tracker.api.user()?.0))?;
             }
             let observation = recogniser.find(&job, &listing);
             found.push(Finding {
@@ -264,7 +264,7 @@ impl<'a> ControllerQuery<'a> {
 
     /// Finds the jobs of a number whose owner we don't know. `left` counts such numbers, from this one on.
     fn find_unowned(&mut self, number: u64, jobs: &[&Tracked], left: u64) -> Result<()> {
-        let (now, me) = (self.tracker.api.now(), self.tracker.api.user().0);
+        let (now, me) = (self.tracker.api.now(), self.tracker.api.user()?.0);
         let mut answers: Vec<_> = self.by_owner.values().cloned().collect();
         self.remember(|controller| {
             controller.answers.retain(|(received, _)| now - *received < self.max_age.max(TABLE_LIFE));

@@ -88,10 +88,11 @@ impl Tracker {
     }
 
     pub fn owner_of(&self, job: &Tracked) -> Option<u32> {
-        let (last, (uid, name)) = (job.last.as_ref()?, self.api.user());
-        last.identity
-            .as_ref()
-            .map_or_else(|| (last.owner.as_deref() == Some(name)).then_some(uid), |known| known.uid)
+        let last = job.last.as_ref()?;
+        let by_name = || {
+            self.api.user().ok().filter(|(_, name)| last.owner.as_deref() == Some(name)).map(|(uid, _)| uid)
+        };
+        last.identity.as_ref().map_or_else(by_name, |known| known.uid)
     }
 
     /// The clusters that may have records of the job. `None` is the local one.

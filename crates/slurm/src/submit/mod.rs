@@ -10,7 +10,6 @@ use drmaa_core::backend::{SentSubmission, Submitted};
 use drmaa_core::error::{Error, ErrorKind, Result};
 use drmaa_core::job::options::Options;
 use drmaa_core::job::{Actor, JobId, JobSpec, State, Status};
-use drmaa_core::sys::host;
 
 use crate::api::{SETTINGS_MAX_AGE, SlurmApi};
 use crate::listing::Listing;
@@ -27,6 +26,7 @@ pub fn submit(
     orphans: &Arc<Orphans>,
     spec: &JobSpec,
 ) -> Result<Submitted> {
+    let (_, user) = live.user()?;
     let (mut batch, tasks) = (BatchJob::new(spec, &live.commands)?, spec.tasks());
     check_clusters(live, &mut batch.options)?;
     let (clusters, mut transport) = (batch.options.text("clusters"), &*live.transport);
@@ -45,9 +45,9 @@ pub fn submit(
         state: if batch.options.has("hold") { State::Held(Actor::User) } else { State::Queued },
         native_state: Some("PENDING".into()),
         name: batch.options.value("job-name").map(|name| name.to_string_lossy().into()),
-        owner: Some(live.user().1.into()),
+        owner: Some(user.into()),
         queue: batch.options.text("partition").map(Into::into),
-        submitted: Some(host::now()),
+        submitted: Some(live.wall_clock()),
         identity: Some(Arc::new(identity)),
         ..Status::default()
     };
@@ -78,7 +78,7 @@ fn deny_if_too_large(live: &LiveCluster, error: Error, clusters: Option<&str>, t
     }
     let most = clusters.is_none().then(|| live.site(SETTINGS_MAX_AGE).ok()?.max_job_count).flatten();
     let limit = (most.filter(|most| *most < tasks).map(|most| format!("MaxJobCount={most}")))
-        .or_else(|| refusal::limit_below(&live.commands, clusters, &error, tasks, live.user().1));
+        .or_else(|| refusal::limit_below(&live.commands, clusters, &error, tasks, live.user().ok()?.1));
     match limit {
         Some(limit) => {
             let message = format!("an array of {tasks} tasks can never fit within {limit}: {error}");

@@ -30,7 +30,7 @@ pub struct Reconciler {
     sent: (Instant, i64),
     /// Where it was sent, as in `--clusters`.
     pub clusters: Option<String>,
-    /// Listed jobs that are not the one.
+    /// Jobs that are not the one. Those that have not been seen yet have no time of submission.
     pub checked: BTreeSet<(u64, Identity)>,
 }
 
@@ -50,12 +50,16 @@ impl Reconciler {
     pub fn find_job(&mut self, api: &dyn SlurmApi, timeout: Duration) -> Result<Option<(JobId, Identity)>> {
         let (began, mut answered) = (api.now(), false);
         loop {
+            let has_ended = api.end_submission(self.tag);
             let found = match self.list(api).and_then(|records| self.look_among(api, &records)) {
                 Ok(None) if answered => self.look_among_purged(api),
                 found => found,
             };
             match found {
-                Ok(None) if !answered => answered = true,
+                Ok(None) if !has_ended && api.is_closed() => {
+                    return Err(ErrorKind::Communication.because("sbatch may still be running"));
+                }
+                Ok(None) if !answered => answered = has_ended,
                 Err(error)
                     if error.kind != ErrorKind::Unsupported
                         && api.now() - began < timeout
@@ -90,7 +94,8 @@ impl Reconciler {
         let candidates: Vec<_> = records.iter().rev().filter(may_be_ours).collect();
         for record in candidates {
             let key = (record.number, record.identity());
-            if self.checked.contains(&key) {
+            let unseen = (record.number, Identity::new(key.1.uid, key.1.session, None));
+            if self.checked.contains(&key) || self.checked.contains(&unseen) {
                 continue;
             }
             let cluster = self.clusters.as_ref().map(|_| record.cluster.as_str());
@@ -141,7 +146,8 @@ impl Reconciler {
                 Err(ErrorKind::Communication.because("accounting is behind the controller"))
             }
             found => {
-                let identity = Identity::new(Some(api.user().0), self.session, None).with_tag(Some(self.tag));
+                let identity =
+                    Identity::new(Some(api.user()?.0), self.session, None).with_tag(Some(self.tag));
                 Ok(found.map(|id| (id, identity)))
             }
         }

@@ -21,7 +21,7 @@ const MAX_RECENT: usize = 10_000;
 pub struct Submitter {
     api: Arc<dyn SlurmApi>,
     timeout: Duration,
-    /// The latest jobs that went through a wrapper. A search can pass over them.
+    /// The latest jobs. A search can pass over them.
     recent: Mutex<VecDeque<(u64, Identity)>>,
 }
 
@@ -38,16 +38,20 @@ impl Submitter {
         mut send: impl FnMut(u64) -> Sent,
         mut give_up: impl FnMut(Reconciler),
     ) -> Result<(JobId, Identity)> {
-        let (api, mut may_repeat) = (&*self.api, true);
+        let (api, mut may_repeat, (uid, _)) = (&*self.api, true, self.api.user()?);
         loop {
             let tag = token.take().unwrap_or_else(|| api.random());
             let mut reconciler = Reconciler::new(api, tag, clusters);
             let Sent { attempt, sender, session } = send(tag);
             let is_plain = sender == Sender::Slurm;
-            let expected = Identity::new(Some(api.user().0), Some(session), None).with_tag(Some(tag));
+            let expected = Identity::new(Some(uid), Some(session), None).with_tag(Some(tag));
             let error = match attempt {
-                SubmitResult::Accepted(id) if is_plain => return Ok((id, expected)),
+                SubmitResult::Accepted(id) if is_plain => {
+                    self.remember(id.number, expected.clone().with_tag(None));
+                    return Ok((id, expected));
+                }
                 SubmitResult::Accepted(id) => return Ok((id.clone(), self.identify(&id, expected))),
+                SubmitResult::NotSent(error) => return Err(error),
                 SubmitResult::Refused(error) => return Err(error.retryable()),
                 SubmitResult::Unanswered(error) => error,
                 SubmitResult::Unclear(error) => {
@@ -56,7 +60,7 @@ impl Submitter {
                 }
             };
             log::warn!("a submission got no answer, so its job is being searched for: {error}");
-            reconciler.session = is_plain.then_some(session);
+            reconciler.session = Some(session).filter(|session| is_plain && *session != 0);
             reconciler.checked.extend(self.recent.lock().iter().cloned());
             let doubt = match reconciler.find_job(api, self.timeout) {
                 Ok(Some(found)) => return Ok(found),
@@ -87,9 +91,13 @@ impl Submitter {
         let Some(seen) = seen.filter(|_| self.api.now() - asked < NUMBER_IS_SAFE_FOR) else {
             return Identity::new(None, expected.session, None).with_tag(expected.tag);
         };
+        self.remember(id.number, seen.clone());
+        seen.with_tag(expected.tag)
+    }
+
+    fn remember(&self, number: u64, identity: Identity) {
         let mut recent = self.recent.lock();
         recent.truncate(MAX_RECENT);
-        recent.push_front((id.number, seen.clone()));
-        seen.with_tag(expected.tag)
+        recent.push_front((number, identity));
     }
 }

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use drmaa_core::backend::RemoteHost;
 use drmaa_core::error::{ErrorKind, Result};
 use drmaa_core::job::enclosing;
 use drmaa_core::job::launch::{Launch, Stream};
@@ -29,7 +30,10 @@ pub struct BatchJob {
 impl BatchJob {
     pub fn new(spec: &JobSpec, commands: &Commands) -> Result<Self> {
         let mut options = Options::of(spec)?;
-        let mut launch = Launch::resolve(spec, &options)?;
+        let mut launch = match commands.remote().map(RemoteHost::account).transpose()? {
+            Some(account) => Launch::resolve_with_home(spec, &options, || account.home.clone()),
+            None => Launch::resolve(spec, &options),
+        }?;
         if let Some(array) = &spec.array {
             let limit = array.max_parallel.map_or(String::new(), |most| format!("%{most}"));
             let text = tasks::runs(&array.indices, true).join(",") + &limit;
@@ -46,17 +50,11 @@ impl BatchJob {
         let fixed_directory =
             if launch.working_dir.has(&Piece::Index) { "/".into() } else { launch.working_dir.for_task(0) };
         options.set("chdir", Some(fixed_directory));
-        let redirections = place_streams(spec, &launch, &mut options);
+        let first = spec.array.as_ref().map_or(0, |array| array.indices[0]);
+        let has_directory = has_directory(launch.working_dir.for_task(first).as_ref(), commands)?;
+        let redirections = place_streams(spec, &launch, !has_directory, &mut options);
 
-        let (withheld, mut environment): (Environment, Environment) = enclosing::variables_to_pass_on()
-            .filter(|(name, _)| !is_replaced(name))
-            .partition(|(name, _)| steers_commands(name));
-        environment.extend(commands.configuration_file().map(|file| ("SLURM_CONF".into(), file.into())));
-        // sbatch must not see the withheld variables, and the job must.
-        let exports_all = options
-            .text("export")
-            .is_none_or(|list| list.split(',').any(|item| item.eq_ignore_ascii_case("all")));
-        let mut variables = if exports_all { withheld } else { Vec::new() };
+        let (mut variables, environment) = inherited_variables(commands, &options)?;
         variables.push(("DRMAA_JOB_ID".into(), "SLURM_JOB_ID".into()));
         variables.extend(spec.array.as_ref().map(|_| ("DRMAA_INDEX_VAR".into(), INDEX.into())));
         launch.env.splice(..0, variables);
@@ -80,6 +78,32 @@ impl BatchJob {
     }
 }
 
+/// A folder that only this machine has is refused, since the job could not even write why it failed.
+fn has_directory(directory: &Path, commands: &Commands) -> Result<bool> {
+    let Some(remote) = commands.remote() else { return Ok(directory.is_dir()) };
+    match remote.has_folder(directory)? {
+        false if directory.is_dir() => Err(remote.not_shared(directory).within("the working directory")),
+        is_there => Ok(is_there),
+    }
+}
+
+/// The variables that the job's script sets, and this process's environment for `sbatch`.
+fn inherited_variables(commands: &Commands, options: &Options) -> Result<(Environment, Environment)> {
+    let callers = enclosing::variables_to_pass_on().filter(|(name, _)| !is_replaced(name));
+    // sbatch must not see the withheld variables, and the job must.
+    let Some(remote) = commands.remote() else {
+        let (withheld, mut environment): (Environment, Environment) =
+            callers.partition(|(name, _)| steers_commands(name));
+        environment.extend(commands.configuration_file().map(|file| ("SLURM_CONF".into(), file.into())));
+        return Ok((if options.exports_all() { withheld } else { Vec::new() }, environment));
+    };
+    let withheld = remote
+        .withheld_variables()?
+        .into_iter()
+        .filter(|(name, _)| options.exports(name) && !is_replaced(name));
+    Ok((withheld.chain(callers.filter(|(name, _)| remote.passes_on(name, options))).collect(), Vec::new()))
+}
+
 /// Variables that describe the caller's own job or submission, and would be wrong for the new one.
 fn is_replaced(name: &std::ffi::OsStr) -> bool {
     ["SLURM_CONF", "SLURM_UMASK", "SLURM_STEPMGR", "DRMAA_INDEX_VAR"].iter().any(|known| name == *known)
@@ -88,10 +112,13 @@ fn is_replaced(name: &std::ffi::OsStr) -> bool {
 
 /// Sets the options for the streams that Slurm can open, so that its own messages, such as why it
 /// killed the job, land in them. Gives the redirections for those that the script has to open.
-fn place_streams(spec: &JobSpec, launch: &Launch, options: &mut Options) -> Vec<String> {
+fn place_streams(
+    spec: &JobSpec,
+    launch: &Launch,
+    directory_is_missing: bool,
+    options: &mut Options,
+) -> Vec<String> {
     let first = spec.array.as_ref().map_or(0, |array| array.indices[0]);
-    let directory = launch.working_dir.for_task(first);
-    let directory_is_missing = !Path::new(&directory).is_dir();
     // A backslash means something else in each release. And from 23.02, Slurm would create a missing
     // working directory on the way to an output file, and the job would run in it.
     let is_below =

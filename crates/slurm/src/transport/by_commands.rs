@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::time::{Duration, Instant};
 
+use drmaa_core::backend::RemoteHost;
 use drmaa_core::error::{ErrorKind, Result};
 use drmaa_core::job::Action;
 
@@ -10,6 +11,7 @@ use super::batch::BatchJob;
 use super::commands::{Commands, TIMEOUT, cluster_argument};
 use super::interface::{Sender, Sent, SubmitResult, Transport};
 use super::refusal;
+use super::runner::Sbatch;
 use super::squeue::{self, Scope};
 use crate::errors::{self, Complaint, complaints};
 use crate::identity;
@@ -20,19 +22,28 @@ const CHUNK: usize = 200;
 
 impl Transport for Commands {
     fn describe(&self) -> String {
-        "commands, as the contact asks".into()
+        match self.remote() {
+            Some(remote) => format!("commands, on {}", remote.name()),
+            None => "commands, as the contact asks".into(),
+        }
     }
 
     fn submit(&self, batch: &BatchJob, tag: u64) -> Sent {
         let (tag, began) = (identity::tag_text(tag), Instant::now());
         let args =
             ["--parsable".into(), "--ignore-pbs".into()].into_iter().chain(batch.arguments(&tag)).collect();
-        let input = (batch.script(&tag), batch.environment.clone());
-        match self.runner.run_with_stdin("sbatch", args, input, TIMEOUT, &refusal::is_retrying) {
-            Err(error) => Sent { attempt: SubmitResult::Refused(error), sender: Sender::Slurm, session: 0 },
-            Ok(output) => Sent {
+        let sbatch = Sbatch {
+            args,
+            script: batch.script(&tag),
+            environment: &batch.environment,
+            tag: &tag,
+            timeout: TIMEOUT,
+        };
+        match self.runner.sbatch(sbatch) {
+            Err(error) => Sent { attempt: SubmitResult::NotSent(error), sender: Sender::Slurm, session: 0 },
+            Ok((output, is_direct)) => Sent {
                 attempt: refusal::of_sbatch(&output, began.elapsed() > Duration::from_secs(1)),
-                sender: match self.runner.submits_directly() {
+                sender: match is_direct {
                     _ if batch.options.has("uid") => Sender::OtherUser,
                     true => Sender::Slurm,
                     false => Sender::Wrapper,

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use drmaa_core::backend::RemoteHost;
 use drmaa_core::error::{ErrorKind, Result};
 use drmaa_core::sys::host;
 use drmaa_core::sys::process::{Environment, Output};
@@ -15,12 +16,17 @@ pub use super::installation::trace;
 use super::installation::{COMMAND_FOLDERS, CONFIGURATION_FILES};
 use super::runner::{LocalRunner, Runner};
 use crate::errors;
+use crate::remote::Remote;
 
 /// Slurm's commands give up by themselves after `MessageTimeout`. This ends one that doesn't.
 pub const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// To print its version, a command only reads the configuration.
 const VERSION_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// With these, times come as seconds since the epoch, and task lists uncut.
+pub(crate) const QUERY_VARIABLES: [(&str, &str); 2] =
+    [("SLURM_TIME_FORMAT", "%s"), ("SLURM_BITSTR_LEN", "0")];
 
 /// Whether a variable changes what one of Slurm's commands does.
 pub fn steers_commands(name: &OsStr) -> bool {
@@ -56,6 +62,8 @@ pub fn steers_commands(name: &OsStr) -> bool {
 #[derive(Clone, Debug)]
 pub struct Commands {
     pub(super) runner: Arc<dyn Runner>,
+    /// The runner, if that is on another machine.
+    remote: Option<Arc<Remote>>,
     timeout: Duration,
 }
 
@@ -77,9 +85,7 @@ impl Commands {
                 })?;
             environment.push(("SLURM_CONF".into(), file.into()));
         }
-        environment.extend(
-            [("SLURM_TIME_FORMAT", "%s"), ("SLURM_BITSTR_LEN", "0")].map(|(n, v)| (n.into(), v.into())),
-        );
+        environment.extend(QUERY_VARIABLES.map(|(name, value)| (name.into(), value.into())));
         let path = host::variable("PATH").unwrap_or_default();
         let folders = folder
             .map(PathBuf::from)
@@ -87,9 +93,34 @@ impl Commands {
             .chain(std::env::split_paths(&path))
             .chain(COMMAND_FOLDERS.map(PathBuf::from));
         let folders = folders.filter_map(|folder| std::path::absolute(folder).ok()).collect();
-        let commands = Self { runner: Arc::new(LocalRunner { folders, environment }), timeout: TIMEOUT };
+        let commands =
+            Self { runner: Arc::new(LocalRunner { folders, environment }), remote: None, timeout: TIMEOUT };
         commands.path("sbatch").map_err(|error| broken(error.message))?;
         Ok(commands)
+    }
+
+    pub(crate) fn on(remote: Remote) -> Self {
+        let remote = Arc::new(remote);
+        Self { runner: remote.clone(), remote: Some(remote), timeout: TIMEOUT }
+    }
+
+    pub(crate) fn remote(&self) -> Option<&Remote> {
+        self.remote.as_deref()
+    }
+
+    /// The id of the user who runs the commands.
+    pub(crate) fn uid(&self) -> Result<u32> {
+        self.remote().map_or(Ok(host::uid()), |remote| Ok(remote.account()?.uid))
+    }
+
+    pub(crate) fn user_name(&self) -> Result<String> {
+        self.remote()
+            .map_or_else(|| Ok(host::user_name(host::uid())), |remote| Ok(remote.account()?.name.clone()))
+    }
+
+    /// The clock of the machine that runs the commands.
+    pub(crate) fn clock(&self) -> i64 {
+        self.remote().map_or_else(host::now, RemoteHost::now)
     }
 
     /// The same commands, for an answer that is not worth a long wait.
@@ -112,12 +143,18 @@ impl Commands {
         self.environment().iter().find(|(name, _)| name == "SLURM_CONF").map(|(_, file)| Path::new(file))
     }
 
-    /// `ClusterName` as this machine's `slurm.conf` has it, for when the controller can't be asked. `Include`
+    /// [`Self::configuration_file`] on whichever machine runs the commands.
+    pub(crate) fn configuration_in_use(&self) -> Option<PathBuf> {
+        self.remote().map_or_else(|| self.configuration_file().map(Into::into), Remote::configuration_file)
+    }
+
+    /// `ClusterName` as the commands' `slurm.conf` has it, for when the controller can't be asked. `Include`
     /// is not followed, and without `SLURM_CONF` the files in the usual places have to agree.
     pub fn configured_cluster(&self) -> Option<String> {
-        let files =
-            self.configuration_file().map_or(CONFIGURATION_FILES.map(Path::new).into(), |file| vec![file]);
-        let texts = files.into_iter().filter_map(|file| std::fs::read(file).ok());
+        let files = self
+            .configuration_in_use()
+            .map_or(CONFIGURATION_FILES.map(PathBuf::from).into(), |file| vec![file]);
+        let texts = files.iter().filter_map(|file| self.runner.read(file));
         let mut names = texts.map(|text| cluster_name(&String::from_utf8_lossy(&text)));
         let first = names.next()?;
         first.clone().filter(|_| names.all(|name| name == first))

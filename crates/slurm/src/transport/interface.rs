@@ -37,6 +37,8 @@ pub trait Transport: Send + Sync {
 #[derive(Debug, PartialEq)]
 pub enum SubmitResult {
     Accepted(JobId),
+    /// No request was made. The error tells whether to try again.
+    NotSent(Error),
     /// There is no job.
     Refused(Error),
     /// There may be a job, now or later.
@@ -49,7 +51,9 @@ impl SubmitResult {
     pub fn error(&self) -> Option<&Error> {
         match self {
             Self::Accepted(_) => None,
-            Self::Refused(error) | Self::Unanswered(error) | Self::Unclear(error) => Some(error),
+            Self::NotSent(error) | Self::Refused(error) | Self::Unanswered(error) | Self::Unclear(error) => {
+                Some(error)
+            }
         }
     }
 }
@@ -68,5 +72,6 @@ pub enum Sender {
 pub struct Sent {
     pub attempt: SubmitResult,
     pub sender: Sender,
+    /// It is 0 if it is not known.
     pub session: u32,
 }

@@ -158,7 +158,7 @@ mod tests {
     fn read(status: Option<i32>, stderr: &str) -> String {
         match of_sbatch(&Output { status, stderr: stderr.into(), ..Output::default() }, false) {
             SubmitResult::Accepted(id) => id.to_string(),
-            SubmitResult::Refused(error) => format!("{:?}", error.kind),
+            SubmitResult::NotSent(error) | SubmitResult::Refused(error) => format!("{:?}", error.kind),
             SubmitResult::Unanswered(_) => "unanswered".into(),
             SubmitResult::Unclear(error) => format!("unclear {:?}", error.kind),
         }

@@ -1,40 +1,50 @@
-//! Starts Slurm's programs. Everything above it only builds arguments and reads output, so another runner could
-//! start them somewhere else.
+//! Starts Slurm's programs. Everything above it only builds arguments and reads output, so `remote` can start them on
+//! another machine.
 
 use std::ffi::OsString;
 use std::fmt::Debug;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use drmaa_core::error::{ErrorKind, Result};
+use drmaa_core::error::{Error, ErrorKind, Result};
 use drmaa_core::sys::executable;
 use drmaa_core::sys::process::{Command, Environment, Output};
 
-use super::wrapper;
+use super::{refusal, wrapper};
 use crate::errors;
 
 pub trait Runner: Debug + Send + Sync {
-    /// Where a program is.
-    fn path(&self, program: &str) -> Result<PathBuf>;
+    /// Where a program is, if it is there.
+    fn find(&self, program: &str) -> Result<Option<PathBuf>>;
 
-    /// The environment that [`Self::run`] gives a program.
+    /// The variables of this process that [`Self::run`] gives a program.
     fn environment(&self) -> &Environment;
+
+    /// A file of the machine that runs the programs.
+    fn read(&self, file: &Path) -> Option<Vec<u8>>;
 
     /// Runs a program to its end, whatever its exit status.
     fn run(&self, program: &str, args: Vec<OsString>, timeout: Duration) -> Result<Output>;
 
-    /// Runs a program with this stdin and environment. It is killed as soon as `kill_if_stderr` accepts its stderr so far.
-    fn run_with_stdin(
-        &self,
-        program: &str,
-        args: Vec<OsString>,
-        input: (String, Environment),
-        timeout: Duration,
-        kill_if_stderr: &dyn Fn(&str) -> bool,
-    ) -> Result<Output>;
+    /// Runs `sbatch`, and kills it if it begins to retry. Also tells whether Slurm saw the submitter's own uid, and the
+    /// session id in [`Output`]. After an error there is no job, and [`Error::retryable`] marks one that may pass.
+    fn sbatch(&self, sbatch: Sbatch) -> Result<(Output, bool)>;
 
-    /// Whether Slurm sees the caller's own uid, and the session id in [`Output`], when `sbatch` is run.
-    fn submits_directly(&self) -> bool;
+    fn path(&self, program: &str) -> Result<PathBuf> {
+        self.find(program)?
+            .ok_or_else(|| ErrorKind::Communication.because(format!("{program} is not on PATH")))
+    }
+}
+
+/// One run of `sbatch`.
+pub struct Sbatch<'a> {
+    pub args: Vec<OsString>,
+    pub script: String,
+    /// Its whole environment, on this machine.
+    pub environment: &'a Environment,
+    /// A word of its arguments that no other run has.
+    pub tag: &'a str,
+    pub timeout: Duration,
 }
 
 /// Runs the programs on this machine.
@@ -46,10 +56,12 @@ pub struct LocalRunner {
 }
 
 impl Runner for LocalRunner {
-    fn path(&self, program: &str) -> Result<PathBuf> {
-        let found =
-            self.folders.iter().map(|folder| folder.join(program)).find(|path| executable::is_program(path));
-        found.ok_or_else(|| ErrorKind::Communication.because(format!("{program} is not on PATH")))
+    fn find(&self, program: &str) -> Result<Option<PathBuf>> {
+        Ok(self.folders.iter().map(|folder| folder.join(program)).find(|path| executable::is_program(path)))
+    }
+
+    fn read(&self, file: &Path) -> Option<Vec<u8>> {
+        std::fs::read(file).ok()
     }
 
     fn environment(&self) -> &Environment {
@@ -61,19 +73,12 @@ impl Runner for LocalRunner {
         command.run().map_err(|error| errors::not_started(program, &error))
     }
 
-    fn run_with_stdin(
-        &self,
-        program: &str,
-        args: Vec<OsString>,
-        (stdin, environment): (String, Environment),
-        timeout: Duration,
-        kill_if_stderr: &dyn Fn(&str) -> bool,
-    ) -> Result<Output> {
-        let command = Command::new(&self.path(program)?, environment, timeout).args(args);
-        command.feed(stdin.as_bytes(), kill_if_stderr).map_err(|error| errors::not_started(program, &error))
-    }
-
-    fn submits_directly(&self) -> bool {
-        self.path("sbatch").is_ok_and(|sbatch| !wrapper::is_wrapper(&sbatch)) && !wrapper::has_mapped_users()
+    fn sbatch(&self, sbatch: Sbatch) -> Result<(Output, bool)> {
+        let path = self.path("sbatch").map_err(Error::retryable)?;
+        let command = Command::new(&path, sbatch.environment.clone(), sbatch.timeout).args(sbatch.args);
+        let output = command
+            .feed(sbatch.script.as_bytes(), &refusal::is_retrying)
+            .map_err(|error| errors::not_started("sbatch", &error).retryable())?;
+        Ok((output, !wrapper::is_wrapper(&path) && !wrapper::has_mapped_users()))
     }
 }

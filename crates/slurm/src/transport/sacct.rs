@@ -7,7 +7,6 @@ use std::time::Duration;
 use drmaa_core::error::{ErrorKind, Result};
 use drmaa_core::job::options::values;
 use drmaa_core::job::{JobId, Usage};
-use drmaa_core::sys::host;
 
 use super::commands::{Commands, cluster_argument};
 use super::rows::{rows, separator, unreadable};
@@ -166,7 +165,7 @@ pub fn submitted_with(
         "--allocations".into(),
         // Else the record of a job that a federation moved elsewhere is left out.
         "--duplicates".into(),
-        format!("--uid={}", host::uid()),
+        format!("--uid={}", commands.uid()?),
         format!("--starttime=uts{}", period.start),
         format!("--endtime=uts{}", period.end),
     ];
@@ -185,7 +184,7 @@ pub fn submitted_with(
 
 /// With `PrivateData=jobs`, a user who has none sees no jobs and no error. From 26.05 nothing shows that setting.
 fn has_association(commands: &Commands) -> Result<bool> {
-    let user = format!("user={}", host::user_name(host::uid()));
+    let user = format!("user={}", commands.user_name()?);
     Ok(!commands.run("sacctmgr", ["--noheader", "show", "association", &user])?.trim().is_empty())
 }
 

@@ -17,7 +17,7 @@ pub struct Statistics {
 }
 
 pub fn statistics(commands: &Commands, cluster: Option<&str>) -> Result<Statistics> {
-    if commands.path("sdiag").is_err() {
+    if commands.runner.find("sdiag")?.is_none() {
         return Ok(Statistics::default());
     }
     let output = commands.output("sdiag", cluster.map(|name| format!("--cluster={name}")))?;

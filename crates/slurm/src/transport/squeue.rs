@@ -148,7 +148,7 @@ fn query(commands: &Commands, cluster: Option<&str>, scope: &Scope, unfold: bool
     args.push(cluster_argument(cluster).unwrap_or("--local".into()));
     args.extend(unfold.then(|| "--array".into()));
     match scope {
-        Scope::Own => args.push(format!("--user={}", drmaa_core::sys::host::uid()).into()),
+        Scope::Own => args.push(format!("--user={}", commands.uid()?).into()),
         Scope::User(uid) => args.push(format!("--user={uid}").into()),
         Scope::Numbers(numbers) if numbers.len() <= MAX_IDS => {
             args.push(

@@ -32,6 +32,10 @@ pub fn is_wrapper(sbatch: &Path) -> bool {
 
 /// In a user namespace, as in a rootless container, Slurm may know the caller by another uid.
 pub fn has_mapped_users() -> bool {
-    std::fs::read_to_string("/proc/self/uid_map")
-        .is_ok_and(|map| !map.split_whitespace().eq(["0", "0", "4294967295"]))
+    std::fs::read_to_string("/proc/self/uid_map").is_ok_and(|map| maps_users(&map))
+}
+
+/// The same by the text of a `uid_map`, which a kernel without user namespaces doesn't have.
+pub fn maps_users(map: &str) -> bool {
+    !map.is_empty() && !map.split_whitespace().eq(["0", "0", "4294967295"])
 }

@@ -120,6 +120,24 @@ impl Options {
         parse(&text).map(Some).ok_or_else(invalid)
     }
 
+    /// Whether `--export` lets a job have the submitter's value of a variable.
+    pub fn exports(&self, name: &OsStr) -> bool {
+        let mut assignments = self.exported().filter_map(|item| item.split_once('='));
+        (self.exports_all() || self.exports_by_name(name)) && !assignments.any(|(set, _)| name == set)
+    }
+
+    pub fn exports_all(&self) -> bool {
+        self.exported().any(|item| item.eq_ignore_ascii_case("ALL"))
+    }
+
+    pub fn exports_by_name(&self, name: &OsStr) -> bool {
+        self.exported().any(|item| name == item)
+    }
+
+    fn exported(&self) -> impl Iterator<Item = &str> {
+        self.text("export").unwrap_or("ALL").split(',')
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&str, Option<&OsStr>)> {
         self.0.iter().map(|(name, value)| (name.as_str(), value.as_deref()))
     }

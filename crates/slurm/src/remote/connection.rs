@@ -1,0 +1,310 @@
+//! One login: the local process that carries it, the remote bash, and the requests that are under way.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ffi::{OsStr, OsString};
+use std::io::{self, BufReader, Read, Write};
+use std::net::Shutdown;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use drmaa_core::sys::coprocess::{Coprocess, Streams};
+use drmaa_core::sys::process::{Environment, Output};
+use drmaa_core::sys::sync::Mutex;
+use drmaa_core::sys::{host, poll, signal};
+
+use super::protocol::{self, Greeting, Reply, Request};
+
+/// How long a login may take, with the user's profile.
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(60);
+/// A request that reaches the other side later than this is not run. A connection that is silent for this long
+/// after a request counts as broken.
+pub const DELIVERY_TIMEOUT: Duration = Duration::from_secs(30);
+/// How much longer than its timeout a command may run, as the other side counts whole seconds.
+pub const GRACE: Duration = Duration::from_secs(3);
+/// How many bytes of the latest messages are kept, to tell why a connection has ended.
+const MAX_MESSAGES: usize = 2000;
+
+pub struct Connection {
+    /// It is in the command line of each of the remote shell's processes.
+    pub marker: String,
+    pub greeting: Greeting,
+    /// A write may block, so this is not one of the locks that `fork` waits for. No child uses the connection.
+    input: parking_lot::Mutex<UnixStream>,
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    process: Coprocess,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Where each request's replies go, by its number. The greeting has 0.
+    waiting: BTreeMap<u64, mpsc::Sender<Reply>>,
+    last_number: u64,
+    last_heard: Option<Instant>,
+    /// Seconds by which the remote clock is ahead.
+    clock_offset: i64,
+    /// Why it has ended.
+    ended: Option<String>,
+}
+
+/// How a request went.
+pub enum Answer {
+    Ran(Output),
+    Found(OsString),
+    NoSuchProgram,
+    /// It did not start, and never will.
+    NotStarted(String),
+    /// It may be running, or may yet start. `session` is 0 unless it was seen to start.
+    Lost {
+        why: String,
+        session: u32,
+    },
+    /// The caller stopped waiting, and it may still be running.
+    GivenUp(Output),
+}
+
+impl Connection {
+    /// Logs in. The error has the last words of the program and of the remote side.
+    pub fn open(argv: &[OsString], environment: &Environment) -> Result<Self, String> {
+        let cannot_start = |error| format!("can't start {}: {error}", argv[0].display());
+        let (process, Streams { input, output, errors }) =
+            Coprocess::start(argv, environment).map_err(cannot_start)?;
+        input.set_write_timeout(Some(DELIVERY_TIMEOUT)).map_err(cannot_start)?;
+        let (sender, replies) = mpsc::channel();
+        let state = Mutex::new(State { waiting: [(0, sender)].into(), ..State::default() });
+        let mut connection = Self {
+            marker: format!("libdrmaa-shell-{:016x}", host::random()),
+            greeting: Greeting::default(),
+            input: input.into(),
+            shared: Arc::new(Shared { process, state }),
+        };
+        let (shared, marker) = (connection.shared.clone(), connection.marker.clone());
+        signal::spawn_thread("drmaa-remote", move || shared.read(&marker, output, errors))
+            .map_err(cannot_start)?;
+        // If this fails, the reader learns why.
+        let _ = connection.input.lock().write_all(protocol::login_script(&connection.marker).as_bytes());
+        let (deadline, mut variables) = (Instant::now() + LOGIN_TIMEOUT, Vec::new());
+        while let Ok(reply) = replies.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+            if reply.kind == "greeting" {
+                connection.greeting = Greeting::parse(&reply.text, variables)
+                    .ok_or_else(|| connection.shared.end("the remote shell gave no user id"))?;
+                return Ok(connection);
+            }
+            let mut parts =
+                reply.text.splitn(2, |byte| *byte == b'=').map(|part| OsStr::from_bytes(part).into());
+            variables.extend(parts.next().zip(parts.next()));
+        }
+        let seconds = LOGIN_TIMEOUT.as_secs();
+        Err(connection
+            .shared
+            .end(&format!("no shell answered within {seconds} s; a startup file may be waiting for input")))
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.shared.state.lock().ended.is_none()
+    }
+
+    pub fn clock_offset(&self) -> i64 {
+        self.shared.state.lock().clock_offset
+    }
+
+    /// A request that is cut short by an error is never run.
+    pub fn write(&self, request: &[u8]) -> Result<(), String> {
+        let mut input = self.input.lock();
+        input.write_all(request).map_err(|error| {
+            let _ = input.shutdown(Shutdown::Write);
+            self.shared.end(&error.to_string())
+        })
+    }
+
+    /// Makes a request, and waits for its end or until `give_up` accepts its stderr so far.
+    pub fn ask(&self, request: &Request, give_up: &dyn Fn(&str) -> bool) -> Answer {
+        let (sender, replies) = mpsc::channel();
+        let mut state = self.shared.state.lock();
+        if let Some(why) = &state.ended {
+            return Answer::NotStarted(why.clone());
+        }
+        state.last_number += 1;
+        let (number, now) = (state.last_number, host::now() + state.clock_offset);
+        state.waiting.insert(number, sender);
+        drop(state);
+        let answer = match self.write(&request.encode(number, now + DELIVERY_TIMEOUT.as_secs() as i64)) {
+            Ok(()) => self.collect(&replies, request.timeout, give_up),
+            Err(why) => Answer::NotStarted(why),
+        };
+        self.shared.state.lock().waiting.remove(&number);
+        answer
+    }
+
+    fn collect(
+        &self,
+        replies: &mpsc::Receiver<Reply>,
+        timeout: Duration,
+        give_up: &dyn Fn(&str) -> bool,
+    ) -> Answer {
+        let (mut output, mut has_stdout) = (Output::default(), false);
+        let (mut since, mut patience) = (Instant::now(), DELIVERY_TIMEOUT);
+        while !has_stdout || output.status.is_none() {
+            let Ok(Reply { kind, text, .. }) = replies.recv_timeout(patience.saturating_sub(since.elapsed()))
+            else {
+                let (heard, ended) = {
+                    let state = self.shared.state.lock();
+                    (state.last_heard.filter(|heard| *heard > since), state.ended.clone())
+                };
+                match (ended, heard) {
+                    (Some(why), _) => return Answer::Lost { why, session: output.session },
+                    // Its reply may be behind a long one.
+                    (None, Some(heard)) if heard.elapsed() < GRACE => {
+                        (since, patience) = (Instant::now(), GRACE)
+                    }
+                    (None, _) => _ = self.shared.end("the remote shell has stopped answering"),
+                }
+                continue;
+            };
+            match &*kind {
+                "started" => {
+                    output.session = protocol::split_number(&text).map_or(0, |(pid, _)| pid);
+                    (since, patience) = (Instant::now(), timeout + DELIVERY_TIMEOUT);
+                }
+                "error" => {
+                    output.stderr += &(String::from_utf8_lossy(&text) + "\n");
+                    if give_up(&output.stderr) {
+                        return Answer::GivenUp(output);
+                    }
+                }
+                "exited" => {
+                    let (status, last_line) = protocol::split_number(&text).unwrap_or((255, &text));
+                    output.stderr += &String::from_utf8_lossy(last_line);
+                    output.status = Some(status);
+                }
+                "output" => {
+                    // bash drops the line breaks at the end.
+                    (output.stdout, has_stdout) = (text, true);
+                    output.stdout.extend((!output.stdout.is_empty()).then_some(b'\n'));
+                }
+                "killed" => return Answer::GivenUp(Output { timed_out: true, ..output }),
+                "found" => return Answer::Found(OsStr::from_bytes(&text).into()),
+                "missing" => return Answer::NoSuchProgram,
+                _ => return Answer::NotStarted("the request arrived too late".into()),
+            }
+        }
+        Answer::Ran(output)
+    }
+}
+
+/// The remote shell ends with its input, and ssh with the shell.
+impl Drop for Connection {
+    fn drop(&mut self) {
+        let _ = self.input.get_mut().shutdown(Shutdown::Write);
+    }
+}
+
+impl Shared {
+    /// Gives the first reason for the end, and kills the local process unless that has ended by itself.
+    fn end(&self, why: &str) -> String {
+        let mut state = self.state.lock();
+        if state.ended.is_none() {
+            self.process.kill();
+        }
+        state.end(why)
+    }
+
+    /// Hands out replies until the connection ends.
+    fn read(&self, marker: &str, output: UnixStream, errors: UnixStream) {
+        let messages = Messages::default();
+        let mut stream =
+            BufReader::new(BothStreams { output, errors: Some(errors), messages: &messages, shared: self });
+        loop {
+            match protocol::read_reply(&mut stream, marker, |noise| messages.add(noise)) {
+                Ok(Some(reply)) => {
+                    messages.0.borrow_mut().clear();
+                    let mut state = self.state.lock();
+                    state.clock_offset = reply.time - host::now();
+                    state.waiting.get(&reply.number).map(|sender| sender.send(reply));
+                }
+                Ok(None) => break,
+                Err(error) if error.kind() == io::ErrorKind::ConnectionReset => break,
+                Err(error) => return drop(self.end(&error.to_string())),
+            }
+        }
+        stream.get_mut().read_last_errors();
+        self.state.lock().end(&messages.last_lines());
+    }
+}
+
+impl State {
+    fn end(&mut self, why: &str) -> String {
+        self.waiting.clear();
+        self.ended.get_or_insert_with(|| why.into()).clone()
+    }
+}
+
+/// The end of all that has been printed since the last reply.
+#[derive(Default)]
+struct Messages(std::cell::RefCell<VecDeque<u8>>);
+
+impl Messages {
+    fn add(&self, bytes: &[u8]) {
+        let mut kept = self.0.borrow_mut();
+        kept.extend(bytes);
+        let excess = kept.len().saturating_sub(MAX_MESSAGES);
+        kept.drain(..excess);
+    }
+
+    fn last_lines(&self) -> String {
+        let text = String::from_utf8_lossy(self.0.borrow_mut().make_contiguous()).into_owned();
+        let lines: Vec<_> = text.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+        let last = lines[lines.len().saturating_sub(3)..].join("; ").replace(char::is_control, " ");
+        if last.is_empty() { "it ended without a message".into() } else { last }
+    }
+}
+
+/// Reads the process's stdout, and meanwhile keeps its stderr from filling up.
+struct BothStreams<'a> {
+    output: UnixStream,
+    errors: Option<UnixStream>,
+    messages: &'a Messages,
+    shared: &'a Shared,
+}
+
+impl BothStreams<'_> {
+    fn read_errors(&mut self) {
+        let mut buffer = [0; 4096];
+        match self.errors.as_mut().and_then(|errors| errors.read(&mut buffer).ok()) {
+            Some(length @ 1..) => self.messages.add(&buffer[..length]),
+            _ => self.errors = None,
+        }
+    }
+
+    /// ssh gives its reason after it has closed stdout. A master that it started may keep stderr open.
+    fn read_last_errors(&mut self) {
+        let deadline = Instant::now() + Duration::from_millis(500);
+        while let Some(errors) = &self.errors
+            && let Some(left) = deadline.checked_duration_since(Instant::now())
+        {
+            if poll::first_readable(&[errors], left).is_some() {
+                self.read_errors();
+            }
+        }
+    }
+}
+
+impl Read for BothStreams<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while let Some(errors) = &self.errors {
+            match poll::first_readable(&[&self.output, errors], Duration::MAX) {
+                Some(0) => break,
+                Some(_) => self.read_errors(),
+                None => {}
+            }
+        }
+        let length = self.output.read(buffer)?;
+        self.shared.state.lock().last_heard = Some(Instant::now());
+        Ok(length)
+    }
+}
