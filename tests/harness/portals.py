@@ -22,28 +22,32 @@ def install_client(site, name, *requirements):
     uv, venv = (sys.executable, "-m", "uv", "--quiet"), site.folder / name
     run(*uv, "venv", "--relocatable", "--python", "/usr/bin/python3", venv, env=TOOLS, umask=0o022)
     run(*uv, "pip", "install", "--python", venv, "drmaa==0.7.9", *requirements, env=TOOLS, umask=0o022)
-    site.run("sh", "-c", "mount -t tmpfs -o mode=755 opt /opt && ln -s /run/sw /opt/libdrmaa", host=HOST)
+    install_library(site, HOST)
     return venv
 
 
+def install_library(site, host):
+    site.run("sh", "-c", "mount -t tmpfs -o mode=755 opt /opt && ln -s /run/sw /opt/libdrmaa", host=host)
+
+
 class Galaxy:
-    """A server with the settings in /srv/galaxy/galaxy.yml. Its API is on the login node's loopback."""
+    """A server with the settings in /srv/galaxy/galaxy.yml. Its API is on its host's loopback."""
 
     ADDRESS = "127.0.0.1:8080"
 
     def __init__(self, site, variables):
         self.site, self.variables, self.process, self.key = site, variables, None, "bootstrap"
         self.log_file = site.folder / "log/galaxy.log"
-        self._in_network = ThreadPoolExecutor(1, initializer=self._enter_network)
 
     def _enter_network(self):
-        first_process = int((self.site.folder / "run" / f"{HOST}.pid").read_text())
+        first_process = int((self.site.folder / "run" / f"{self.host}.pid").read_text())
         with open(f"/proc/{first_process}/ns/net") as network:
             assert ctypes.CDLL(None).setns(network.fileno(), CLONE_NEWNET) == 0
 
-    def start(self):
+    def start(self, host=HOST):
+        self.host, self._in_network = host, ThreadPoolExecutor(1, initializer=self._enter_network)
         server = f"echo $$ >galaxy.pid; exec galaxy-web -c /srv/galaxy/galaxy.yml -b {self.ADDRESS}"
-        words = [SANDBOX, "on", self.site.folder, HOST, USER, "env", *self.variables, "sh", "-c", server]
+        words = [SANDBOX, "on", self.site.folder, host, USER, "env", *self.variables, "sh", "-c", server]
         with self.log_file.open("a") as log:
             self.process = subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
 
@@ -57,7 +61,7 @@ class Galaxy:
         until(answers, 600)
 
     def stop(self):
-        self.site.run("sh", "-c", "kill $(cat galaxy.pid)", host=HOST, user=USER)
+        self.site.run("sh", "-c", "kill $(cat galaxy.pid)", host=self.host, user=USER)
         self.process.wait()
 
     def log(self):

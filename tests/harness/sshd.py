@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import signal
 import tempfile
@@ -67,7 +68,7 @@ class LoginNode:
 
     def connections(self):
         """How many clients have connected, whether or not they were let in."""
-        return (self.folder / "sshd.log").read_text().count("Connection from ")
+        return len(re.findall(r"^Connection from \S+ port \d+ on ", (self.folder / "sshd.log").read_text(), re.M))
 
     def processes(self):
         """Those that serve connections, and all that they have started."""

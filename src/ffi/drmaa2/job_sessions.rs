@@ -67,9 +67,10 @@ pub unsafe extern "C" fn drmaa2_jsession_share_folder(
     js: ManuallyDrop<drmaa2_jsession>,
     path: *const c_char,
 ) -> drmaa2_error {
-    // SAFETY: the caller passes NULL or a C string.
     code(|| {
-        Ok(js.session()?.share_folder(OsStr::from_bytes(unsafe { bytes(path, "the path") }?).as_ref())?)
+        // SAFETY: the caller passes NULL or a C string.
+        let path = unsafe { bytes(path, "the path") }?;
+        Ok(js.session()?.share_folder(OsStr::from_bytes(path).as_ref())?)
     })
 }
 

@@ -9,7 +9,7 @@ import yaml
 
 from harness import DATA, until
 from harness.pages import example
-from harness.portals import HOST, USER, Galaxy, GalaxyJob, install_client
+from harness.portals import HOST, USER, Galaxy, GalaxyJob, install_client, install_library
 
 pytestmark = [pytest.mark.site, pytest.mark.longest, pytest.mark.timeout(1200)]
 
@@ -17,6 +17,7 @@ SITE = """AccountingStorageEnforce=associations,limits
 PrivateData=jobs
 PartitionName=wide Nodes=n[1-2] Default=YES OverSubscribe=FORCE:4"""
 REAL_USER = "user2"
+OWN_VARIABLES = ["VIRTUAL_ENV=/srv/galaxy-venv", f"PYTHONPYCACHEPREFIX=/home/{USER}/pycache"]
 # Each job would end by importing Galaxy to set its outputs' metadata. Without that step, the server sets it.
 SKIP_METADATA = "import os, sys; sys.orig_argv[1:2] == ['metadata/set.py'] and os._exit(0)\n"
 
@@ -52,8 +53,7 @@ def galaxy(new_site):
     venv = install_client(site, "galaxy-venv", "galaxy==26.1.1")
     (next(venv.glob("lib/*/site-packages")) / "skip_metadata.pth").write_text(SKIP_METADATA)
     site.run("sacctmgr", "-i", "modify", "user", USER, "set", "AdminLevel=Operator")
-    own = ["VIRTUAL_ENV=/srv/galaxy-venv", f"PYTHONPYCACHEPREFIX=/home/{USER}/pycache"]
-    server = Galaxy(site, configure(site) + own)
+    server = Galaxy(site, configure(site) + OWN_VARIABLES)
     yield server
     print(server.log()[-20000:])
 
@@ -128,6 +128,27 @@ def check_a_submit_limit(galaxy, only_job):
     assert (only_job.end(), one_more.end()) == ("ok", "ok")
 
 
+def check_from_a_container(galaxy):
+    """The portal has no Slurm. It gets what the page's image has, apart from the packages."""
+    site, image = galaxy.site, example("portals.md", __file__, "dockerfile").replace("\\\n", "")
+    site.run("sacctmgr", "-i", "modify", "user", USER, "set", "MaxSubmitJobs=-1")
+    [goes_on] = running(galaxy, "cluster")
+    galaxy.stop()
+    site.sandbox("portal")
+    install_library(site, "portal")
+    for line in re.findall("^RUN (?!apt-get|useradd)(.*)", image, re.M):
+        site.run("sh", "-c", line.replace("login1", "login2"), host="portal")
+    galaxy.variables = [*re.findall("^ENV (.*)", image, re.M), *OWN_VARIABLES]
+    galaxy.start("portal")
+    good, bad = (GalaxyJob(galaxy, "cluster", status, is_open=True) for status in (0, 3))
+    [by_administrator] = running(galaxy, "cluster")
+    site.run("scancel", by_administrator["external_id"])
+    goes_on.open()
+    assert (good.output(), bad.end(), bad["exit_code"]) == (f"{USER} slots=2 mem=1024", "error", 3)
+    assert (goes_on.end(), by_administrator.end()) == ("ok", "error")
+    assert "cancelled by an administrator" in by_administrator.message()
+
+
 def test_galaxy(galaxy):
     galaxy.start()
     galaxy.log_in(REAL_USER)
@@ -138,3 +159,4 @@ def test_galaxy(galaxy):
     goes_on = check_a_restart(galaxy)
     assert (too_long.end(), "maximum allowed job run time" in too_long.message()) == ("error", True)
     check_a_submit_limit(galaxy, goes_on)
+    check_from_a_container(galaxy)

@@ -1,9 +1,12 @@
 """Every function and template field, from C, on each backend."""
 
+import contextlib
+
 import pytest
 
 from harness import run
 from harness.programs import VALGRIND, compile_program
+from harness.sshd import LoginNode
 from harness.users import in_child
 
 
@@ -35,6 +38,11 @@ def test_fields_on_slurm(cases, slurm, category, case):
 
 def test_reservations(cases, reservable, category):
     cases("reservations", "slurm", "life_of_a_reservation", "earliest_fit", "fields", valgrind=True)
+
+
+def test_sessions_and_monitoring_over_ssh(cases, slurm):
+    with contextlib.closing(LoginNode(slurm)) as node:
+        cases("sessions", node.contact)
 
 
 def test_an_ordinary_user_is_denied_reservations(cases, reservable):

@@ -105,3 +105,18 @@ def test_accounting_answers_for_jobs_that_both_have_purged(federation, connect, 
     session.close()
     session = connect(contact)
     assert {job: session.wait(job).end for job in jobs} == jobs
+
+
+def test_an_unanswered_submission_is_found_after_the_sibling_has_taken_its_job(federation, connect, monkeypatch):
+    """Behind a wrapper, as over ssh, only its script tells the job from others."""
+    Path("sbatch").write_text(
+        '#!/bin/sh\necho >>submissions; job=$(/usr/bin/sbatch "$@")\n'
+        'until squeue -h --local -a -t all -j "${job%;*}" -o %T | grep -q REVOKED; do sleep 0.2; done; exit 137\n'
+    )
+    Path("sbatch").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{Path.cwd()}:/usr/bin")
+    session = connect("slurm:transport=commands")
+    job = submit(session, "where", "-p away", 7)
+    assert cluster_of("where") == "sibling" and Path("submissions").read_text() == "\n"
+    Path("end").touch()
+    assert session.wait(job).end == 7

@@ -68,7 +68,7 @@ impl dyn Backend + '_ {
     /// user gets access to it.
     pub fn share_folder(&self, folder: &Path) -> Result<()> {
         let Some(remote) = self.remote() else { return Ok(()) };
-        let uid = remote.account()?.uid;
+        let (uid, folder) = (remote.account()?.uid, &std::path::absolute(folder).unwrap_or(folder.into()));
         match remote.check_writable(folder) {
             Err(error) if error.kind == ErrorKind::InvalidValue && uid != host::uid() => {
                 acl::share(folder, uid).map_err(|why| {

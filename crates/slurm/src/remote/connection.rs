@@ -14,13 +14,14 @@ use drmaa_core::sys::process::{Environment, Output};
 use drmaa_core::sys::sync::Mutex;
 use drmaa_core::sys::{host, poll, signal};
 
-use super::protocol::{self, Greeting, Reply, Request};
+use super::protocol::{self, Exit, Greeting, Reply, Request};
 
 /// How long a login may take, with the user's profile.
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(60);
 /// A request that reaches the other side later than this is not run. A connection that is silent for this long
 /// after a request counts as broken.
 pub const DELIVERY_TIMEOUT: Duration = Duration::from_secs(30);
+const PING_INTERVAL: Duration = Duration::from_secs(10);
 /// How much longer than its timeout a command may run, as the other side counts whole seconds.
 pub const GRACE: Duration = Duration::from_secs(3);
 /// How many bytes of the latest messages are kept, to tell why a connection has ended.
@@ -59,11 +60,8 @@ pub enum Answer {
     NoSuchProgram,
     /// It did not start, and never will.
     NotStarted(String),
-    /// It may be running, or may yet start. `session` is 0 unless it was seen to start.
-    Lost {
-        why: String,
-        session: u32,
-    },
+    /// It may be running, or may yet start.
+    Lost(String),
     /// The caller stopped waiting, and it may still be running.
     GivenUp(Output),
 }
@@ -147,30 +145,13 @@ impl Connection {
         timeout: Duration,
         give_up: &dyn Fn(&str) -> bool,
     ) -> Answer {
-        let (mut output, mut has_stdout) = (Output::default(), false);
-        let (mut since, mut patience) = (Instant::now(), DELIVERY_TIMEOUT);
-        while !has_stdout || output.status.is_none() {
-            let Ok(Reply { kind, text, .. }) = replies.recv_timeout(patience.saturating_sub(since.elapsed()))
-            else {
-                let (heard, ended) = {
-                    let state = self.shared.state.lock();
-                    (state.last_heard.filter(|heard| *heard > since), state.ended.clone())
-                };
-                match (ended, heard) {
-                    (Some(why), _) => return Answer::Lost { why, session: output.session },
-                    // Its reply may be behind a long one.
-                    (None, Some(heard)) if heard.elapsed() < GRACE => {
-                        (since, patience) = (Instant::now(), GRACE)
-                    }
-                    (None, _) => _ = self.shared.end("the remote shell has stopped answering"),
-                }
-                continue;
+        let (mut output, mut stdout, sent) = (Output::default(), None, Instant::now());
+        while stdout.is_none() || output.status.is_none() {
+            let Reply { kind, text, .. } = match self.next_reply(replies, sent, timeout) {
+                Ok(reply) => reply,
+                Err(why) => return Answer::Lost(why),
             };
             match &*kind {
-                "started" => {
-                    output.session = protocol::split_number(&text).map_or(0, |(pid, _)| pid);
-                    (since, patience) = (Instant::now(), timeout + DELIVERY_TIMEOUT);
-                }
                 "error" => {
                     output.stderr += &(String::from_utf8_lossy(&text) + "\n");
                     if give_up(&output.stderr) {
@@ -178,22 +159,48 @@ impl Connection {
                     }
                 }
                 "exited" => {
-                    let (status, last_line) = protocol::split_number(&text).unwrap_or((255, &text));
-                    output.stderr += &String::from_utf8_lossy(last_line);
-                    output.status = Some(status);
+                    let Some(exit) = Exit::parse(&text, &self.marker) else {
+                        return Answer::Lost("the command's exit status is garbled".into());
+                    };
+                    output.stderr += &String::from_utf8_lossy(exit.stderr);
+                    (output.session, output.status) = (exit.pid, Some(exit.status));
+                    stdout = stdout.or(exit.stdout.map(Vec::from));
                 }
-                "output" => {
-                    // bash drops the line breaks at the end.
-                    (output.stdout, has_stdout) = (text, true);
-                    output.stdout.extend((!output.stdout.is_empty()).then_some(b'\n'));
-                }
+                "output" => stdout = Some(text),
                 "killed" => return Answer::GivenUp(Output { timed_out: true, ..output }),
                 "found" => return Answer::Found(OsStr::from_bytes(&text).into()),
                 "missing" => return Answer::NoSuchProgram,
                 _ => return Answer::NotStarted("the request arrived too late".into()),
             }
         }
+        // bash drops the line breaks at the end.
+        output.stdout = stdout.unwrap_or_default();
+        output.stdout.extend((!output.stdout.is_empty()).then_some(b'\n'));
         Answer::Ran(output)
+    }
+
+    /// A slow command is told from a dead connection by asking for something quick. Only ssh has keepalives.
+    fn next_reply(
+        &self,
+        replies: &mpsc::Receiver<Reply>,
+        sent: Instant,
+        timeout: Duration,
+    ) -> Result<Reply, String> {
+        loop {
+            if let Ok(reply) = replies.recv_timeout(PING_INTERVAL) {
+                return Ok(reply);
+            }
+            let state = self.shared.state.lock();
+            let (ended, silence) =
+                (state.ended.clone(), state.last_heard.unwrap_or(sent).max(sent).elapsed());
+            drop(state);
+            if let Some(why) = ended {
+                return Err(why);
+            } else if silence >= DELIVERY_TIMEOUT || sent.elapsed() > DELIVERY_TIMEOUT + timeout + GRACE {
+                return Err(self.shared.end("the remote shell has stopped answering"));
+            }
+            self.write(&Request::find("bash").encode(u64::MAX, 0))?;
+        }
     }
 }
 
@@ -306,5 +313,79 @@ impl Read for BothStreams<'_> {
         let length = self.output.read(buffer)?;
         self.shared.state.lock().last_heard = Some(Instant::now());
         Ok(length)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::ffi::OsStringExt;
+
+    use super::*;
+
+    /// A bash on this machine.
+    fn connect() -> Connection {
+        let environment =
+            vec![("PATH".into(), "/usr/bin:/bin".into()), ("HOME".into(), "/nonexistent".into())];
+        let connection =
+            Connection::open(&["/bin/bash", "--norc", "-p"].map(Into::into), &environment).unwrap();
+        connection.write(&protocol::encode(["/usr/bin:/bin", "/usr/bin", "/bin"].map(OsStr::new))).unwrap();
+        connection.write(&protocol::encode([])).unwrap();
+        connection
+    }
+
+    fn shell(code: &str, args: &[OsString]) -> Request {
+        let args = ["-c", code, "sh"].map(Into::into).into_iter().chain(args.iter().cloned()).collect();
+        Request { program: "sh".into(), args, timeout: Duration::from_secs(60), ..Request::default() }
+    }
+
+    fn run(connection: &Connection, request: &Request) -> Output {
+        let Answer::Ran(output) = connection.ask(request, &|_| false) else { panic!("it did not run") };
+        output
+    }
+
+    #[test]
+    fn any_bytes_reach_the_command_and_come_back() {
+        let (connection, mut random) = (connect(), fastrand::Rng::with_seed(18));
+        for length in (0..150).chain([30_000]) {
+            let mut byte = || {
+                if random.bool() { random.u8(1..) } else { b"'\"\\$`\n\r !;*x4\x01\x7f"[random.usize(..15)] }
+            };
+            let word: Vec<_> = (0..length).map(|_| byte()).collect();
+            let request = shell(r#"printf '%s.\n' "$1"; exit 3"#, &[OsString::from_vec(word.clone())]);
+            let output = run(&connection, &request);
+            assert_eq!((output.status, output.stdout), (Some(3), [&word[..], b".\n"].concat()));
+        }
+    }
+
+    #[test]
+    fn long_replies_of_several_threads_stay_apart() {
+        let connection = connect();
+        let count = |first: u32| {
+            let output = run(&connection, &shell(&format!("seq {first} 20000; printf 'a\n\nb' >&2"), &[]));
+            assert_eq!(
+                output.stdout,
+                (first..=20_000).map(|n| format!("{n}\n")).collect::<String>().as_bytes()
+            );
+            assert_eq!(output.stderr, "a\n\nb");
+        };
+        std::thread::scope(|threads| (1..9).for_each(|first| _ = threads.spawn(move || count(first))));
+    }
+
+    #[test]
+    fn a_command_is_killed_at_its_timeout_and_not_started_after_its_time() {
+        let connection = connect();
+        let endless = Request { timeout: Duration::ZERO, ..shell("sleep 600", &[]) };
+        assert!(matches!(
+            connection.ask(&endless, &|_| false),
+            Answer::GivenUp(Output { timed_out: true, .. })
+        ));
+        connection.shared.state.lock().clock_offset = -100;
+        assert!(matches!(connection.ask(&shell("true", &[]), &|_| false), Answer::NotStarted(_)));
+        for _ in 0..3 {
+            assert_eq!(
+                run(&connection, &Request { input: "fed".into(), ..shell("cat", &[]) }).stdout,
+                b"fed\n"
+            );
+        }
     }
 }

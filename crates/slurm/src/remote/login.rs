@@ -158,9 +158,8 @@ impl Login {
             names.filter(|name| steers_commands(name) || variables::is_dropped(name, &greeting.environment));
         connection.write(&protocol::encode(unwanted))?;
 
-        let find = Request { program: "sbatch".into(), only_find: true, ..Request::default() };
-        match connection.ask(&find, &|_| false) {
-            Answer::Lost { why, .. } | Answer::NotStarted(why) => Err(why),
+        match connection.ask(&Request::find("sbatch"), &|_| false) {
+            Answer::Lost(why) | Answer::NotStarted(why) => Err(why),
             Answer::NoSuchProgram => {
                 Err("sbatch is not on PATH there; give its folder with path= in the contact".into())
             }

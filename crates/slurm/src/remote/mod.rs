@@ -75,7 +75,7 @@ impl Remote {
     fn output_of(&self, program: &str, answer: Answer) -> Result<Output> {
         match answer {
             Answer::Ran(output) | Answer::GivenUp(output) => Ok(output),
-            Answer::Lost { why, .. } | Answer::NotStarted(why) => Err(self.broken(&why)),
+            Answer::Lost(why) | Answer::NotStarted(why) => Err(self.broken(&why)),
             Answer::Found(_) | Answer::NoSuchProgram => {
                 Err(ErrorKind::Communication.because(format!("{program} is not on PATH on {}", self.name())))
             }
@@ -103,7 +103,7 @@ impl Remote {
             ..Request::default()
         };
         let answer = match self.ask(&request, &|_| false)?.0 {
-            Answer::Lost { .. } => self.ask(&request, &|_| false)?.0,
+            Answer::Lost(_) => self.ask(&request, &|_| false)?.0,
             answer => answer,
         };
         let output = self.output_of("bash", answer).map_err(Error::retryable)?;

@@ -3,8 +3,18 @@
 //! A request is a line with its length, and then that many bytes: words with a space between them. Each word is `=`
 //! and its bytes, of which all but the plainest are written as `\xHH`.
 //!
-//! A reply is a line `MARKER KIND TIME LENGTH`, that many bytes, and the marker again. The bytes are the request's
-//! number, a space, and the text. The marker is random, so whatever else reaches the stream is passed over.
+//! A reply is `MARKER KIND TIME LENGTH` between two NULs, that many bytes, and the marker again. The bytes are the
+//! request's number, a space, and the text. The marker is random, so whatever else reaches the stream is passed over.
+//!
+//! | Kind | Text |
+//! |---|---|
+//! | `variable`, `greeting` | At the start: `NAME=VALUE`, and a [`Greeting`] |
+//! | `error` | A line of the command's stderr |
+//! | `exited` | An [`Exit`] |
+//! | `output` | Its stdout, if that is not in the `Exit`. The two may come in either order |
+//! | `killed` | None: it ran for too long |
+//! | `late`, `missing` | None: it was not run, as the request came too late or there is no such program |
+//! | `found` | The program's path |
 
 use std::ffi::{OsStr, OsString};
 use std::io::{self, BufRead, Read, Write};
@@ -14,8 +24,8 @@ use std::time::Duration;
 use drmaa_core::job::script::quote;
 use drmaa_core::sys::process::Environment;
 
-/// A line that is longer than this is no reply's first.
-const MAX_LINE: u64 = 4096;
+/// Longer text between two NULs is no reply's head.
+const MAX_HEAD: u64 = 4096;
 
 /// A command to run there.
 #[derive(Clone, Default)]
@@ -35,6 +45,10 @@ pub struct Request {
 }
 
 impl Request {
+    pub fn find(program: &str) -> Self {
+        Self { program: program.into(), only_find: true, ..Self::default() }
+    }
+
     /// `latest_start` is by the remote clock.
     pub fn encode(&self, number: u64, latest_start: i64) -> Vec<u8> {
         let head = [
@@ -50,7 +64,8 @@ impl Request {
 }
 
 pub fn encode<'a>(words: impl IntoIterator<Item = &'a OsStr>) -> Vec<u8> {
-    let mut body = Vec::new();
+    // Before version 5, bash takes a length of 0 for none.
+    let mut body = vec![b' '];
     for word in words {
         body.extend(b" =");
         for &byte in word.as_bytes() {
@@ -87,16 +102,19 @@ pub fn read_reply(
     mut noise: impl FnMut(&[u8]),
 ) -> io::Result<Option<Reply>> {
     let garbled = || io::Error::other("something else wrote into a reply");
-    let mut line = Vec::new();
-    while !line.starts_with(marker.as_bytes()) {
-        noise(&line);
-        line.clear();
-        if stream.take(MAX_LINE).read_until(b'\n', &mut line)? == 0 {
+    let mut head = Vec::new();
+    while !head.starts_with(marker.as_bytes()) {
+        noise(&head);
+        head.clear();
+        if stream.take(MAX_HEAD).read_until(0, &mut head)? == 0 {
             return Ok(None);
         }
     }
-    let line = String::from_utf8_lossy(&line);
-    let [_, kind, time, length] = line.split_whitespace().collect::<Vec<_>>()[..] else {
+    if head.pop() != Some(0) {
+        return Ok(None);
+    }
+    let head = String::from_utf8_lossy(&head);
+    let [_, kind, time, length] = head.split(' ').collect::<Vec<_>>()[..] else {
         return Err(garbled());
     };
     let (Ok(time), Ok(length)) = (time.parse(), length.parse::<u32>()) else { return Err(garbled()) };
@@ -109,9 +127,29 @@ pub fn read_reply(
 }
 
 /// A number, and what follows the space after it.
-pub fn split_number<T: std::str::FromStr>(bytes: &[u8]) -> Option<(T, &[u8])> {
+fn split_number<T: std::str::FromStr>(bytes: &[u8]) -> Option<(T, &[u8])> {
     let mut parts = bytes.splitn(2, |byte| *byte == b' ');
     Some((str::from_utf8(parts.next()?).ok()?.parse().ok()?, parts.next().unwrap_or_default()))
+}
+
+/// `PID STDERR`, the marker, `STATUS`, and perhaps a space and `STDOUT`.
+#[derive(Debug, PartialEq)]
+pub struct Exit<'a> {
+    pub pid: u32,
+    /// What followed the last line break.
+    pub stderr: &'a [u8],
+    pub status: i32,
+    pub stdout: Option<&'a [u8]>,
+}
+
+impl<'a> Exit<'a> {
+    pub fn parse(text: &'a [u8], marker: &str) -> Option<Self> {
+        let (pid, text) = split_number(text)?;
+        let (stderr, rest) =
+            text.split_at(text.windows(marker.len()).position(|bytes| bytes == marker.as_bytes())?);
+        let (status, stdout) = split_number(&rest[marker.len()..])?;
+        Some(Self { pid, stderr, status, stdout: rest.contains(&b' ').then_some(stdout) })
+    }
 }
 
 /// What the remote bash tells of itself when it starts.
@@ -166,10 +204,18 @@ mod tests {
     }
 
     #[test]
+    fn an_exit_tells_no_output_from_output_that_is_still_to_come() {
+        let exit = |stderr, stdout| Some(Exit { pid: 41, stderr, status: 3, stdout });
+        assert_eq!(Exit::parse(b"41 a bMARK3 c d", "MARK"), exit(b"a b", Some(b"c d")));
+        assert_eq!(Exit::parse(b"41 MARK3 ", "MARK"), exit(b"", Some(b"")));
+        assert_eq!(Exit::parse(b"41 MARK3", "MARK"), exit(b"", None));
+    }
+
+    #[test]
     fn noise_is_passed_over_between_replies_and_refused_inside_one() {
         let reply = Reply { number: 7, kind: "output".into(), time: 99, text: b"a\nb".into() };
-        assert_eq!(read("Welcome!\n7 output\nMARK output 99 5\n7 a\nbMARK").unwrap(), Some(reply));
-        assert_eq!(read("\nMARK output 99 5\n7 a").unwrap(), None);
-        assert!(read("\nMARK output 99 5\n7 a\nWelcome!\nbMARK").is_err());
+        assert_eq!(read("Welcome!\n7 output\0MARK output 99 5\x007 a\nbMARK").unwrap(), Some(reply));
+        assert_eq!(read("\0MARK output 99 5\x007 a").unwrap(), None);
+        assert!(read("\0MARK output 99 5\x007 a\nWelcome!\nbMARK").is_err());
     }
 }

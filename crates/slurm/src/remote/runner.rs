@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use drmaa_core::error::{ErrorKind, Result};
+use drmaa_core::error::{Error, ErrorKind, Result};
 use drmaa_core::sys::host;
 use drmaa_core::sys::process::{Environment, Output};
 
@@ -37,10 +37,9 @@ impl Remote {
 
 impl Runner for Remote {
     fn find(&self, program: &str) -> Result<Option<PathBuf>> {
-        let request = Request { program: program.into(), only_find: true, ..Request::default() };
-        match self.ask(&request, &|_| false)?.0 {
+        match self.ask(&Request::find(program), &|_| false)?.0 {
             Answer::Found(path) => Ok(Some(path.into())),
-            Answer::Lost { why, .. } | Answer::NotStarted(why) => Err(self.broken(&why).retryable()),
+            Answer::Lost(why) | Answer::NotStarted(why) => Err(self.broken(&why).retryable()),
             _ => Ok(None),
         }
     }
@@ -71,16 +70,16 @@ impl Runner for Remote {
             ..Request::default()
         };
         let (answer, connection) = self.ask(&request, &refusal::is_retrying)?;
-        if matches!(answer, Answer::Lost { .. } | Answer::GivenUp(_)) {
+        if matches!(answer, Answer::Lost(_) | Answer::GivenUp(_)) {
             self.in_flight.add(sbatch.tag, &connection, Instant::now(), sbatch.timeout);
         }
-        let unanswered = |stderr, session| Output { stderr, session, timed_out: true, ..Output::default() };
+        let unanswered = |stderr| Output { stderr, timed_out: true, ..Output::default() };
         let output = match answer {
-            Answer::Lost { why, session } => unanswered(self.broken(&why).message, session),
-            Answer::GivenUp(output) if !self.end_submission(sbatch.tag) => {
-                unanswered("it could not be stopped".into(), output.session)
+            Answer::Lost(why) => unanswered(self.broken(&why).message),
+            Answer::GivenUp(_) if !self.end_submission(sbatch.tag) => {
+                unanswered("it could not be stopped".into())
             }
-            answer => self.output_of("sbatch", answer).map_err(drmaa_core::error::Error::retryable)?,
+            answer => self.output_of("sbatch", answer).map_err(Error::retryable)?,
         };
         Ok((output, is_direct))
     }

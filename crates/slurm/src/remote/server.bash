@@ -8,21 +8,32 @@ set +o posix
 unset TMOUT
 drmaa_locale=${LC_ALL-}
 LC_ALL=C
-# Requests come from 46, and replies go to 49. A worker tells the main loop through the pipe 47 that it has taken a
-# request. The pipe 48 holds one byte while nobody writes a reply.
-exec 46<&0 49>&1 47<> <(:) 48<> <(:) </dev/null >/dev/null || exit
+# Requests come from 45, and replies go to 49. The pipes 46 and 48 are their locks, and hold one byte while they are free.
+# Through the pipe 47, workers tell the main loop when they begin to wait for a request, and when they stop.
+exec 45<&0 49>&1 </dev/null >/dev/null
+for drmaa_pipe in 46 47 48; do
+  eval "exec $drmaa_pipe<> <(:)" || exit
+  # bash 4.4 can crash if a process substitution ends just as the next one starts.
+  wait $! 2>/dev/null
+done
+printf . >&46
 printf . >&48
 
-# KIND TEXT
+# KIND TEXT. bash makes a write for each line, so `cat` copies a long text, unless there is no room for its here-string.
 drmaa_reply() {
   trap : PIPE
   read -r -N 1 -u 48 _
-  printf '\n%s %s %(%s)T %s\n%s%s' "$0" "$1" -1 "${#2}" "$2" "$0" >&49 2>/dev/null
+  if ((${#2} < 20000)); then
+    printf '\0%s %s %(%s)T %s\0%s%s\n' "$0" "$1" -1 "${#2}" "$2" "$0"
+  else
+    printf '\0%s %s %(%s)T %s\0' "$0" "$1" -1 "${#2}"
+    "${drmaa_cat:-false}" <<<"$2$0" || printf '%s%s\n' "$2" "$0"
+  fi >&49 2>/dev/null
   printf . >&48
 }
 
 drmaa_read_request() {
-  read -r -u 46 drmaa_size && read -r -u 46 -N "$drmaa_size" drmaa_request
+  read -r -u 45 drmaa_size && read -r -u 45 -N "$drmaa_size" drmaa_request
 }
 
 # Puts the words of the request into `drmaa_words`.
@@ -46,11 +57,16 @@ drmaa_find() {
 # Waits for one request, and becomes its command. Both streams begin with the request's number.
 # The words are NUMBER ACTION LATEST-START SECONDS UMASK FOLDER VARIABLES INPUT PROGRAM ARGUMENT...
 drmaa_take_request() {
-  if ! drmaa_read_request; then
+  printf + >&47
+  read -r -N 1 -u 46 _
+  drmaa_read_request
+  drmaa_status=$?
+  printf . >&46
+  if ((drmaa_status)); then
     printf q >&47
-    return
+    return 1
   fi
-  printf . >&47
+  printf - >&47
   drmaa_unescape
   set -- "${drmaa_words[@]}"
   printf -v drmaa_now '%(%s)T' -1
@@ -61,34 +77,40 @@ drmaa_take_request() {
   elif [[ $2 == find ]]; then
     drmaa_reply found "$1 $drmaa_program"
   else
-    echo "$1 $4 $BASHPID" >&2
+    printf '\n%s %s %s %s\n' "$0" "$1" "$4" "$BASHPID" >&2
     printf '%s ' "$1"
     [[ -z $5 ]] || umask "$5"
     [[ -z $6 ]] || cd -- "$6" 2>/dev/null || cd ~ 2>/dev/null
     [[ -z $7 ]] || export $7
     [[ -z $drmaa_locale ]] || LC_ALL=$drmaa_locale
-    exec ${drmaa_setsid:+"$drmaa_setsid"} "$drmaa_program" "${@:10}" <<<"$8" 46<&- 47>&- 48>&- 49>&-
+    exec ${drmaa_setsid:+"$drmaa_setsid"} "$drmaa_program" "${@:10}" <<<"$8" 45<&- 46>&- 47>&- 48>&- 49>&-
   fi
 }
 
-# The marker ends the command's stderr, which a child of the command may keep open.
+# The marker and the status end the command's stderr, which a child of the command may keep open. One short line of
+# output goes with them, and saves a reply.
 drmaa_relay_output() {
-  exec 2>&1
+  drmaa_output=
   drmaa_output=$(drmaa_take_request)
   drmaa_status=$?
-  [[ -n $drmaa_output ]] || return
-  echo "$0$drmaa_status"
-  drmaa_reply output "$drmaa_output"
+  if [[ -z $drmaa_output ]]; then
+    return "$drmaa_status"
+  elif ((${#drmaa_output} > 100)) || [[ $drmaa_output == *$'\n'* ]]; then
+    echo "$0$drmaa_status" && drmaa_reply output "$drmaa_output"
+  else
+    echo "$0$drmaa_status ${drmaa_output#* }"
+  fi
 }
 
 # Passes each line on at once, and kills a command that runs for too long.
 drmaa_relay_errors() {
-  read -r drmaa_id drmaa_seconds drmaa_pid || return
-  drmaa_reply started "$drmaa_id $drmaa_pid"
+  drmaa_line=
+  # What an earlier command left behind may still write.
+  until [[ $drmaa_line == "$0" ]]; do read -r drmaa_line drmaa_id drmaa_seconds drmaa_pid || return; done
   drmaa_end=$((SECONDS + drmaa_seconds + 1))
   while ((drmaa_left = drmaa_end - SECONDS, drmaa_left > 0)) && IFS= read -r -t "$drmaa_left" drmaa_line; do
     if [[ $drmaa_line == *"$0"* ]]; then
-      drmaa_reply exited "$drmaa_id ${drmaa_line##*"$0"} ${drmaa_line%"$0"*}"
+      drmaa_reply exited "$drmaa_id $drmaa_pid $drmaa_line"
       return
     fi
     drmaa_reply error "$drmaa_id $drmaa_line"
@@ -97,8 +119,19 @@ drmaa_relay_errors() {
   drmaa_reply killed "$drmaa_id "
 }
 
+# Starts a worker. With `true` it serves any number of requests in turn, and with `false` only one.
+drmaa_start_worker() {
+  {
+    while drmaa_relay_errors && "$1"; do :; done < <(
+      exec 2>&1
+      while drmaa_relay_output && "$1"; do :; done
+    )
+  } &
+  disown
+}
+
 cd /
-drmaa_setsid=$(type -P setsid)
+drmaa_setsid=$(type -P setsid) drmaa_cat=$(type -P cat)
 while IFS= read -r -d '' drmaa_line; do
   drmaa_reply variable "0 $drmaa_line"
 done < <([[ -z $drmaa_locale ]] || LC_ALL=$drmaa_locale; env -0)
@@ -113,10 +146,14 @@ drmaa_folders=("${drmaa_words[@]:1}")
 drmaa_read_request && drmaa_unescape || exit
 unset -v -- "${drmaa_words[@]}"
 
-# Each worker is started before its request comes, so that no caller waits for the forks.
-drmaa_taken=.
-while [[ $drmaa_taken == . ]]; do
-  drmaa_relay_errors < <(drmaa_relay_output) &
-  disown
-  read -r -N 1 -u 47 drmaa_taken
+# Two workers take turns, so that one has already forked when a request comes. More are started while all are busy.
+drmaa_start_worker true
+drmaa_start_worker true
+drmaa_idle=0
+while read -r -N 1 -u 47 drmaa_event && [[ $drmaa_event != q ]]; do
+  if [[ $drmaa_event == + ]]; then
+    ((++drmaa_idle))
+  elif ((--drmaa_idle == 0)); then
+    drmaa_start_worker false
+  fi
 done

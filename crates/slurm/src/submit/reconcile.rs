@@ -104,6 +104,7 @@ impl Reconciler {
                 || self.session.is_some() && record.state == "REVOKED";
             let script = match is_certain {
                 true => Script::Text(identity::tag_text(self.tag)),
+                false if record.state == "REVOKED" => script_in_federation(api, cluster, record.raw_number)?,
                 false => api.script(cluster, record.raw_number)?,
             };
             match script {
@@ -152,4 +153,16 @@ impl Reconciler {
             }
         }
     }
+}
+
+/// The script of a job that its cluster has passed on, from whichever of the federation's clusters has it.
+fn script_in_federation(api: &dyn SlurmApi, cluster: Option<&str>, number: u64) -> Result<Script> {
+    let siblings = api.federation(cluster)?;
+    for member in [cluster].into_iter().chain(siblings.iter().skip(1).map(|name| Some(name.as_str()))) {
+        match api.script(member, number)? {
+            Script::Text(text) if !text.is_empty() => return Ok(Script::Text(text)),
+            _ => {}
+        }
+    }
+    Ok(Script::NoSuchJob)
 }

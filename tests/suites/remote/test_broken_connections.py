@@ -1,0 +1,114 @@
+"""A connection that breaks is an outage: waits go on, and each submission makes one job."""
+
+import os
+import random
+import signal
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from harness import until
+from harness.drmaa1 import HELD, RUNNING, TERMINATE, USER_HOLD, Code, refusal
+from harness.sshd import name_of, send
+
+GATE = "until [ -e go ]; do sleep 0.05; done"
+
+
+def names(slurm, *states):
+    return slurm.run("squeue", "-h", "-o", "%j", "-t", ",".join(states) or "PENDING").split()
+
+
+def test_each_of_500_submissions_makes_one_job_though_the_connection_is_cut(node, connect, slurm):
+    seeded, session, prefix = random.Random(18), connect(), os.urandom(4).hex()
+    ways = [node.cut, lambda: send(signal.SIGKILL, node.processes())]
+    # Each cut comes at some fraction of the time that a submission takes.
+    cuts = {number: (seeded.uniform(0, 1.2), seeded.choice(ways)) for number in seeded.sample(range(5, 500, 10), 14)}
+    jobs, took = [], 0
+    for number in range(500):
+        cut = threading.Timer(cuts[number][0] * took, cuts[number][1]) if number in cuts else None
+        began = time.monotonic()
+        if cut:
+            cut.start()
+        jobs.append(session.run("true", job_name=f"{prefix}-{number}", **HELD))
+        took = time.monotonic() - began
+        if cut:
+            cut.join()
+    assert Counter(name for name in names(slurm, "all") if name.startswith(prefix)) == {
+        f"{prefix}-{number}": 1 for number in range(500)
+    }
+    assert sorted(slurm.queue()) == sorted(jobs) and {session.state(job) for job in jobs} == {USER_HOLD}
+    assert node.connections() > len(cuts) / 2
+
+
+@pytest.mark.parametrize("gate", ["before", "after"])
+def test_an_sbatch_that_outlives_the_connection_makes_no_second_job(node, connect, slurm, gate):
+    wait = f"if mkdir first; then echo $$ >pid; touch waiting; {GATE}; fi 2>/dev/null"
+    node.wrap("sbatch", f'{wait}; real "$@"' if gate == "before" else f'real "$@"; {wait}')
+    session, name = connect(), os.urandom(4).hex()
+    with ThreadPoolExecutor(1) as threads:
+        submitted = threads.submit(session.run, "true", job_name=name, **HELD)
+        until(Path("waiting").exists)
+        node.cut()
+        job = submitted.result()
+    Path("go").touch()
+    until(lambda: not Path("/proc", Path("pid").read_text().strip(), "cwd").exists())
+    assert names(slurm, "all").count(name) == 1 and slurm.queue() == [job]
+
+
+def test_a_request_that_is_still_on_its_way_is_never_run(node, connect, slurm):
+    session, name = connect(f"{node.contact} -o ServerAliveInterval=1 -o ServerAliveCountMax=2"), os.urandom(4).hex()
+    session.run("true", job_name="first", **HELD)
+    stalled, shells = node.servers(), node.processes()
+    send(signal.SIGSTOP, stalled)
+    try:
+        job = session.run("true", job_name=name, **HELD)
+    finally:
+        send(signal.SIGCONT, stalled)
+    until(lambda: not set(shells) & set(node.processes()))
+    assert names(slurm, "all").count(name) == 1 and job in slurm.queue() and node.connections() > 1
+
+
+def test_on_another_login_node_the_search_waits_for_the_old_sbatch(node, connect, slurm):
+    """Each login has a host name of its own, so the second can't count on ending the first one's processes."""
+    node.wrap("sbatch", f'touch waiting; {GATE}; real "$@"')
+    node.wrap("squeue", f'echo >>{os.getcwd()}/listings; real "$@"')
+    Path("login").write_text(f'#!/bin/sh\necho $$ >pid; exec ssh -F {node.config} login1 env HOSTNAME=login$$ "$@"\n')
+    Path("login").chmod(0o755)
+    session, name = connect("slurm:command=./login", conf="submit_timeout: 1"), os.urandom(4).hex()
+    with ThreadPoolExecutor(1) as threads:
+        submitted = threads.submit(session.run, "true", job_name=name, **HELD)
+        until(Path("waiting").exists)
+        os.kill(int(Path("pid").read_text()), signal.SIGKILL)
+        until(lambda: Path("listings").exists() and len(Path("listings").read_text()) >= 3)
+        Path("go").touch()
+        job = submitted.result()
+    assert names(slurm, "all").count(name) == 1 and slurm.queue() == [job]
+
+
+def test_waits_go_on_and_submissions_keep_trying_while_the_login_node_is_down(node, connect, slurm, capfd):
+    session = connect(conf="cache_job_state: 0, pool_delay: 1")
+    ends, unwanted = session.run(f"{GATE}; exit 3"), session.run("true", **HELD)
+    until(lambda: session.state(ends) == RUNNING)
+    node.sandbox("down")
+    Path("go").touch()
+    assert refusal(session.wait, ends, 1).code == Code.TIMEOUT and session.state(ends) == RUNNING
+    assert refusal(session.control, unwanted, TERMINATE).code == Code.COMMUNICATION
+    with ThreadPoolExecutor(1) as threads:
+        submitted = threads.submit(session.run, "exit 4")
+        assert refusal(session.wait, ends, 1).code == Code.TIMEOUT and not submitted.done()
+        node.sandbox("start")
+        assert [session.wait(job).end for job in (ends, submitted.result(), unwanted)] == [3, 4, "aborted"]
+    log = capfd.readouterr().err
+    assert "can't be reached" in log and "answers again" in log
+
+
+def test_an_sbatch_that_begins_to_retry_is_stopped(node, connect, slurm):
+    retrying = "echo 'sbatch: error: Slurm job queue full, sleeping and retrying.' >&2"
+    node.wrap("sbatch", f'echo $$ >>pids; {retrying}; {GATE}; real "$@"')
+    error = refusal(connect(conf="submit_limit_timeout: 0").run, "true", **HELD)
+    assert error.code == Code.TRY_LATER and "queue full" in error.text
+    assert "sbatch" not in map(name_of, node.processes()) and not slurm.queue()
