@@ -3,8 +3,11 @@
 #include <pthread.h>
 #include <pwd.h>
 
+/* The tests' login node lets in this one user. */
+static struct passwd *owner(void) { return on("slurm:host") ? getpwnam("daemon") : getpwuid(getuid()); }
+
 /* Slurm may keep suspending for its operators. */
-static int may_suspend(void) { return !on("slurm") || getuid() == 0; }
+static int may_suspend(void) { return !on("slurm") || owner()->pw_uid == 0; }
 
 static int has_cluster(void) { return on("slurm") || on("pilot"); }
 
@@ -151,7 +154,7 @@ static void information_and_filters(void) {
     const drmaa2_slotinfo_s *used = drmaa2_list_get(ji->allocatedMachines, 0);
     CHECK(equal(ji->jobId, failing->id) && equal(ji->jobName, "three") && ji->jobState == DRMAA2_FAILED);
     CHECK(ji->exitStatus == 3 && !ji->terminatingSignal && !ji->jobSubState && ji->annotation);
-    CHECK(equal(ji->jobOwner, getpwuid(getuid())->pw_name) && ji->queueName && ji->submissionMachine);
+    CHECK(equal(ji->jobOwner, owner()->pw_name) && ji->queueName && ji->submissionMachine);
     CHECK(ji->slots == 1 && used->slots == 1 && ji->wallclockTime == ji->finishTime - ji->dispatchTime);
     CHECK(before <= ji->submissionTime && ji->submissionTime <= ji->dispatchTime && ji->finishTime <= time(NULL));
     CHECK(size_of(drmaa2_jsession_get_jobs(js, ji)) == 1);

@@ -140,8 +140,9 @@ def test_a_connection_that_the_user_opened_is_used_and_may_be_opened_again(node,
     session = connect(conf="pool_delay: 1")
     job = session.run("exit 3", **HELD)
     run(*ssh, "-O", "exit")
-    advice = until(is_refused).split(" and run ")[1]
-    assert refusal(session.wait, job, 2).code == Code.TIMEOUT and session.state(job) == USER_HOLD
+    until(lambda: refusal(session.wait, job, 1).code == Code.TIMEOUT and node.connections() == 2)
+    advice = is_refused().split(" and run ")[1]
+    assert session.state(job) == USER_HOLD
     node.accept_the_key()
     open_master(advice.split())
     until(lambda: not is_refused())
