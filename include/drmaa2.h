@@ -809,6 +809,12 @@ drmaa2_bool drmaa2_jsession_passes_variable(drmaa2_jsession js,
                                                  const char *name);
 
 /**
+ * An extension of this library's: the seconds by which the scheduler's clock is ahead of this machine's. It is 0 unless
+ * the scheduler is reached through a remote login, and after an error.
+ */
+long long drmaa2_jsession_get_clock_offset(drmaa2_jsession js);
+
+/**
  * Deletes a stored session. Its jobs carry on, and all its handles give INVALID_SESSION.
  */
 drmaa2_error drmaa2_destroy_jsession(const char *session_name);

@@ -78,7 +78,9 @@ def _dumps(value: object) -> bytes:
 
 def _call(calls: str, position: int) -> "tuple[str | None, bytes]":
     try:
-        sys.path[:], helpers = _pickle.load(_read_part(calls, 0))
+        folders, helpers = _pickle.load(_read_part(calls, 0))
+        # Another interpreter has its standard library elsewhere.
+        sys.path[:] = folders + [own for own in sys.path if own not in folders and own != os.path.dirname(__file__)]
         function = _Unpickler(_read_part(calls, 1), helpers).load()
         args, keywords = _Unpickler(_read_part(calls, _FIRST_CALL + position), helpers).load()
         return None, _dumps(function(*args, **keywords))

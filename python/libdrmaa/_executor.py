@@ -11,7 +11,6 @@ import os
 import re
 import shutil
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -44,11 +43,12 @@ def _private_folder(session: Session, parent: Word | None) -> Path:
     failures = []
     for place in sorted(places, key=lambda place: any(map(place.is_relative_to, _LOCAL_FOLDERS))):
         try:
-            place.mkdir(0o700, parents=True, exist_ok=True)
             with contextlib.ExitStack() as on_failure:
-                folder = Path(tempfile.mkdtemp(prefix=".drmaa-run-", dir=place))
-                on_failure.callback(folder.rmdir)
-                session._share_folder(folder)
+                folder = place / f".drmaa-run-{os.urandom(8).hex()}"
+                for missing in [above for above in reversed(folder.parents) if not above.exists()] + [folder]:
+                    missing.mkdir(0o700, exist_ok=missing != folder)
+                    on_failure.callback(missing.rmdir)
+                    session._share_folder(missing)
                 on_failure.pop_all()
             return folder
         except (OSError, InvalidArgument) as error:

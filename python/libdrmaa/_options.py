@@ -145,9 +145,8 @@ def _as_list(words: Iterable[Word]) -> list[Word]:
     return [words] if isinstance(words, (str, bytes)) else list(words)
 
 
-def _timestamp(moment: datetime | timedelta) -> int:
-    if isinstance(moment, timedelta):
-        moment = datetime.now().astimezone() + moment
+def _timestamp(moment: object) -> int:
+    # The session has turned a timedelta into a datetime.
     if not isinstance(moment, datetime):
         raise TypeError(f"expected a datetime or a timedelta, not {type(moment).__name__}")
     return _positive(math.ceil(moment.timestamp()))

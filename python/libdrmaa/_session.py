@@ -46,16 +46,23 @@ def _ids(function: str, *args: object) -> list[str]:
 
 
 def _fixed(options: Options) -> Options:
-    """The options as they are now, whatever becomes of the current directory, the time and the caller's mappings."""
+    """The options as they are now, whatever becomes of the current directory and the caller's mappings."""
     fixed: dict[str, Any] = {
         name: dict(value) if isinstance(value, Mapping) else value for name, value in options.items()
     }
     if not (folder := os.fsdecode(options.get("cwd") or "")).startswith(HOME):
         fixed["cwd"] = os.path.join(os.getcwd(), folder)
-    for name in ("start_after", "deadline"):
-        if isinstance(fixed.get(name), timedelta):
-            fixed[name] += datetime.now().astimezone()
     return cast(Options, fixed)
+
+
+def _with_moments(options: Options, session: _c.Owned) -> Options:
+    """The options with each delay as a moment by the scheduler's clock."""
+    moments: dict[str, Any] = dict(options)
+    for name in ("start_after", "deadline"):
+        if isinstance(moments.get(name), timedelta):
+            offset = timedelta(seconds=_c.function("jsession_get_clock_offset")(session))
+            moments[name] += datetime.now().astimezone() + offset
+    return cast(Options, moments)
 
 
 class Session:
@@ -132,6 +139,7 @@ class Session:
     def _submit(
         self, command: Sequence[object], indices: Sequence[int] | None, max_parallel: int | None, options: Options
     ) -> Submission:
+        options = _with_moments(options, self._handle)
         parents = _retries.as_parents(options.get("after"))
         retries = positive("retries", wanted) if (wanted := options.get("retries")) else 0
         limit = None if max_parallel is None else positive("max_parallel", max_parallel)

@@ -19,8 +19,8 @@ use crate::spool::Spool;
 use crate::table::{self, Table, Tone, printable};
 use crate::test_job::TestJob;
 
-const CHECK_THE_LOGIN: &str = "Check that ssh HOST sbatch --version works from here without a question, as this user. \
-                               The host's key must be known already.";
+const CHECK_THE_LOGIN: &str = "Check that you can get there by hand with no question asked, as this user, and run sbatch \
+                               there. With ssh, the host's key must be known already.";
 
 #[derive(Default, Serialize)]
 struct Findings {
@@ -161,6 +161,12 @@ impl Findings {
     fn shared_files(&mut self, session: &Session) {
         let Some(remote) = session.backend().remote() else { return };
         let here = std::env::current_dir().unwrap_or_default();
+        if rustix::fs::access(&here, rustix::fs::Access::WRITE_OK).is_err() {
+            return self.warnings.push(Warning::new(
+                format!("shared files were not checked, as you can't write in {}", here.display()),
+                "Run this in the folder where the jobs will run.",
+            ));
+        }
         match Spool::create_in(session, &here) {
             Ok(spool) => {
                 spool.discard();
@@ -186,7 +192,7 @@ impl Findings {
         } else if contact.is_none()
             && let Ok(other) = Contact::choose_among(&[("the configuration", config.contact.as_deref())])
             && (other.contact.name() != choice.contact.name()
-                || machine(&other.contact) != machine(&choice.contact))
+                || other.contact.other_machine() != choice.contact.other_machine())
         {
             self.warnings.push(Warning::new(
                 format!(
@@ -230,11 +236,6 @@ impl Findings {
             table::print(format!("\n{}\n", Tone::Good.paint("No problems found.")));
         }
     }
-}
-
-/// The settings that name another machine.
-fn machine(contact: &Contact) -> Vec<(&str, &str)> {
-    contact.settings().filter(|(key, _)| ["host", "command"].contains(key)).collect()
 }
 
 /// Looks for a variable's name that only this library reads. Loading an unknown library would run its code.

@@ -62,7 +62,7 @@ fn describe(native: Option<&OsStr>, words: &[OsString], synopsis: &str) -> Exit<
 fn run_in_foreground(mut spec: JobSpec) -> Exit<Vec<Job>> {
     let general = |error| (GENERAL, error);
     let session = Arc::new(crate::session::open(None).map_err(general)?);
-    let spool = Spool::create(&session).map_err(general)?;
+    let spool = Spool::create(&session, None).map_err(general)?;
     let feeds_stdin = !std::io::stdin().is_terminal();
     spec.stdout.get_or_insert(spool.pattern("stdout"));
     spec.stderr.get_or_insert(spool.pattern("stderr"));

@@ -159,6 +159,8 @@ pub fn wait(session: Session, args: &arguments::Wait) -> Result<ExitCode> {
     let (session, given, began) = (Arc::new(session), args.jobs.concat(), Instant::now());
     let time_left = || args.timeout.map(|timeout| timeout.saturating_sub(began.elapsed()));
     let has_time = || time_left() != Some(Duration::ZERO);
+    // A login that fails is no outage to sit out.
+    session.backend().account()?;
     let (jobs, unknown) = look_up_with_retries(&session, &given, has_time)?;
     tell_unknown(&session, &unknown);
 

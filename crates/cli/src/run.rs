@@ -44,7 +44,9 @@ pub fn run(contact: Option<&str>, args: &Run) -> Result<ExitCode> {
     }
 
     session.expect_waits();
-    let spool = Spool::create(&session)?;
+    let chdir = spec.native_options()?.value("chdir").map(Into::into);
+    let working_dir = chdir.or(spec.working_dir.as_ref().map(|folder| folder.for_task(0)));
+    let spool = Spool::create(&session, working_dir.and_then(|folder| std::path::absolute(folder).ok()))?;
     (spec.stdout, spec.stderr) = (Some(spool.pattern("stdout")), Some(spool.pattern("stderr")));
     // To sbatch, a script's errors go where its output does.
     if args.sbatch && spec.native_options().is_ok_and(|options| options.has("output")) {

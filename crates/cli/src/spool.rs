@@ -3,7 +3,6 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use drmaa_core::error::{ErrorKind, Result};
@@ -19,9 +18,11 @@ const STDIN: &str = "stdin";
 pub struct Spool(PathBuf);
 
 impl Spool {
-    pub fn create(session: &Session) -> Result<Self> {
+    /// `working_dir` is the job's. It is the last resort, for a caller whose own folders the cluster doesn't share.
+    pub fn create(session: &Session, working_dir: Option<PathBuf>) -> Result<Self> {
         let mut failures = Vec::new();
-        for place in places(session.capabilities().runs_on_cluster) {
+        let last = working_dir.filter(|folder| session.backend().remote().is_some() && folder.is_dir());
+        for place in places(session.capabilities().runs_on_cluster).into_iter().chain(last) {
             match Self::create_in(session, &place) {
                 Err(error) if error.kind == ErrorKind::InvalidValue => failures.push(error.message),
                 created => return created,
@@ -36,10 +37,7 @@ impl Spool {
     /// Fails with [`ErrorKind::InvalidValue`] if this process or the job can't use the place.
     pub fn create_in(session: &Session, place: &Path) -> Result<Self> {
         let spool = Self(place.join(format!(".drmaa-run-{:016x}", host::random())));
-        let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(&spool.0);
-        made.map_err(|error| ErrorKind::InvalidValue.because(format!("{}: {error}", place.display())))?;
-        session.backend().share_folder(&spool.0).inspect_err(|_| spool.discard())?;
-        Ok(spool)
+        session.backend().make_folder(&spool.0, 0o700).map(|()| spool)
     }
 
     pub fn folder(&self) -> &Path {

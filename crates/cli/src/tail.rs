@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use drmaa_core::job::Text;
+use rustix::fs::{Timespec, Timestamps, UTIME_NOW, futimens};
 
 /// The most that one call shows of a file that is still growing, so that Ctrl-C gets its turn.
 const PORTION: u64 = 8 << 20;
@@ -66,9 +67,16 @@ impl OutputTail {
     /// and end each read at that length. But it must pass on a change of the access time, and the reply to
     /// that replaces the cached attributes.
     pub fn refresh(&mut self) {
-        let times = FileTimes::new().set_accessed(SystemTime::now());
+        // Of a remote user's file, both times can be set to now, but not one alone.
+        let touch = |file: &File| match file.set_times(FileTimes::new().set_accessed(SystemTime::now())) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
+                Ok(futimens(file, &Timestamps { last_access: now, last_modification: now })?)
+            }
+            touched => touched,
+        };
         for tail in &mut self.tails {
-            tail.stale = tail.open().and_then(|file| file.map_or(Ok(()), |file| file.set_times(times))).err();
+            tail.stale = tail.open().and_then(|file| file.map_or(Ok(()), |file| touch(&file))).err();
         }
     }
 

@@ -34,7 +34,8 @@ impl TestJob<'_> {
     /// `passed` is told of each step that works, with what it found.
     pub fn run(&self, session: &Session, mut passed: impl FnMut(&str, String)) -> Result<(), Warning> {
         let interrupt = Interrupt::catch().map_err(|error| failed("submit", error, "Try again."))?;
-        let spool = Spool::create(session).map_err(|error| failed("folder", error, SHARE_THE_FOLDER))?;
+        let spool =
+            Spool::create(session, None).map_err(|error| failed("folder", error, SHARE_THE_FOLDER))?;
         let result = self.run_in(session, &spool, &interrupt, &mut passed);
         spool.discard();
         interrupt.signal().map_or(result, |signal| die_of(signal))

@@ -58,6 +58,12 @@ impl Contact {
         self.settings.settings()
     }
 
+    /// The settings that lead to another machine, if it has any.
+    #[doc(hidden)]
+    pub fn other_machine(&self) -> Vec<(&str, &str)> {
+        self.settings().filter(|(key, _)| ["host", "command"].contains(key)).collect()
+    }
+
     /// The error for a setting that the backend doesn't take. `takes` lists those that it does.
     pub fn refuse(&self, key: &str, value: &str, takes: &str) -> Error {
         self.settings.refuse(key, value, takes)

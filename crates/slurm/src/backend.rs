@@ -14,6 +14,7 @@ use drmaa_core::config::Config;
 use drmaa_core::error::{Error, ErrorKind, Result};
 use drmaa_core::job::{Action, JobId, JobSpec, State, Status, Usage};
 use drmaa_core::reservation::Reservations;
+use drmaa_core::sys::process::Environment;
 
 use crate::api::{SETTINGS_MAX_AGE, SlurmApi};
 use crate::live::LiveCluster;
@@ -36,8 +37,8 @@ pub struct Slurm {
 }
 
 /// Users expect these variables to apply, as they do to `sbatch`.
-fn warn_of_sbatch_variables() -> Vec<Warning> {
-    let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+pub(crate) fn sbatch_variables(environment: Environment) -> Vec<Warning> {
+    let names = environment.into_iter().filter_map(|(name, _)| name.into_string().ok());
     let names: Vec<_> = names.filter(|name| name.starts_with("SBATCH_")).collect();
     let text = format!("sbatch obeys {}, but DRMAA submissions don't", names.join(", "));
     let advice = "Put those options in the native specification, or in the job category named default.";
@@ -54,7 +55,7 @@ impl Slurm {
             has_accounts: true,
             id_scope: IdScope::Cluster,
         },
-        warnings: warn_of_sbatch_variables,
+        warnings: || sbatch_variables(std::env::vars_os().collect()),
     };
 
     pub fn open(contact: &ContactSettings, config: &Config, notify: Notifier) -> Result<Self> {

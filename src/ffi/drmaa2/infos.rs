@@ -179,11 +179,11 @@ fn machines_in(list: &drmaa2_list) -> Result<Vec<(String, Option<i64>)>> {
 
 impl drmaa2_jinfo {
     /// NULL selects every job.
-    pub fn filter(&self) -> Result<JobInfo> {
+    pub fn filter(&self, clock_offset: i64) -> Result<JobInfo> {
         let Some(given) = self.target() else { return Ok(JobInfo::default()) };
         let time = |time| match moment_in(time)? {
             Moment::At(time) => Some(time),
-            Moment::Now => Some(host::now()),
+            Moment::Now => Some(host::now() + clock_offset),
             Moment::Never => None,
         };
         let state = chosen(given.jobState, drmaa2_jstate::DRMAA2_FAILED, "jobState")?;

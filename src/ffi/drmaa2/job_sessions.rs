@@ -85,6 +85,13 @@ pub unsafe extern "C" fn drmaa2_jsession_passes_variable(
     truth(value(|| Ok(js.session()?.passes_on(OsStr::from_bytes(unsafe { bytes(name, "the name") }?))?)))
 }
 
+/// An extension of this library's: the seconds by which the scheduler's clock is ahead of this machine's. It is 0 unless
+/// the scheduler is reached through a remote login, and after an error.
+#[unsafe(no_mangle)]
+pub extern "C" fn drmaa2_jsession_get_clock_offset(js: ManuallyDrop<drmaa2_jsession>) -> c_longlong {
+    value(|| Ok(js.session()?.clock_offset()?))
+}
+
 /// Deletes a stored session. Its jobs carry on, and all its handles give INVALID_SESSION.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn drmaa2_destroy_jsession(session_name: *const c_char) -> drmaa2_error {
@@ -124,7 +131,10 @@ pub extern "C" fn drmaa2_jsession_get_jobs(
     js: ManuallyDrop<drmaa2_jsession>,
     filter: ManuallyDrop<drmaa2_jinfo>,
 ) -> drmaa2_j_list {
-    value(|| Ok(drmaa2_j::list(&js.session()?.find(&filter.filter()?)?, js.name()?)))
+    value(|| {
+        let session = js.session()?;
+        Ok(drmaa2_j::list(&session.find(&filter.filter(session.clock_offset()?)?)?, js.name()?))
+    })
 }
 
 /// One of the session's arrays. INVALID_ARGUMENT: it has none with that id.

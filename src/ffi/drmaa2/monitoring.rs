@@ -72,7 +72,7 @@ pub extern "C" fn drmaa2_msession_get_all_jobs(
 ) -> drmaa2_j_list {
     value(|| {
         let monitoring = ms.session()?;
-        let jobs = monitoring.find(&filter.filter()?)?;
+        let jobs = monitoring.find(&filter.filter(monitoring.session().backend().clock_offset())?)?;
         remember(&monitoring);
         Ok(jobs
             .iter()

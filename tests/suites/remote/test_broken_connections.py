@@ -3,6 +3,7 @@
 import os
 import random
 import signal
+import subprocess
 import threading
 import time
 from collections import Counter
@@ -11,37 +12,51 @@ from pathlib import Path
 
 import pytest
 
-from harness import until
+from harness import ROOT, until
 from harness.drmaa1 import HELD, RUNNING, TERMINATE, USER_HOLD, Code, refusal
-from harness.sshd import name_of, send
+from harness.sshd import children, name_of, send
 
 GATE = "until [ -e go ]; do sleep 0.05; done"
+IN_DOUBT = """
+import time, libdrmaa
+with libdrmaa.Session("s") as session:
+    try:
+        session.submit("sleep", "3", key="k")
+    except libdrmaa.Error as error:
+        print(error, flush=True)
+    input()
+    while True:
+        try:
+            job = session.submit("sleep", "3", key="k")
+            break
+        except libdrmaa.Error:
+            time.sleep(0.2)
+    print(job.id, job.result().ok)
+"""
 
 
 def names(slurm, *states):
     return slurm.run("squeue", "-h", "-o", "%j", "-t", ",".join(states) or "PENDING").split()
 
 
-def test_each_of_500_submissions_makes_one_job_though_the_connection_is_cut(node, connect, slurm):
+def test_each_of_500_submissions_makes_one_job_though_the_connection_is_cut(node, connect, slurm, capfd):
     seeded, session, prefix = random.Random(18), connect(), os.urandom(4).hex()
     ways = [node.cut, lambda: send(signal.SIGKILL, node.processes())]
-    # Each cut comes at some fraction of the time that a submission takes.
-    cuts = {number: (seeded.uniform(0, 1.2), seeded.choice(ways)) for number in seeded.sample(range(5, 500, 10), 14)}
-    jobs, took = [], 0
+    # Each cut comes some milliseconds into its submission, or into one of the next.
+    numbers = seeded.sample(range(5, 490, 10), 14)
+    cuts = {number: threading.Timer(seeded.uniform(0, 0.01), seeded.choice(ways)) for number in numbers}
+    jobs = []
     for number in range(500):
-        cut = threading.Timer(cuts[number][0] * took, cuts[number][1]) if number in cuts else None
-        began = time.monotonic()
-        if cut:
-            cut.start()
+        if number in cuts:
+            cuts[number].start()
+        if number - 5 in cuts:
+            cuts[number - 5].join()
         jobs.append(session.run("true", job_name=f"{prefix}-{number}", **HELD))
-        took = time.monotonic() - began
-        if cut:
-            cut.join()
     assert Counter(name for name in names(slurm, "all") if name.startswith(prefix)) == {
         f"{prefix}-{number}": 1 for number in range(500)
     }
     assert sorted(slurm.queue()) == sorted(jobs) and {session.state(job) for job in jobs} == {USER_HOLD}
-    assert node.connections() > len(cuts) / 2
+    assert node.connections() > len(cuts) / 2 and "sbatch ended without an answer" in capfd.readouterr().err
 
 
 @pytest.mark.parametrize("gate", ["before", "after"])
@@ -112,3 +127,50 @@ def test_an_sbatch_that_begins_to_retry_is_stopped(node, connect, slurm):
     error = refusal(connect(conf="submit_limit_timeout: 0").run, "true", **HELD)
     assert error.code == Code.TRY_LATER and "queue full" in error.text
     assert "sbatch" not in map(name_of, node.processes()) and not slurm.queue()
+
+
+def test_a_shell_whose_workers_are_killed_ends_and_is_replaced(node, connect):
+    session = connect()
+    session.run("true", **HELD)
+    shells = [pid for pid in node.processes() if name_of(pid) == "bash"]
+    # One of these holds the lock on the requests.
+    send(signal.SIGKILL, [pid for pid in shells if not children(pid)])
+    assert session.wait(session.run("exit 3")).end == 3
+    session.close()
+    until(lambda: "bash" not in map(name_of, shells))
+
+
+def test_logins_that_break_at_once_are_spaced_out(node, connect):
+    session = connect(conf="cache_job_state: 0")
+    session.run("true", **HELD)
+    for program in ("squeue", "scontrol", "sdiag"):
+        node.wrap(program, f"touch {os.getcwd()}/cut; sleep 600")
+    node.cut()
+
+    def state_is_asked_and_the_connection_cut():
+        with ThreadPoolExecutor(1) as threads:
+            asked = threads.submit(refusal, session.state, "9999999")
+            while not asked.done():
+                if Path("cut").exists():
+                    Path("cut").unlink()
+                    send(signal.SIGKILL, node.processes())
+                time.sleep(0.02)
+        return "break at their first command" in asked.result().text
+
+    until(state_is_asked_and_the_connection_cut)
+
+
+def test_a_keyed_job_in_doubt_is_left_for_whoever_adopts_it(node, built, slurm, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "python"))
+    monkeypatch.setenv("DRMAA_LIBRARY_PATH", str(built / "libdrmaa.so"))
+    (Path.home() / ".slurm_drmaa.conf").write_text("submit_timeout: 0")
+    node.wrap("sbatch", f'real "$@"; touch waiting; {GATE}')
+    with subprocess.Popen(
+        ["python3", "-c", IN_DOUBT], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as first:
+        until(Path("waiting").exists)
+        node.sandbox("down")
+        assert "stays held" in first.stdout.readline()
+        node.sandbox("start")
+        [job] = slurm.queue()
+        assert first.communicate("\n")[0] == f"{job} True\n"

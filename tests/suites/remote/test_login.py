@@ -1,8 +1,10 @@
 """Logging in: how often, what may be in the way, and what a failure says."""
 
+import ctypes
 import json
 import os
 import shutil
+import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,9 +14,10 @@ import pytest
 from harness import run, until
 from harness.command import drmaa
 from harness.drmaa1 import ALL, HELD, RELEASE, TERMINATE, USER_HOLD, Code, Error, refusal
-from harness.sshd import name_of
+from harness.sshd import children, name_of
 from harness.users import ORDINARY, in_child
 
+PR_SET_CHILD_SUBREAPER = 36
 AWKWARD = ["it's", '"', "$(touch ran)", "`touch ran`", "!!", "a\nb", "\\", "\\x41 \\c", "*", "\x01\x7f\udcffé", ""]
 NOISE = "echo 12345; echo 'sbatch: error: Batch job submission failed: noise'; printf 'no line break\\0'"
 
@@ -80,6 +83,35 @@ def test_a_profile_may_leave_its_shell(node, connect, profile):
     assert session.wait(session.run("exit 3")).end == 3
 
 
+def test_a_missing_locale_and_a_full_tmp_do_no_harm(node, connect):
+    full = node.folder / "full"
+    full.mkdir()
+    fill = f"mount -t tmpfs -o size=4k full {full} && head -c 4096 /dev/zero >{full}/all"
+    run("nsenter", "-t", (node.folder / "sshd.pid").read_text().strip(), "-m", "sh", "-c", fill)
+    (node.home / ".profile").write_text(f"export TMPDIR={full} LC_ALL=xx_XX.UTF-8")
+    session = connect()
+    assert session.wait(session.run("exit $((${#LONG} / 30000))", v_env=["LONG=" + "x" * 90_000])).end == 3
+    assert drmaa("remote", "sinfo").stderr == ""
+
+
+def test_a_child_that_a_wrapper_leaves_behind_is_not_waited_for(node, connect):
+    node.wrap("sbatch", 'real "$@"; sleep 600 & echo $! >child')
+    session = connect()
+    assert session.wait(session.run("exit 3")).end == 3
+    assert name_of(child := int(Path("child").read_text())) == "sleep"
+    os.kill(child, signal.SIGKILL)
+
+
+def test_a_host_that_adopts_orphans_keeps_no_zombie(node, connect):
+    def host():
+        assert ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
+        node.refuse_the_key()
+        refusal(connect().run, "true")
+        until(lambda: not children(os.getpid()))
+
+    in_child(host)
+
+
 def test_a_refused_key_costs_one_login(node, connect, slurm):
     node.refuse_the_key()
     for _ in range(2):
@@ -88,17 +120,30 @@ def test_a_refused_key_costs_one_login(node, connect, slurm):
             errors = list(threads.map(refusal, [session.run] * 8, ["true"] * 8))
         for error in [*errors, refusal(session.state, "12"), refusal(session.control, "12", RELEASE)]:
             assert error.code == Code.COMMUNICATION and "Permission denied (publickey)" in error.text
-            assert "submitted" not in error.text and "tries again in 5 min" in error.text
+            assert "submitted" not in error.text and "no other attempt for 5 min" in error.text
+        in_child(lambda session=session: refusal(session.run, "true"))
         session.close()
     assert node.connections() == 1 and not slurm.queue()
 
 
-@pytest.mark.parametrize("words", ["run true", "run --array 1-2 --session s true", "status", "info", "doctor"])
+@pytest.mark.parametrize(
+    "words", ["run true", "run --array 1-2 --session s true", "status", "wait 12", "info", "doctor"]
+)
 def test_a_command_tries_once_and_names_the_cause(node, words):
     node.refuse_the_key()
     done = drmaa(*words.split())
     assert done.returncode != 0 and "Permission denied (publickey)" in " ".join((done.stdout + done.stderr).split())
     assert node.connections() == 1 and not os.listdir()
+
+
+def test_a_sweeps_feeder_is_refused_only_once(node):
+    (node.home / ".profile").write_text(f"touch {os.getcwd()}/in; until [ -e {os.getcwd()}/go ]; do sleep 0.05; done")
+    with subprocess.Popen(["drmaa", "run", "--session", "s", "--array", "1-2", "sleep", "4"]) as sweep:
+        until(Path("in").exists)
+        node.refuse_the_key()
+        Path("go").touch()
+    until(lambda: node.connections() > 1)
+    assert sweep.returncode == 0 and node.connections() == 2
 
 
 def test_other_failures_to_log_in_are_certain_too(node, connect):

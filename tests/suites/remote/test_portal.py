@@ -15,9 +15,16 @@ from harness.pages import example
 pytestmark = pytest.mark.site
 
 FUNCTIONS = """
-import getpass, os, subprocess, libdrmaa
+import os, sys, cloudpickle, libdrmaa
+def square(n):
+    import getpass
+    return f"{getpass.getuser()}:{n * n}"
 with libdrmaa.Executor() as executor:
-    print(*executor.map(lambda n: f"{getpass.getuser()}:{n * n}", [2, 3]))
+    # As if this Python's own folders were not on the cluster.
+    own, sys.path[:] = sys.path[:], ["/srv/remote-python"]
+    squares = executor.map(square, [2, 3])
+    sys.path[:] = own
+    print(*squares)
     [folder] = [name for name in os.listdir() if name.startswith(".drmaa-run-")]
     print(oct(os.stat(folder).st_mode & 0o007))
 with libdrmaa.Session("stored") as session:
@@ -57,6 +64,8 @@ def test_private_folders_are_opened_to_the_remote_user_alone(site):
         os.umask(0o077)
         done = drmaa("run", "--input", "-", "sh", "-c", "cat; id -un; exit 3", input="fed\n")
         assert (done.returncode, done.stdout, spools()) == (3, "fed\nuser2\n", [])
+        done = drmaa("run", "-q", "--array", "1-2", "id", "-un", env=os.environ | {"DRMAA_SPOOL_DIR": "new/spool"})
+        assert (done.stdout, done.stderr, spools()) == ("user2\n" * 2, "", [])
 
         Path("rows.csv").write_text("name\nann\nbob\n")
         script = "echo {name} $HOME; [ {name} = ann ] || [ -e fixed ]"
@@ -67,7 +76,9 @@ def test_private_folders_are_opened_to_the_remote_user_alone(site):
         assert succeed("wait", "fit").startswith("fit: 2 tasks: 2 done\n")
 
         os.umask(0o002)
-        succeed("run", "--session", "named", "--array", "1", "--output", "%u.out", "echo", "mine")
+        succeed(
+            "run", "--session", "named", "--array", "1", "--logs", "new/er/logs", "--output", "%u.out", "echo", "mine"
+        )
         assert succeed("logs", "named", "1") == Path("user2.out").read_text() == "mine\n"
 
     on_the_portal(site, work)
@@ -81,5 +92,15 @@ def test_functions_and_stored_sessions(site):
         os.environ.update(PYTHONPATH="/srv/remote-python", DRMAA_LIBRARY_PATH=os.environ["DRMAA_TEST_LIBRARY"])
         assert run("python3", "-c", FUNCTIONS) == "user2:4 user2:9\n0o0\n"
         assert run("python3", "-c", LATER) == "user2 /home/user2\n"
+
+    on_the_portal(site, work)
+
+
+def test_groups_are_the_clusters(site):
+    site.run("sed", "-i", "/^user2:/s/^user2/only-here/", "/etc/group", host="portal")
+
+    def work():
+        published = succeed("info", "--format", "glue2")
+        assert "VO:user2" in published and "only-here" not in published
 
     on_the_portal(site, work)

@@ -4,6 +4,7 @@ import json
 import os
 import tempfile
 import time
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -51,16 +52,23 @@ def test_a_retry_gets_no_variable_that_the_first_try_did_not(node, built, monkey
 
 
 @pytest.mark.parametrize("offset", ["-5h", "+5h"])
-def test_times_go_by_the_remote_clock(node, offset):
-    shifted = ("faketime", "-m", "--exclude-monotonic", "-f", offset, "drmaa")
+def test_times_go_by_the_remote_clock(node, built, slurm, offset):
+    shifted = ("faketime", "-m", "--exclude-monotonic", "-f", offset)
     began = time.time()
-    job = run(*shifted, "run", "--detach", *GATED).strip()
+    job = run(*shifted, "drmaa", "run", "--detach", *GATED).strip()
     until(lambda: states(job) == ["running"])
-    time.sleep(1)
-    minutes, seconds = map(int, run(*shifted, "status", job).splitlines()[1].split()[4].split(":"))
+    time.sleep(2)
+    minutes, seconds = map(int, run(*shifted, "drmaa", "status", job).splitlines()[1].split()[4].split(":"))
     assert 1 <= 60 * minutes + seconds <= time.time() - began + 3
-    warnings = [warning["text"] for warning in json.loads(run(*shifted, "doctor", "--json"))["warnings"]]
+    warnings = [warning["text"] for warning in json.loads(run(*shifted, "drmaa", "doctor", "--json"))["warnings"]]
     assert any("the clock of login1 differs" in text for text in warnings)
+    later = (
+        "import datetime as d, libdrmaa; print(libdrmaa.Session().submit('true', start_after=d.timedelta(hours=1)).id)"
+    )
+    variables = {"PYTHONPATH": str(ROOT / "python"), "DRMAA_LIBRARY_PATH": str(built / "libdrmaa.so")}
+    job = run(*shifted, "python3", "-c", later, env=os.environ | variables).strip()
+    start = datetime.fromisoformat(slurm.record(job)["EligibleTime"]).timestamp()
+    assert began - 3 <= start - 3600 <= time.time() + 3
 
 
 def test_a_folder_that_only_this_machine_has_is_refused(node, connect, slurm):
@@ -93,3 +101,13 @@ def test_slurms_commands_are_forwarded_with_their_own_output_and_status(node, bu
             assert done.stdout.split("LastSchedEval")[0] == real.stdout.split("LastSchedEval")[0]
     done = command("./scontrol", "ping", env=os.environ | {"DRMAA_CONTACT": "local"})
     assert done.returncode == 125 and "has no host=" in done.stderr
+
+
+def test_a_forwarder_on_the_cluster_is_passed_over_or_refuses(node, built, slurm):
+    node.wrap("squeue", f'exec -a squeue {built}/drmaa "$@"')
+    (node.home / "bin/scontrol").symlink_to(built / "drmaa")
+    assert "is UP" in succeed("remote", "scontrol", "ping")
+    assert "this is the other machine" in drmaa("remote", "squeue").stderr
+    (node.home / "bin/squeue").unlink()
+    on_the_cluster = slurm.env | {"PATH": f"{node.home}/bin:{os.environ['PATH']}"}
+    succeed("--contact", "slurm:transport=commands", "info", env=on_the_cluster)

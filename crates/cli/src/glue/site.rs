@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use drmaa_core::backend::Backend;
 use drmaa_core::cluster::accounting::{Accounting, Association, Limits};
 use drmaa_core::cluster::{Access, Cluster, Jobs, Queue};
+use drmaa_core::error::{Error, Result};
 use drmaa_core::sys::groups;
 
 use super::share::Share;
@@ -41,8 +43,11 @@ struct Policies {
 struct Directory<'a> {
     vo_of_group: &'a BTreeMap<String, String>,
     names: HashMap<u32, Option<String>>,
-    primary: HashMap<&'a str, Option<u32>>,
-    all: HashMap<&'a str, Vec<u32>>,
+    /// Each user's groups, with the primary one first.
+    groups: HashMap<String, Vec<u32>>,
+    /// Whose users they are. Without it, they are this machine's.
+    backend: Option<&'a dyn Backend>,
+    failure: Option<Error>,
 }
 
 impl<'a> Site<'a> {
@@ -52,8 +57,21 @@ impl<'a> Site<'a> {
         accounting: &Accounting,
         vo_of_group: &BTreeMap<String, String>,
     ) -> Self {
-        let mut directory =
-            Directory { vo_of_group, names: HashMap::new(), primary: HashMap::new(), all: HashMap::new() };
+        Self::with_directory(cluster, accounting, &mut Directory::new(vo_of_group, None))
+    }
+
+    /// [`Self::new`] with the users and groups of the machine that submits the backend's jobs.
+    pub(crate) fn of_backend(
+        backend: &dyn Backend,
+        cluster: &'a Cluster,
+        vo_of_group: &BTreeMap<String, String>,
+    ) -> Result<Self> {
+        let mut directory = Directory::new(vo_of_group, Some(backend));
+        let site = Self::with_directory(cluster, &backend.accounting(cluster)?, &mut directory);
+        directory.failure.map_or(Ok(site), Err)
+    }
+
+    fn with_directory(cluster: &'a Cluster, accounting: &Accounting, directory: &mut Directory) -> Self {
         let mut policies = HashMap::new();
         for queue in &cluster.queues {
             let mut by_vo = BTreeMap::new();
@@ -102,8 +120,26 @@ impl<'a> Site<'a> {
 }
 
 impl<'a> Directory<'a> {
+    fn new(vo_of_group: &'a BTreeMap<String, String>, backend: Option<&'a dyn Backend>) -> Self {
+        Self { vo_of_group, names: HashMap::new(), groups: HashMap::new(), backend, failure: None }
+    }
+
     fn name(&mut self, group: u32) -> Option<String> {
-        self.names.entry(group).or_insert_with(|| groups::name(group)).clone()
+        let look_up = || match self.backend {
+            Some(backend) => backend.group_name(group).map_err(|error| self.failure = Some(error)).ok()?,
+            None => groups::name(group),
+        };
+        self.names.entry(group).or_insert_with(look_up).clone()
+    }
+
+    fn groups_of(&mut self, user: &str) -> Vec<u32> {
+        let look_up = || match self.backend {
+            Some(backend) => {
+                backend.groups_of(user).map_err(|error| self.failure = Some(error)).unwrap_or_default()
+            }
+            None => groups::all(user).unwrap_or_default(),
+        };
+        self.groups.entry(user.into()).or_insert_with(look_up).clone()
     }
 
     fn vo(&mut self, group: u32) -> Option<String> {
@@ -111,18 +147,17 @@ impl<'a> Directory<'a> {
     }
 
     /// `None` for a user who is unknown here or whom the queue keeps out.
-    fn vo_in(&mut self, association: &'a Association, queue: &Queue) -> Option<String> {
+    fn vo_in(&mut self, association: &Association, queue: &Queue) -> Option<String> {
         let user = association.user.as_deref()?;
         // Slurm makes this association itself. Having no limits, it would lift those of every queue.
         let own_limits = Limits { fairshare: None, ..association.rules.each };
         if (user, association.account.as_str(), own_limits) == ("root", "root", Limits::default()) {
             return None;
         }
+        let ids = self.groups_of(user);
         if queue.groups != Access::All {
-            let ids = self.all.entry(user).or_insert_with(|| groups::all(user).unwrap_or_default()).clone();
-            ids.into_iter().filter_map(|id| self.name(id)).find(|name| queue.groups.admits(name))?;
+            ids.iter().filter_map(|id| self.name(*id)).find(|name| queue.groups.admits(name))?;
         }
-        let group = (*self.primary.entry(user).or_insert_with(|| groups::primary(user)))?;
-        self.vo(group)
+        self.vo(*ids.first()?)
     }
 }

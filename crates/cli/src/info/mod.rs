@@ -112,7 +112,6 @@ fn glue(
         product: session.backend().about().system.to_lowercase(),
         vos: args.vo.iter().map(|(_, vo)| vo.clone()).collect(),
     };
-    let site =
-        Site::new(cluster, &session.backend().accounting(cluster)?, &args.vo.iter().cloned().collect());
+    let site = Site::of_backend(session.backend(), cluster, &args.vo.iter().cloned().collect())?;
     Ok(tree(&site, &identity).iter().map(Entry::to_string).collect())
 }

@@ -31,18 +31,18 @@ struct Heartbeat {
 }
 
 impl Heartbeat {
-    fn path(sweep: &Sweep) -> Result<PathBuf> {
-        Ok(Sweep::folder(&sweep.name)?.join("feeder.json"))
+    fn path(name: &str) -> Result<PathBuf> {
+        Ok(Sweep::folder(name)?.join("feeder.json"))
     }
 
-    fn read(sweep: &Sweep) -> Self {
-        let json = Self::path(sweep).ok().and_then(|path| fs::read(path).ok());
+    fn read(name: &str) -> Self {
+        let json = Self::path(name).ok().and_then(|path| fs::read(path).ok());
         json.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default()
     }
 
     /// Without it there may be a second feeder, so a failure is passed over.
-    fn write(&self, sweep: &Sweep) {
-        if let (Ok(path), Ok(json)) = (Self::path(sweep), serde_json::to_vec(self)) {
+    fn write(&self, name: &str) {
+        if let (Ok(path), Ok(json)) = (Self::path(name), serde_json::to_vec(self)) {
             let draft = path.with_extension(format!("{:x}", host::random()));
             let _ = fs::write(&draft, json)
                 .and_then(|()| fs::rename(&draft, path))
@@ -65,13 +65,13 @@ impl Heartbeat {
 
 /// Why tasks are not submitted yet, as last seen.
 pub fn reason(sweep: &Sweep) -> Option<String> {
-    Heartbeat::read(sweep).reason
+    Heartbeat::read(&sweep.name).reason
 }
 
 /// Submits what there is room for now.
 pub fn feed_once(sweep: &Sweep) -> Result<()> {
     if let Some(reason) = Feeder::new(sweep).feed()? {
-        Heartbeat { reason: Some(reason.message), ..Heartbeat::read(sweep) }.write(sweep);
+        Heartbeat { reason: Some(reason.message), ..Heartbeat::read(&sweep.name) }.write(&sweep.name);
     }
     Ok(())
 }
@@ -81,7 +81,7 @@ fn has_work(sweep: &Sweep, tasks: &[Task]) -> Result<bool> {
 }
 
 pub fn ensure_running(sweep: &Sweep, tasks: &[Task]) -> Result<()> {
-    if !Heartbeat::read(sweep).is_of_another_live_feeder() && has_work(sweep, tasks)? {
+    if !Heartbeat::read(&sweep.name).is_of_another_live_feeder() && has_work(sweep, tasks)? {
         let started = executable::drmaa().and_then(|program| {
             let mut command = Command::new(program);
             command
@@ -92,8 +92,8 @@ pub fn ensure_running(sweep: &Sweep, tasks: &[Task]) -> Result<()> {
             supervise::spawn_helper(&mut command, false).map_err(|error| error.to_string())
         });
         match started {
-            Ok(pid) if !Heartbeat::read(sweep).is_of_another_live_feeder() => {
-                Heartbeat { pid, ..Heartbeat::of_this_process(reason(sweep)) }.write(sweep)
+            Ok(pid) if !Heartbeat::read(&sweep.name).is_of_another_live_feeder() => {
+                Heartbeat { pid, ..Heartbeat::of_this_process(reason(sweep)) }.write(&sweep.name)
             }
             Ok(_) => {}
             Err(why) => {
@@ -107,7 +107,7 @@ pub fn ensure_running(sweep: &Sweep, tasks: &[Task]) -> Result<()> {
 
 /// The process itself.
 pub fn feed(name: &str) -> Result<ExitCode> {
-    let Some(sweep) = Sweep::open(name)? else { return Ok(ExitCode::SUCCESS) };
+    let Some(sweep) = open_when_reachable(name)? else { return Ok(ExitCode::SUCCESS) };
     let mut feeding = FeedLoop {
         sweep: &sweep,
         feeder: Feeder::new(&sweep),
@@ -115,19 +115,37 @@ pub fn feed(name: &str) -> Result<ExitCode> {
         reason: reason(&sweep),
         pause: SHORTEST_PAUSE,
     };
-    while !Heartbeat::read(&sweep).is_of_another_live_feeder() {
+    while !Heartbeat::read(name).is_of_another_live_feeder() {
         match feeding.step() {
             Ok(true) => {}
             Ok(false) => break,
             Err(error) if error.kind == ErrorKind::NoSession => return Ok(ExitCode::SUCCESS),
             // The disk or the scheduler may be back soon.
             Err(Error { message, .. }) => {
-                Heartbeat::of_this_process(Some(message)).write(&sweep);
+                Heartbeat::of_this_process(Some(message)).write(name);
                 std::thread::sleep(LONGEST_PAUSE);
             }
         }
     }
     sweep.session.close().map(|()| ExitCode::SUCCESS)
+}
+
+/// If this process gave up, each look at the sweep would start another, and each would try a login of its own.
+fn open_when_reachable(name: &str) -> Result<Option<Sweep>> {
+    let mut pause = SHORTEST_PAUSE;
+    loop {
+        match Sweep::open(name) {
+            Err(error) if error.kind == ErrorKind::Communication => {
+                if Heartbeat::read(name).is_of_another_live_feeder() {
+                    return Ok(None);
+                }
+                Heartbeat::of_this_process(Some(error.message)).write(name);
+                std::thread::sleep(pause);
+                pause = LONGEST_PAUSE.min(2 * pause);
+            }
+            opened => return opened,
+        }
+    }
 }
 
 struct FeedLoop<'a> {
@@ -143,12 +161,12 @@ impl FeedLoop<'_> {
     /// Gives whether there is more to do.
     fn step(&mut self) -> Result<bool> {
         let (sweep, began) = (self.sweep, Instant::now());
-        Heartbeat::of_this_process(self.reason.clone()).write(sweep);
+        Heartbeat::of_this_process(self.reason.clone()).write(&sweep.name);
         let tasks = sweep.snapshot(false)?.tasks;
         let (unfinished, cost) = (totals(&tasks).unfinished(), began.elapsed());
         if !has_work(sweep, &tasks)? {
             // A retry that saw the heartbeat has left its tasks to this process, so it looks once more.
-            let _ = fs::remove_file(Heartbeat::path(sweep)?);
+            let _ = fs::remove_file(Heartbeat::path(&sweep.name)?);
             return has_work(sweep, &sweep.snapshot(false)?.tasks);
         }
         let has_changed = self.fed.is_none_or(|(_, then)| then != unfinished);
@@ -157,7 +175,7 @@ impl FeedLoop<'_> {
             self.fed = Some((Instant::now(), unfinished));
             // A refusal for good is stored as the tasks' outcome.
             self.reason = self.feeder.feed().unwrap_or_else(Some).map(|error| error.message);
-            Heartbeat::of_this_process(self.reason.clone()).write(sweep);
+            Heartbeat::of_this_process(self.reason.clone()).write(&sweep.name);
         }
         wait::pause(&sweep.session, &tasks, self.pause.max(10 * cost).min(2 * LONGEST_PAUSE))?;
         Ok(true)

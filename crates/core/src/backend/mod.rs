@@ -19,7 +19,7 @@ use crate::job::{Action, Identity, JobId, JobSpec, Status, Usage};
 use crate::reservation::Reservations;
 
 pub use kind::{BackendKind, Capabilities, IdScope, Warning};
-pub use remote::{Account, RemoteHost};
+pub use remote::{Account, FORWARDED, RemoteHost};
 pub use settings::ContactSettings;
 
 /// A backend calls this when a job may have changed, so that the session polls at once. It may do so from any

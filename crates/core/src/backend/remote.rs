@@ -1,13 +1,19 @@
 //! A scheduler that is reached through a login on another machine. Jobs then have that login's user, home and clock.
 
 use std::ffi::{OsStr, OsString};
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use super::Backend;
 use crate::error::{ErrorKind, Result};
 use crate::job::options::Options;
 use crate::sys::process::Output;
-use crate::sys::{acl, host};
+use crate::sys::{acl, groups, host};
+
+/// The variable that is set for the scheduler's commands on the other machine. One that turns out to be `drmaa` in
+/// disguise must not log in once more.
+pub const FORWARDED: &str = "DRMAA_FORWARDED";
 
 /// The user who submits the jobs.
 #[derive(Clone, Debug)]
@@ -35,8 +41,8 @@ pub trait RemoteHost: Send + Sync {
     /// It logs in, unless a login has worked before.
     fn account(&self) -> Result<&Account>;
 
-    /// Its clock as last heard of, in seconds since the epoch.
-    fn now(&self) -> i64;
+    /// The seconds by which its clock was ahead of ours when it was last heard of.
+    fn clock_offset(&self) -> i64;
 
     /// Whether a job with these options gets the caller's value of a variable.
     fn passes_on(&self, name: &OsStr, options: &Options) -> bool;
@@ -44,7 +50,7 @@ pub trait RemoteHost: Send + Sync {
     /// Fails with [`ErrorKind::InvalidValue`] if the remote user can't make files in the folder.
     fn check_writable(&self, folder: &Path) -> Result<()>;
 
-    /// Runs one of the scheduler's commands there, with no input.
+    /// Runs a command there, with no input.
     fn run_command(&self, program: &str, args: Vec<OsString>) -> Result<Output>;
 }
 
@@ -56,12 +62,45 @@ impl dyn Backend + '_ {
 
     /// The clock that jobs' times go by.
     pub fn now(&self) -> i64 {
-        self.remote().map_or_else(host::now, RemoteHost::now)
+        host::now() + self.clock_offset()
+    }
+
+    pub fn clock_offset(&self) -> i64 {
+        self.remote().map_or(0, RemoteHost::clock_offset)
+    }
+
+    /// The ids of the groups of one of the scheduler's users, with the primary one first. An unknown user has none.
+    pub fn groups_of(&self, user: &str) -> Result<Vec<u32>> {
+        let Some(remote) = self.remote() else { return Ok(groups::all(user).unwrap_or_default()) };
+        Ok(look_up(remote, "id", ["-G", "--", user])?
+            .split_whitespace()
+            .filter_map(|id| id.parse().ok())
+            .collect())
+    }
+
+    pub fn group_name(&self, id: u32) -> Result<Option<String>> {
+        let Some(remote) = self.remote() else { return Ok(groups::name(id)) };
+        let entry = look_up(remote, "getent", ["--", "group", &id.to_string()])?;
+        Ok(entry.split_once(':').map(|(name, _)| name.into()))
     }
 
     /// Whether a job with these options gets the caller's value of a variable.
     pub fn passes_on(&self, name: &OsStr, options: &Options) -> bool {
         self.remote().map_or_else(|| options.exports(name), |remote| remote.passes_on(name, options))
+    }
+
+    /// Makes a folder and its missing parents, with that mode, and shares each. It fails with
+    /// [`ErrorKind::InvalidValue`] if this process or the jobs can't use it, and then leaves none of them.
+    pub fn make_folder(&self, folder: &Path, mode: u32) -> Result<()> {
+        let missing: Vec<_> = folder.ancestors().take_while(|above| !above.exists()).collect();
+        let make = |folder: &&Path| {
+            DirBuilder::new().recursive(true).mode(mode).create(folder).map_err(|error| {
+                ErrorKind::InvalidValue.because(format!("can't create {}: {error}", folder.display()))
+            })?;
+            self.share_folder(folder)
+        };
+        let made = missing.iter().rev().try_for_each(make);
+        made.inspect_err(|_| missing.iter().for_each(|folder| drop(std::fs::remove_dir(folder))))
     }
 
     /// Makes sure that jobs can use a folder that this process has just made. If they run as another user, that one
@@ -78,5 +117,14 @@ impl dyn Backend + '_ {
             }
             checked => checked,
         }
+    }
+}
+
+/// Asks the remote user database. It prints nothing for an unknown name.
+fn look_up(remote: &dyn RemoteHost, program: &str, args: [&str; 3]) -> Result<String> {
+    let output = remote.run_command(program, args.map(Into::into).into())?;
+    match output.status {
+        Some(0..=2) => Ok(String::from_utf8_lossy(&output.stdout).into()),
+        _ => Err(ErrorKind::Communication.because(format!("{program} gave no answer on {}", remote.name()))),
     }
 }

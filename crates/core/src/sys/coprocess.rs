@@ -32,6 +32,12 @@ impl Coprocess {
         Ok((Self { starter }, Streams { input: input.0, output: output.0, errors: errors.0 }))
     }
 
+    /// Call it once its output has ended. A host that adopts orphans, as the first process of a container does, is its
+    /// parent after all.
+    pub fn reap(&self) {
+        self.starter.reap_group();
+    }
+
     /// Call it only while its output is still open. After that, its group's id may be another's.
     pub fn kill(&self) {
         self.starter.kill_group();

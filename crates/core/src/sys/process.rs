@@ -130,6 +130,11 @@ impl Child {
         self.wait();
     }
 
+    /// Waits for those of its group that are this process's children.
+    pub(super) fn reap_group(&self) {
+        while matches!(process::waitpgid(self.0, WaitOptions::empty()), Ok(_) | Err(Errno::INTR)) {}
+    }
+
     pub(super) fn wait(&self) {
         while process::waitpid(Some(self.0), WaitOptions::empty()).is_err_and(|error| error == Errno::INTR) {}
     }

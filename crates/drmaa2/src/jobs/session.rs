@@ -100,6 +100,11 @@ impl JobSession {
         self.opened()?.storage().map(|storage| storage.set_temporary())
     }
 
+    /// The seconds by which the scheduler's clock is ahead of this machine's.
+    pub fn clock_offset(&self) -> Result<i64> {
+        Ok(self.opened()?.session.backend().clock_offset())
+    }
+
     /// Makes sure that its jobs can use a folder that this process has just made.
     pub fn share_folder(&self, folder: &Path) -> Result<()> {
         self.opened()?.session.backend().share_folder(folder)
@@ -399,7 +404,8 @@ pub(super) fn array_id(first_task: &JobId) -> String {
 }
 
 pub(super) fn spec_for(open: &OpenJobs, template: &JobTemplate) -> Result<JobSpec> {
-    let (mut spec, contact) = (template.spec()?, &open.session.choice().contact);
+    let (mut spec, contact) =
+        (template.spec_at(open.session.backend().now())?, &open.session.choice().contact);
     if template.wants_email() {
         Capability::Email.require(contact, "email, emailOnStarted or emailOnTerminated")?;
     }

@@ -247,8 +247,10 @@ fn make_log_folder(backend: &dyn Backend, logs: &Path) -> Result<()> {
     if logs.is_dir() {
         return backend.remote().map_or(Ok(()), |remote| remote.check_writable(logs));
     }
-    fs::create_dir_all(logs).map_err(|error| failed("create the folder for logs,", logs, &error))?;
-    backend.share_folder(logs).inspect_err(|_| drop(fs::remove_dir(logs)))
+    if backend.remote().is_some() {
+        return backend.make_folder(logs, 0o777);
+    }
+    fs::create_dir_all(logs).map_err(|error| failed("create the folder for logs,", logs, &error))
 }
 
 /// Whether a limit on submitted jobs refused an array of this size, and is not 0.

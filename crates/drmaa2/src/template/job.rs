@@ -88,6 +88,11 @@ impl JobTemplate {
 
     /// Everything but the choice of machines, which takes a look at the cluster.
     pub fn spec(&self) -> Result<JobSpec> {
+        self.spec_at(host::now())
+    }
+
+    /// `now` is by the scheduler's clock.
+    pub(crate) fn spec_at(&self, now: i64) -> Result<JobSpec> {
         check_size(self)?;
         let text = |bytes: &Bytes| Text::parse(&bytes.0, &PLACEHOLDERS);
         let given = |bytes: &Option<Bytes>| bytes.as_ref().filter(|bytes| !bytes.0.is_empty()).map(text);
@@ -139,13 +144,12 @@ impl JobTemplate {
             stage_out: copies("stageOutFiles", &self.stage_out)?,
             ..JobSpec::default()
         };
-        self.add_times(&mut spec)?;
+        self.add_times(&mut spec, now)?;
         self.add_limits(&mut spec)?;
         Ok(spec)
     }
 
-    fn add_times(&self, spec: &mut JobSpec) -> Result<()> {
-        let now = host::now();
+    fn add_times(&self, spec: &mut JobSpec, now: i64) -> Result<()> {
         spec.start_after = match self.start {
             Some(Moment::Never) => return Err(invalid("startTime", "a job can't start at INFINITE_TIME")),
             Some(Moment::At(time)) if time > now => Some(time),

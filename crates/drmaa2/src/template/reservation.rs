@@ -4,7 +4,6 @@ use drmaa_core::config::Category;
 use drmaa_core::error::{Result, quoted};
 use drmaa_core::job::options::Options;
 use drmaa_core::reservation::Request;
-use drmaa_core::sys::groups;
 use drmaa_registry::Session;
 use serde::{Deserialize, Serialize};
 
@@ -79,16 +78,13 @@ impl ReservationTemplate {
                 format!("the names are over the limit of {MAX_USERS_BYTES} bytes"),
             ));
         }
-        // Slurm gives the same error for an unknown user as for a caller who may not reserve. This machine doesn't
-        // know a remote cluster's users.
-        let is_known = |user: &&String| {
-            !user.starts_with(['-', '+'])
-                && (backend.remote().is_some()
-                    || user.parse::<u32>().is_ok()
-                    || groups::primary(user).is_some())
-        };
-        if let Some(user) = self.users.iter().find(|user| !is_known(user)) {
-            return Err(invalid("usersACL", format!("there is no user {}", quoted(user))));
+        // Slurm gives the same error for an unknown user as for a caller who may not reserve.
+        for user in &self.users {
+            if user.starts_with(['-', '+'])
+                || user.parse::<u32>().is_err() && backend.groups_of(user)?.is_empty()
+            {
+                return Err(invalid("usersACL", format!("there is no user {}", quoted(user))));
+            }
         }
         let mut machines = Vec::new();
         if self.needs.picks_machines() || self.needs.memory_kb.is_some() {

@@ -61,6 +61,13 @@ impl Backoff {
         Self { failure, message, count, until: Instant::now() + failure.pause(count) }
     }
 
+    /// For the last of this many logins in a row that have broken before any command ran.
+    pub fn after_breaks(count: u32) -> Self {
+        let (failure, message) =
+            (Failure::Unreachable, "its connections break at their first command".into());
+        Self { failure, message, count, until: Instant::now() + failure.pause(count) }
+    }
+
     /// `None` once it is over.
     pub fn time_left(&self) -> Option<Duration> {
         self.until.checked_duration_since(Instant::now())

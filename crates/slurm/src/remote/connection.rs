@@ -6,12 +6,12 @@ use std::io::{self, BufReader, Read, Write};
 use std::net::Shutdown;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, MutexGuard, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
 use drmaa_core::sys::coprocess::{Coprocess, Streams};
 use drmaa_core::sys::process::{Environment, Output};
-use drmaa_core::sys::sync::Mutex;
+use drmaa_core::sys::sync::{Condvar, Mutex};
 use drmaa_core::sys::{host, poll, signal};
 
 use super::protocol::{self, Exit, Greeting, Reply, Request};
@@ -24,21 +24,25 @@ pub const DELIVERY_TIMEOUT: Duration = Duration::from_secs(30);
 const PING_INTERVAL: Duration = Duration::from_secs(10);
 /// How much longer than its timeout a command may run, as the other side counts whole seconds.
 pub const GRACE: Duration = Duration::from_secs(3);
+/// Each takes four processes there, and sites limit those.
+const MAX_REQUESTS: usize = 8;
 /// How many bytes of the latest messages are kept, to tell why a connection has ended.
 const MAX_MESSAGES: usize = 2000;
 
 pub struct Connection {
     /// It is in the command line of each of the remote shell's processes.
-    pub marker: String,
+    pub name: String,
     pub greeting: Greeting,
     /// A write may block, so this is not one of the locks that `fork` waits for. No child uses the connection.
-    input: parking_lot::Mutex<UnixStream>,
+    input: std::sync::Mutex<UnixStream>,
     shared: Arc<Shared>,
 }
 
 struct Shared {
     process: Coprocess,
     state: Mutex<State>,
+    /// A request has ended.
+    has_room: Condvar,
 }
 
 #[derive(Default)]
@@ -46,6 +50,7 @@ struct State {
     /// Where each request's replies go, by its number. The greeting has 0.
     waiting: BTreeMap<u64, mpsc::Sender<Reply>>,
     last_number: u64,
+    has_served: bool,
     last_heard: Option<Instant>,
     /// Seconds by which the remote clock is ahead.
     clock_offset: i64,
@@ -76,16 +81,19 @@ impl Connection {
         let (sender, replies) = mpsc::channel();
         let state = Mutex::new(State { waiting: [(0, sender)].into(), ..State::default() });
         let mut connection = Self {
-            marker: format!("libdrmaa-shell-{:016x}", host::random()),
+            name: format!("libdrmaa-shell-{:016x}", host::random()),
             greeting: Greeting::default(),
             input: input.into(),
-            shared: Arc::new(Shared { process, state }),
+            shared: Arc::new(Shared { process, state, has_room: Condvar::new() }),
         };
-        let (shared, marker) = (connection.shared.clone(), connection.marker.clone());
-        signal::spawn_thread("drmaa-remote", move || shared.read(&marker, output, errors))
-            .map_err(cannot_start)?;
+        let (shared, marker) = (connection.shared.clone(), protocol::marker(&connection.name));
+        signal::spawn_thread("drmaa-remote", move || {
+            shared.read(&marker, output, errors);
+            shared.process.reap();
+        })
+        .map_err(cannot_start)?;
         // If this fails, the reader learns why.
-        let _ = connection.input.lock().write_all(protocol::login_script(&connection.marker).as_bytes());
+        let _ = connection.input().write_all(protocol::login_script(&connection.name).as_bytes());
         let (deadline, mut variables) = (Instant::now() + LOGIN_TIMEOUT, Vec::new());
         while let Ok(reply) = replies.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
             if reply.kind == "greeting" {
@@ -103,6 +111,15 @@ impl Connection {
             .end(&format!("no shell answered within {seconds} s; a startup file may be waiting for input")))
     }
 
+    fn input(&self) -> MutexGuard<'_, UnixStream> {
+        self.input.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Whether any command has run to its end.
+    pub fn has_served(&self) -> bool {
+        self.shared.state.lock().has_served
+    }
+
     pub fn is_open(&self) -> bool {
         self.shared.state.lock().ended.is_none()
     }
@@ -113,7 +130,7 @@ impl Connection {
 
     /// A request that is cut short by an error is never run.
     pub fn write(&self, request: &[u8]) -> Result<(), String> {
-        let mut input = self.input.lock();
+        let mut input = self.input();
         input.write_all(request).map_err(|error| {
             let _ = input.shutdown(Shutdown::Write);
             self.shared.end(&error.to_string())
@@ -124,6 +141,10 @@ impl Connection {
     pub fn ask(&self, request: &Request, give_up: &dyn Fn(&str) -> bool) -> Answer {
         let (sender, replies) = mpsc::channel();
         let mut state = self.shared.state.lock();
+        // The greeting has a place too.
+        while state.waiting.len() > MAX_REQUESTS {
+            state = self.shared.has_room.wait(state, None);
+        }
         if let Some(why) = &state.ended {
             return Answer::NotStarted(why.clone());
         }
@@ -135,7 +156,10 @@ impl Connection {
             Ok(()) => self.collect(&replies, request.timeout, give_up),
             Err(why) => Answer::NotStarted(why),
         };
-        self.shared.state.lock().waiting.remove(&number);
+        let mut state = self.shared.state.lock();
+        state.waiting.remove(&number);
+        state.has_served |= matches!(answer, Answer::Ran(_));
+        self.shared.has_room.notify_all();
         answer
     }
 
@@ -159,7 +183,7 @@ impl Connection {
                     }
                 }
                 "exited" => {
-                    let Some(exit) = Exit::parse(&text, &self.marker) else {
+                    let Some(exit) = Exit::parse(&text, &protocol::marker(&self.name)) else {
                         return Answer::Lost("the command's exit status is garbled".into());
                     };
                     output.stderr += &String::from_utf8_lossy(exit.stderr);
@@ -207,7 +231,7 @@ impl Connection {
 /// The remote shell ends with its input, and ssh with the shell.
 impl Drop for Connection {
     fn drop(&mut self) {
-        let _ = self.input.get_mut().shutdown(Shutdown::Write);
+        let _ = self.input().shutdown(Shutdown::Write);
     }
 }
 

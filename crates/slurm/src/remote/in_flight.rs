@@ -28,7 +28,7 @@ fn machine(connection: &Connection) -> (String, String) {
 
 impl InFlight {
     pub fn add(&self, tag: &str, connection: &Connection, sent: Instant, timeout: Duration) {
-        let words = if connection.is_open() { tag.into() } else { format!("{tag} {}", connection.marker) };
+        let words = if connection.is_open() { tag.into() } else { format!("{tag} {}", connection.name) };
         let over_at = sent + DELIVERY_TIMEOUT + timeout + 2 * GRACE;
         self.0.lock().insert(tag.into(), Submission { machine: machine(connection), words, over_at });
     }

@@ -1,5 +1,5 @@
 # The first script that the remote bash reads. It takes on the variables and limits of a login shell, and then
-# replaces itself with the server. `drmaa_server` and `drmaa_marker` have been set before it.
+# replaces itself with the server. `drmaa_server` and `drmaa_name` have been set before it.
 
 export -n SHELLOPTS BASHOPTS
 set +o posix
@@ -20,4 +20,4 @@ fi
 
 builtin export -n SHELLOPTS BASHOPTS
 builtin export drmaa_server drmaa_first_path
-builtin exec "$BASH" --norc -p -c 'eval "$drmaa_server"' "$drmaa_marker"
+builtin exec "$BASH" --norc -p -c 'eval "$drmaa_server"' "$drmaa_name"

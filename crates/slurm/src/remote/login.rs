@@ -26,24 +26,29 @@ use crate::transport::installation::COMMAND_FOLDERS;
 /// After a refusal, a connection that the user has opened is looked for this often.
 const SHARED_INTERVAL: Duration = Duration::from_secs(5);
 
-/// The attempts with one command line and agent. Its lock is held during a login, so it is not one that `fork` waits
-/// for, and a child has a map of its own.
-#[derive(Default)]
+/// So many logins in a row may break before any command has run, without a pause after them.
+const FREE_BREAKS: u32 = 2;
+
+/// The attempts with one command line and agent.
+#[derive(Clone, Default)]
 struct Attempts {
     backoff: Option<Backoff>,
     last: Option<Instant>,
 }
 
-type AttemptsByCommand = BTreeMap<Vec<OsString>, Arc<parking_lot::Mutex<Attempts>>>;
+/// It is held during a login, so it is not one of the locks that `fork` waits for, and a child has its own.
+type Turn = PerProcess<Arc<std::sync::Mutex<()>>>;
 
-/// All of the process's sessions keep to one back-off.
-static ATTEMPTS: Mutex<PerProcess<AttemptsByCommand>> = Mutex::new(PerProcess::new(BTreeMap::new()));
+/// All of the process's sessions keep to one back-off, and so do the children that it forks.
+static ATTEMPTS: Mutex<BTreeMap<Vec<OsString>, (Attempts, Turn)>> = Mutex::new(BTreeMap::new());
 
 pub struct Login {
     pub settings: Settings,
     program: PathBuf,
     environment: Environment,
     current: Mutex<PerProcess<Option<Arc<Connection>>>>,
+    /// How many logins in a row have broken before any command ran, and the pause for that.
+    breaks: Mutex<(u32, Option<Backoff>)>,
     /// Whom the first login reached.
     account: OnceBox<Account>,
 }
@@ -64,7 +69,14 @@ impl Login {
         let mut environment: Environment =
             std::env::vars_os().filter(|(name, _)| name != "SSH_ASKPASS_REQUIRE").collect();
         environment.push(("SSH_ASKPASS_REQUIRE".into(), "never".into()));
-        Ok(Self { settings, program, environment, current: Mutex::default(), account: OnceBox::new() })
+        Ok(Self {
+            settings,
+            program,
+            environment,
+            current: Mutex::default(),
+            breaks: Mutex::default(),
+            account: OnceBox::new(),
+        })
     }
 
     pub fn account(&self) -> Result<&Account> {
@@ -86,13 +98,25 @@ impl Login {
             return Ok(connection);
         }
         let agent = self.environment.iter().filter(|(name, _)| name == "SSH_AUTH_SOCK");
-        let key = self.argv(false).into_iter().chain(agent.map(|(_, socket)| socket.clone())).collect();
-        let attempts = ATTEMPTS.lock().get().entry(key).or_default().clone();
-        let mut attempts = attempts.lock();
+        let key: Vec<_> =
+            self.argv(false).into_iter().chain(agent.map(|(_, socket)| socket.clone())).collect();
+        let turn = ATTEMPTS.lock().entry(key.clone()).or_default().1.get().clone();
+        let _turn = turn.lock();
         if let Some(connection) = open() {
             return Ok(connection);
         }
-        let connection = Arc::new(self.log_in_unless_paused(&mut attempts)?);
+        let was_useless = self.latest().is_some_and(|broken| !broken.has_served());
+        let (breaks, pause) = if was_useless { self.breaks.lock().clone() } else { (0, None) };
+        if let Some(pause) = pause.filter(|pause| pause.time_left().is_some()) {
+            return Err(self.error(&pause));
+        }
+        let mut attempts = ATTEMPTS.lock()[&key].0.clone();
+        let result = self.log_in_unless_paused(&mut attempts);
+        ATTEMPTS.lock().entry(key).or_default().0 = attempts;
+        let connection = Arc::new(result?);
+        // This counts the new login too. It is forgotten if that runs a command.
+        *self.breaks.lock() =
+            (breaks + 1, (breaks >= FREE_BREAKS).then(|| Backoff::after_breaks(breaks + 1 - FREE_BREAKS)));
         let earlier = self.current.lock().get().replace(connection.clone());
         drop(earlier);
         Ok(connection)
@@ -172,8 +196,8 @@ impl Login {
             format!("can't log in to {}: {}", self.settings.name(), backoff.message.trim_end_matches('.'));
         if backoff.failure == Failure::Refused {
             let minutes = backoff.time_left().unwrap_or_default().as_secs().div_ceil(60);
-            message += &format!("; this process tries again in {minutes} min");
-            if self.settings.is_ssh() {
+            message += &format!("; this process makes no other attempt for {minutes} min");
+            if self.settings.is_ssh() && backoff.message.contains("Permission denied") {
                 let command = self.settings.command_line(&["-fNM"]);
                 message += &format!(
                     ". For a login that asks questions, set ControlPath in ssh's configuration and run {command}"

@@ -15,13 +15,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use drmaa_core::backend::{Account, RemoteHost, Warning};
+use drmaa_core::backend::{Account, FORWARDED, RemoteHost, Warning};
 use drmaa_core::cache::Cached;
 use drmaa_core::error::{Error, ErrorKind, Result};
 use drmaa_core::job::options::Options;
+use drmaa_core::sys::executable;
 use drmaa_core::sys::process::{Environment, Output};
-use drmaa_core::sys::{executable, host};
 
+use crate::backend::sbatch_variables;
 use crate::errors;
 use crate::transport::commands::{TIMEOUT, steers_commands};
 use connection::{Answer, Connection};
@@ -90,9 +91,12 @@ impl Remote {
         self.output_of(&request.program, self.ask(request, &|_| false)?.0)
     }
 
-    /// Runs one of the library's own scripts, which does no harm if it runs twice. It has to exit with 0 for yes or 1
-    /// for no. No error leaves a job behind.
+    /// Runs one of the library's own scripts, which does no harm if it runs twice. It gives the output, or `None` if the
+    /// last command failed. No error leaves a job behind.
     fn script(&self, code: &str, args: &[&OsStr], input: &str) -> Result<Option<Vec<u8>>> {
+        // bash's own failures give other statuses.
+        const NO: i32 = 3;
+        let code = &format!("{} || exit {NO}", code.trim_end());
         let words =
             ["--norc", "-p", "-c", code, "bash"].map(OsStr::new).into_iter().chain(args.iter().copied());
         let request = Request {
@@ -108,7 +112,7 @@ impl Remote {
         };
         let output = self.output_of("bash", answer).map_err(Error::retryable)?;
         match output.status {
-            Some(status @ (0 | 1)) => Ok((status == 0).then_some(output.stdout)),
+            Some(status @ (0 | NO)) => Ok((status == 0).then_some(output.stdout)),
             _ => {
                 let why = errors::of_command(&format!("bash on {}", self.name()), &output).message;
                 Err(ErrorKind::Communication.because(why).retryable())
@@ -132,7 +136,7 @@ impl Remote {
     pub fn not_shared(&self, folder: &Path) -> Error {
         let (user, name) = (self.account().map_or("the user", |account| &account.name), self.name());
         ErrorKind::InvalidValue.because(format!(
-            "{user} can't enter {} on {name}; jobs need a folder that the cluster shares with this machine, under the same path",
+            "{user} can't enter {} on {name}: it is not shared under the same path, or not open to that user",
             folder.display()
         ))
     }
@@ -186,6 +190,7 @@ impl Remote {
                 "For Galaxy, put links of those names to the drmaa command on its PATH.",
             ));
         }
+        warnings.extend(sbatch_variables(self.withheld_variables().unwrap_or_default()));
         if let offset @ 1.. = self.clock_offset().abs() {
             warnings.push(Warning::new(
                 format!("the clock of {} differs from this machine's by {offset} s", self.name()),
@@ -193,11 +198,6 @@ impl Remote {
             ));
         }
         warnings
-    }
-
-    fn clock_offset(&self) -> i64 {
-        let offset = self.login.latest().map(|connection| connection.clock_offset());
-        offset.filter(|offset| offset.abs() >= LEAST_CLOCK_OFFSET).unwrap_or(0)
     }
 }
 
@@ -210,8 +210,9 @@ impl RemoteHost for Remote {
         self.login.account()
     }
 
-    fn now(&self) -> i64 {
-        host::now() + self.clock_offset()
+    fn clock_offset(&self) -> i64 {
+        let offset = self.login.latest().map(|connection| connection.clock_offset());
+        offset.filter(|offset| offset.abs() >= LEAST_CLOCK_OFFSET).unwrap_or(0)
     }
 
     fn passes_on(&self, name: &OsStr, options: &Options) -> bool {
@@ -233,6 +234,13 @@ impl RemoteHost for Remote {
     }
 
     fn run_command(&self, program: &str, args: Vec<OsString>) -> Result<Output> {
-        self.request(&Request { program: program.into(), args, timeout: TIMEOUT, ..Request::default() })
+        let variables = format!("{FORWARDED}=1");
+        self.request(&Request {
+            program: program.into(),
+            args,
+            variables,
+            timeout: TIMEOUT,
+            ..Request::default()
+        })
     }
 }

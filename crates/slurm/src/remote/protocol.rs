@@ -81,9 +81,14 @@ pub fn encode<'a>(words: impl IntoIterator<Item = &'a OsStr>) -> Vec<u8> {
 
 /// What a new bash reads first. It is one command, so bash reads no further. The blank lines are for a startup file
 /// that asks a question.
-pub fn login_script(marker: &str) -> String {
+pub fn login_script(name: &str) -> String {
     let (server, login) = (quote(include_bytes!("server.bash")), include_str!("login.bash"));
-    format!("{}{{\ndrmaa_marker={marker} drmaa_server={server}\n{login}exit\n}}\n", "\n".repeat(20))
+    format!("{}{{\ndrmaa_name={name} drmaa_server={server}\n{login}exit\n}}\n", "\n".repeat(20))
+}
+
+/// The marker of the shell with this name.
+pub fn marker(name: &str) -> String {
+    format!("{name}/")
 }
 
 #[derive(Debug, PartialEq)]

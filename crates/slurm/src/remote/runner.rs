@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use drmaa_core::backend::FORWARDED;
 use drmaa_core::error::{Error, ErrorKind, Result};
 use drmaa_core::sys::host;
 use drmaa_core::sys::process::{Environment, Output};
@@ -20,7 +21,7 @@ use crate::transport::{refusal, wrapper};
 const WRAPPER_MAX_AGE: Duration = Duration::from_secs(10);
 /// As [`wrapper::is_wrapper`] judges it.
 const IS_OWN_SBATCH: &str =
-    r#"LC_ALL=C; read -r -N 4 start <"$1" && [[ $start == $'\177ELF' ]] && grep -qaF -- "$2" "$1" || exit 1"#;
+    r#"LC_ALL=C; read -r -N 4 start <"$1" && [[ $start == $'\177ELF' ]] && grep -qaF -- "$2" "$1""#;
 
 impl Remote {
     fn submits_directly(&self, connection: &Connection) -> Result<bool> {
@@ -53,7 +54,8 @@ impl Runner for Remote {
     }
 
     fn run(&self, program: &str, args: Vec<OsString>, timeout: Duration) -> Result<Output> {
-        let variables = QUERY_VARIABLES.map(|(name, value)| format!("{name}={value}")).join(" ");
+        let variables =
+            QUERY_VARIABLES.map(|(name, value)| format!("{name}={value} ")).concat() + FORWARDED + "=1";
         self.request(&Request { program: program.into(), args, variables, timeout, ..Request::default() })
     }
 

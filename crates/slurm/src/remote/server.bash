@@ -1,4 +1,4 @@
-# Runs commands for the library, several at once, until its input ends. protocol.rs has the formats. `$0` is the marker.
+# Runs commands for the library, several at once, until its input ends. protocol.rs has the formats.
 #
 # A request is only ever split into words and unescaped, and never evaluated. Jobs inherit this shell's exported
 # variables, so all of its own have a prefix.
@@ -8,6 +8,8 @@ set +o posix
 unset TMOUT
 drmaa_locale=${LC_ALL-}
 LC_ALL=C
+# It differs from `$0`, with which bash begins its own messages.
+drmaa_marker=$0/
 # Requests come from 45, and replies go to 49. The pipes 46 and 48 are their locks, and hold one byte while they are free.
 # Through the pipe 47, workers tell the main loop when they begin to wait for a request, and when they stop.
 exec 45<&0 49>&1 </dev/null >/dev/null
@@ -19,16 +21,19 @@ done
 printf . >&46
 printf . >&48
 
-# KIND TEXT. bash makes a write for each line, so `cat` copies a long text, unless there is no room for its here-string.
+# Takes the lock with that descriptor, unless the main loop has ended. Whoever held it may have been killed.
+drmaa_lock() {
+  while kill -0 $$ 2>/dev/null; do
+    read -r -N 1 -t 5 -u "$1" _ && return
+  done
+  return 1
+}
+
+# KIND TEXT
 drmaa_reply() {
   trap : PIPE
-  read -r -N 1 -u 48 _
-  if ((${#2} < 20000)); then
-    printf '\0%s %s %(%s)T %s\0%s%s\n' "$0" "$1" -1 "${#2}" "$2" "$0"
-  else
-    printf '\0%s %s %(%s)T %s\0' "$0" "$1" -1 "${#2}"
-    "${drmaa_cat:-false}" <<<"$2$0" || printf '%s%s\n' "$2" "$0"
-  fi >&49 2>/dev/null
+  drmaa_lock 48 || return
+  printf '\0%s %s %(%s)T %s\0%s%s\n' "$drmaa_marker" "$1" -1 "${#2}" "$2" "$drmaa_marker" >&49 2>/dev/null
   printf . >&48
 }
 
@@ -45,20 +50,33 @@ drmaa_unescape() {
   done
 }
 
-# Sets `drmaa_program` to the path of a program.
+# Sets `drmaa_program` to the path of a program. A link to `drmaa` would only log in once more.
 drmaa_find() {
   for drmaa_folder in "${drmaa_folders[@]}"; do
     drmaa_program=$drmaa_folder/$1
-    [[ -f $drmaa_program && -x $drmaa_program ]] && return
+    [[ -f $drmaa_program && -x $drmaa_program ]] || continue
+    [[ $1 != sbatch && -L $drmaa_program && $(readlink -f -- "$drmaa_program") == */drmaa ]] || return 0
   done
   return 1
 }
 
-# Waits for one request, and becomes its command. Both streams begin with the request's number.
-# The words are NUMBER ACTION LATEST-START SECONDS UMASK FOLDER VARIABLES INPUT PROGRAM ARGUMENT...
+# Becomes the command of the request whose words it gets. Both streams begin with the request's number.
+drmaa_exec() {
+  printf '\n%s %s %s %s\n' "$drmaa_marker" "$1" "$4" "$BASHPID" >&2
+  printf '%s ' "$1"
+  [[ -z $5 ]] || umask "$5"
+  [[ -z $6 ]] || cd -- "$6" 2>/dev/null || cd ~ 2>/dev/null
+  [[ -z $7 ]] || export $7
+  # A here-string saves a process, but may need room for a temporary file.
+  [[ -z $8 ]] || { exec <<<"$8"; } 2>/dev/null || exec < <(printf '%s\n' "$8")
+  [[ -z $drmaa_locale ]] || { LC_ALL=$drmaa_locale; } 2>/dev/null
+  exec ${drmaa_setsid:+"$drmaa_setsid"} "$drmaa_program" "${@:10}" 45<&- 46>&- 47>&- 48>&- 49>&-
+}
+
+# Waits for one request, whose words are NUMBER ACTION LATEST-START SECONDS UMASK FOLDER VARIABLES INPUT PROGRAM ARGUMENT...
 drmaa_take_request() {
   printf + >&47
-  read -r -N 1 -u 46 _
+  drmaa_lock 46 || return
   drmaa_read_request
   drmaa_status=$?
   printf . >&46
@@ -76,14 +94,17 @@ drmaa_take_request() {
     drmaa_reply missing "$1 "
   elif [[ $2 == find ]]; then
     drmaa_reply found "$1 $drmaa_program"
+  elif { read -r -N 2 drmaa_line <"$drmaa_program"; } 2>/dev/null && [[ $drmaa_line == '#!' ]]; then
+    # A site's script may leave a child behind that keeps stdout open, so its end is marked.
+    {
+      (drmaa_exec "$@")
+      drmaa_status=$?
+      echo "$drmaa_marker"
+      exit "$drmaa_status"
+    } | LC_ALL=C sed "\\|$drmaa_marker\$|{s|||;q;}"
+    return "${PIPESTATUS[0]}"
   else
-    printf '\n%s %s %s %s\n' "$0" "$1" "$4" "$BASHPID" >&2
-    printf '%s ' "$1"
-    [[ -z $5 ]] || umask "$5"
-    [[ -z $6 ]] || cd -- "$6" 2>/dev/null || cd ~ 2>/dev/null
-    [[ -z $7 ]] || export $7
-    [[ -z $drmaa_locale ]] || LC_ALL=$drmaa_locale
-    exec ${drmaa_setsid:+"$drmaa_setsid"} "$drmaa_program" "${@:10}" <<<"$8" 45<&- 46>&- 47>&- 48>&- 49>&-
+    drmaa_exec "$@"
   fi
 }
 
@@ -96,9 +117,9 @@ drmaa_relay_output() {
   if [[ -z $drmaa_output ]]; then
     return "$drmaa_status"
   elif ((${#drmaa_output} > 100)) || [[ $drmaa_output == *$'\n'* ]]; then
-    echo "$0$drmaa_status" && drmaa_reply output "$drmaa_output"
+    echo "$drmaa_marker$drmaa_status" && drmaa_reply output "$drmaa_output"
   else
-    echo "$0$drmaa_status ${drmaa_output#* }"
+    echo "$drmaa_marker$drmaa_status ${drmaa_output#* }"
   fi
 }
 
@@ -106,10 +127,10 @@ drmaa_relay_output() {
 drmaa_relay_errors() {
   drmaa_line=
   # What an earlier command left behind may still write.
-  until [[ $drmaa_line == "$0" ]]; do read -r drmaa_line drmaa_id drmaa_seconds drmaa_pid || return; done
+  until [[ $drmaa_line == "$drmaa_marker" ]]; do read -r drmaa_line drmaa_id drmaa_seconds drmaa_pid || return; done
   drmaa_end=$((SECONDS + drmaa_seconds + 1))
   while ((drmaa_left = drmaa_end - SECONDS, drmaa_left > 0)) && IFS= read -r -t "$drmaa_left" drmaa_line; do
-    if [[ $drmaa_line == *"$0"* ]]; then
+    if [[ $drmaa_line == *"$drmaa_marker"* ]]; then
       drmaa_reply exited "$drmaa_id $drmaa_pid $drmaa_line"
       return
     fi
@@ -131,7 +152,7 @@ drmaa_start_worker() {
 }
 
 cd /
-drmaa_setsid=$(type -P setsid) drmaa_cat=$(type -P cat)
+drmaa_setsid=$(type -P setsid)
 while IFS= read -r -d '' drmaa_line; do
   drmaa_reply variable "0 $drmaa_line"
 done < <([[ -z $drmaa_locale ]] || LC_ALL=$drmaa_locale; env -0)
@@ -149,11 +170,17 @@ unset -v -- "${drmaa_words[@]}"
 # Two workers take turns, so that one has already forked when a request comes. More are started while all are busy.
 drmaa_start_worker true
 drmaa_start_worker true
-drmaa_idle=0
-while read -r -N 1 -u 47 drmaa_event && [[ $drmaa_event != q ]]; do
-  if [[ $drmaa_event == + ]]; then
-    ((++drmaa_idle))
-  elif ((--drmaa_idle == 0)); then
-    drmaa_start_worker false
+drmaa_idle=0 drmaa_stalls=0
+# A request that nobody takes means that a worker was killed or could not start. The library then logs in again.
+while ((drmaa_stalls < 2)); do
+  if ! read -r -N 1 -t 5 -u 47 drmaa_event; then
+    read -t 0 -u 45 && ((++drmaa_stalls))
+    continue
   fi
+  drmaa_stalls=0
+  case $drmaa_event in
+  +) ((++drmaa_idle)) ;;
+  -) ((--drmaa_idle)) || drmaa_start_worker false ;;
+  *) exit ;;
+  esac
 done

@@ -23,7 +23,7 @@ const FEW: usize = 100;
 
 /// A search for the job of one request.
 pub struct Reconciler {
-    tag: u64,
+    pub tag: u64,
     /// The session id that the job has, unless a wrapper around `sbatch` is in the way.
     pub session: Option<u32>,
     /// When the request was sent, and what this machine's clock said.

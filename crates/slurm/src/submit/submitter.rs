@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use drmaa_core::error::Result;
+use drmaa_core::error::{ErrorKind, Result};
 use drmaa_core::job::{Identity, JobId};
 use drmaa_core::sys::sync::Mutex;
 
@@ -30,8 +30,30 @@ impl Submitter {
         Self { api, timeout, recent: Mutex::default() }
     }
 
-    /// `send` makes one request with a tag, the first of which is `token` if there is one. `give_up` gets each request that may still make a job.
+    /// `send` makes one request with a tag, the first of which is `token` if there is one. `give_up` gets each request
+    /// that may still make a job that nobody wants.
     pub fn submit_without_duplicates(
+        &self,
+        clusters: Option<&str>,
+        token: Option<u64>,
+        send: impl FnMut(u64) -> Sent,
+        mut give_up: impl FnMut(Reconciler),
+    ) -> Result<(JobId, Identity)> {
+        let mut with_token = None;
+        let result = self.send_until_answered(clusters, token, send, |reconciler| {
+            match Some(reconciler.tag) == token {
+                true => with_token = Some(reconciler),
+                false => give_up(reconciler),
+            }
+        });
+        // After such an error the token stays noted. Its job is held, and any process may adopt it.
+        if !result.as_ref().is_err_and(|error| error.kind == ErrorKind::Communication && !error.may_retry) {
+            with_token.into_iter().for_each(give_up);
+        }
+        result
+    }
+
+    fn send_until_answered(
         &self,
         clusters: Option<&str>,
         mut token: Option<u64>,
@@ -40,6 +62,7 @@ impl Submitter {
     ) -> Result<(JobId, Identity)> {
         let (api, mut may_repeat, (uid, _)) = (&*self.api, true, self.api.user()?);
         loop {
+            let has_token = token.is_some();
             let tag = token.take().unwrap_or_else(|| api.random());
             let mut reconciler = Reconciler::new(api, tag, clusters);
             let Sent { attempt, sender, session } = send(tag);
@@ -74,9 +97,11 @@ impl Submitter {
             give_up(reconciler);
             if doubt.is_some() || !std::mem::take(&mut may_repeat) || api.is_closed() {
                 let doubt = doubt.unwrap_or_default();
-                return Err(error
-                    .kind
-                    .because(format!("{error}{doubt}; should the job appear, it will be cancelled")));
+                let fate = match has_token && error.kind == ErrorKind::Communication {
+                    true => "it stays held until it is submitted again",
+                    false => "it will be cancelled",
+                };
+                return Err(error.kind.because(format!("{error}{doubt}; should the job appear, {fate}")));
             }
         }
     }

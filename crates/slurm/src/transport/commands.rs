@@ -120,7 +120,7 @@ impl Commands {
 
     /// The clock of the machine that runs the commands.
     pub(crate) fn clock(&self) -> i64 {
-        self.remote().map_or_else(host::now, RemoteHost::now)
+        host::now() + self.remote().map_or(0, RemoteHost::clock_offset)
     }
 
     /// The same commands, for an answer that is not worth a long wait.

@@ -57,7 +57,11 @@ pub struct LocalRunner {
 
 impl Runner for LocalRunner {
     fn find(&self, program: &str) -> Result<Option<PathBuf>> {
-        Ok(self.folders.iter().map(|folder| folder.join(program)).find(|path| executable::is_program(path)))
+        // A link to `drmaa` is for reaching another machine.
+        let is_forwarder =
+            |path: &Path| path.is_symlink() && path.canonicalize().is_ok_and(|file| file.ends_with("drmaa"));
+        let mut paths = self.folders.iter().map(|folder| folder.join(program));
+        Ok(paths.find(|path| executable::is_program(path) && !is_forwarder(path)))
     }
 
     fn read(&self, file: &Path) -> Option<Vec<u8>> {
