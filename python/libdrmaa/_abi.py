@@ -139,7 +139,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "close_jsession": (c_int, _P),
     "jsession_set_temporary": (c_int, _P),
     "jsession_get_clock_offset": (c_longlong, _P),
-    "jsession_share_folder": (c_int, _P, c_char_p),
+    "jsession_make_private_folder": (c_int, _P, c_char_p),
     "jsession_passes_variable": (c_int, _P, c_char_p),
     "destroy_jsession": (c_int, _S),
     "jsession_get_contact": (_P, _P),

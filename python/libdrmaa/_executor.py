@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import concurrent.futures
-import contextlib
 import itertools
 import logging
 import os
@@ -42,16 +41,11 @@ def _private_folder(session: Session, parent: Word | None) -> Path:
     places = [Path(os.fsdecode(chosen)).absolute()] if chosen else [Path.cwd(), Path.home()]
     failures = []
     for place in sorted(places, key=lambda place: any(map(place.is_relative_to, _LOCAL_FOLDERS))):
+        folder = place / f".drmaa-run-{os.urandom(8).hex()}"
         try:
-            with contextlib.ExitStack() as on_failure:
-                folder = place / f".drmaa-run-{os.urandom(8).hex()}"
-                for missing in [above for above in reversed(folder.parents) if not above.exists()] + [folder]:
-                    missing.mkdir(0o700, exist_ok=missing != folder)
-                    on_failure.callback(missing.rmdir)
-                    session._share_folder(missing)
-                on_failure.pop_all()
+            session._make_private_folder(folder)
             return folder
-        except (OSError, InvalidArgument) as error:
+        except InvalidArgument as error:
             failures.append(str(error))
     raise OutOfResource(f"found no folder for the calls ({'; '.join(failures)}); give one as `folder`")
 

@@ -165,8 +165,8 @@ class Session:
     def _passes_variable(self, name: str) -> bool:
         return bool(_c.function("jsession_passes_variable")(self._handle, _c.encode(name)))
 
-    def _share_folder(self, folder: os.PathLike[str]) -> None:
-        _c.call("jsession_share_folder", self._handle, _c.encode(folder))
+    def _make_private_folder(self, folder: os.PathLike[str]) -> None:
+        _c.call("jsession_make_private_folder", self._handle, _c.encode(folder))
 
     def _run(self, template: Template, is_array: bool, max_parallel: int | None) -> Submission:
         # A key may give jobs that this process knows already.

@@ -60,17 +60,17 @@ pub extern "C" fn drmaa2_jsession_set_temporary(js: ManuallyDrop<drmaa2_jsession
     code(|| Ok(js.session()?.set_temporary()?))
 }
 
-/// An extension of this library's: makes sure that the session's jobs can use a folder that the caller has just made.
-/// If they run as another user, through a remote login, that user gets access to it.
+/// An extension of this library's: makes a folder that only the caller and the session's jobs can use, and its missing
+/// parents. If the jobs run as another user, through a remote login, that user gets access to it.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn drmaa2_jsession_share_folder(
+pub unsafe extern "C" fn drmaa2_jsession_make_private_folder(
     js: ManuallyDrop<drmaa2_jsession>,
     path: *const c_char,
 ) -> drmaa2_error {
     code(|| {
         // SAFETY: the caller passes NULL or a C string.
         let path = unsafe { bytes(path, "the path") }?;
-        Ok(js.session()?.share_folder(OsStr::from_bytes(path).as_ref())?)
+        Ok(js.session()?.make_private_folder(OsStr::from_bytes(path).as_ref())?)
     })
 }
 

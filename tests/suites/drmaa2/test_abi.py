@@ -17,7 +17,7 @@ def test_exports():
     aliases = {"drmaa2_j_get_jt", "drmaa2_jarray_get_job_template", "drmaa2_r_get_rtemplate"}
     extensions = {"drmaa2_jsession_set_temporary", "drmaa2_j_get_output_path"}
     extensions |= {
-        "drmaa2_jsession_share_folder",
+        "drmaa2_jsession_make_private_folder",
         "drmaa2_jsession_passes_variable",
         "drmaa2_jsession_get_clock_offset",
     }

@@ -1,5 +1,6 @@
 """A connection that breaks is an outage: waits go on, and each submission makes one job."""
 
+import contextlib
 import os
 import random
 import signal
@@ -32,6 +33,15 @@ with libdrmaa.Session("s") as session:
         except libdrmaa.Error:
             time.sleep(0.2)
     print(job.id, job.result().ok)
+"""
+UNKEYED_IN_DOUBT = """
+import libdrmaa
+with libdrmaa.Session() as session:
+    try:
+        session.submit("true", retries=1)
+    except libdrmaa.Error as error:
+        print(error, flush=True)
+    input()
 """
 
 
@@ -160,17 +170,36 @@ def test_logins_that_break_at_once_are_spaced_out(node, connect):
     until(state_is_asked_and_the_connection_cut)
 
 
-def test_a_keyed_job_in_doubt_is_left_for_whoever_adopts_it(node, built, slurm, monkeypatch):
+@pytest.fixture
+def fail_in_doubt(node, built, monkeypatch):
+    """Starts a Python program whose first submission makes a job and then fails. Gives the process and the error."""
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "python"))
     monkeypatch.setenv("DRMAA_LIBRARY_PATH", str(built / "libdrmaa.so"))
     (Path.home() / ".slurm_drmaa.conf").write_text("submit_timeout: 0")
     node.wrap("sbatch", f'real "$@"; touch waiting; {GATE}')
-    with subprocess.Popen(
-        ["python3", "-c", IN_DOUBT], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-    ) as first:
-        until(Path("waiting").exists)
-        node.sandbox("down")
-        assert "stays held" in first.stdout.readline()
-        node.sandbox("start")
-        [job] = slurm.queue()
-        assert first.communicate("\n")[0] == f"{job} True\n"
+    with contextlib.ExitStack() as processes:
+
+        def start(program):
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+            process = processes.enter_context(subprocess.Popen(["python3", "-c", program], **pipes))
+            until(Path("waiting").exists)
+            node.sandbox("down")
+            error = process.stdout.readline()
+            node.sandbox("start")
+            return process, error
+
+        yield start
+
+
+def test_a_job_in_doubt_that_nobody_can_adopt_is_cancelled(fail_in_doubt, slurm):
+    process, error = fail_in_doubt(UNKEYED_IN_DOUBT)
+    assert "it will be cancelled" in error
+    until(lambda: not slurm.queue())
+    process.communicate("\n")
+
+
+def test_a_keyed_job_in_doubt_is_left_for_whoever_adopts_it(fail_in_doubt, slurm):
+    process, error = fail_in_doubt(IN_DOUBT)
+    assert "stays held" in error
+    [job] = slurm.queue()
+    assert process.communicate("\n")[0] == f"{job} True\n"

@@ -12,12 +12,13 @@ from pathlib import Path
 import pytest
 
 from harness import run, until
-from harness.command import drmaa
+from harness.command import drmaa, succeed
 from harness.drmaa1 import ALL, HELD, RELEASE, TERMINATE, USER_HOLD, Code, Error, refusal
-from harness.sshd import children, name_of
+from harness.sshd import children, name_of, send
 from harness.users import ORDINARY, in_child
 
 PR_SET_CHILD_SUBREAPER = 36
+QUEUE_FULL = "sbatch: error: Slurm job queue full, sleeping and retrying."
 AWKWARD = ["it's", '"', "$(touch ran)", "`touch ran`", "!!", "a\nb", "\\", "\\x41 \\c", "*", "\x01\x7f\udcffé", ""]
 NOISE = "echo 12345; echo 'sbatch: error: Batch job submission failed: noise'; printf 'no line break\\0'"
 
@@ -37,14 +38,19 @@ def test_one_login_serves_many_threads_and_ends_with_the_session(node, connect):
 
 
 def test_a_slow_command_holds_up_no_other(node, connect):
-    node.wrap("sbatch", 'case "$*" in *slow*) touch sent; until [ -e go ]; do sleep 0.05; done; esac; real "$@"')
+    node.wrap("sbatch", 'case "$*" in *slow*) echo >>sent; until [ -e go ]; do sleep 0.05; done; esac; real "$@"')
     session = connect()
-    with ThreadPoolExecutor(1) as threads:
-        slow = threads.submit(session.run, "true", job_name="slow")
+    with ThreadPoolExecutor(10) as threads:
+        slow = [threads.submit(session.run, "true", job_name="slow")]
         until(Path("sent").exists)
         assert session.wait(session.run("exit 3")).end == 3
+        unwanted = session.run("true", **HELD)
+        slow += [threads.submit(session.run, "true", job_name="slow") for _ in range(9)]
+        until(lambda: len(Path("sent").read_text()) >= 6)
+        session.control(unwanted, TERMINATE)
+        assert session.wait(unwanted).end == "aborted" and len(Path("sent").read_text()) == 6
         Path("go").touch()
-        assert session.wait(slow.result()).end == 0
+        assert [session.wait(job.result()).end for job in slow] == [0] * 10
 
 
 @pytest.mark.parametrize("shell", ["/usr/bin/tcsh", "/bin/bash"])
@@ -94,12 +100,28 @@ def test_a_missing_locale_and_a_full_tmp_do_no_harm(node, connect):
     assert drmaa("remote", "sinfo").stderr == ""
 
 
-def test_a_child_that_a_wrapper_leaves_behind_is_not_waited_for(node, connect):
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_a_child_that_a_wrapper_leaves_behind_is_not_waited_for(node, connect, is_compiled):
     node.wrap("sbatch", 'real "$@"; sleep 600 & echo $! >child')
+    if is_compiled:
+        script = (node.home / "bin/sbatch").rename(node.home / "script")
+        source = f'#include <unistd.h>\nint main(int n, char **words) {{ return execv("{script}", words); }}'
+        run("cc", "-x", "c", "-", "-o", node.home / "bin/sbatch", input=source)
     session = connect()
     assert session.wait(session.run("exit 3")).end == 3
     assert name_of(child := int(Path("child").read_text())) == "sleep"
     os.kill(child, signal.SIGKILL)
+
+
+def test_what_a_wrappers_child_prints_is_no_other_commands_error(node, connect):
+    child = "until [ -e go ]; do sleep 0.05; done; trap '' PIPE; echo stray >&2; touch printed"
+    waits = "touch go; until [ -e printed ]; do sleep 0.05; done"
+    node.wrap("sbatch", f'case $* in *nowhere*) {waits} ;; *) ({child}) & ;; esac; real "$@"')
+    session = connect()
+    for _ in range(4):
+        session.run("true", **HELD)
+    text = refusal(session.run, "true", native_specification="-p nowhere").text
+    assert "nowhere" in text and "stray" not in text
 
 
 def test_a_host_that_adopts_orphans_keeps_no_zombie(node, connect):
@@ -144,6 +166,20 @@ def test_a_sweeps_feeder_is_refused_only_once(node):
         Path("go").touch()
     until(lambda: node.connections() > 1)
     assert sweep.returncode == 0 and node.connections() == 2
+
+
+def test_a_command_that_can_log_in_replaces_a_feeder_that_cannot(node):
+    node.wrap("sbatch", f'[ -e {os.getcwd()}/room ] && real "$@" || {{ echo "{QUEUE_FULL}" >&2; exit 1; }}')
+    succeed("run", "--detach", "--session", "s", "--array", "1-2", "true")
+    [heartbeat] = Path(os.environ["DRMAA_STATE_DIR"]).rglob("feeder.json")
+    first = json.loads(heartbeat.read_text())["pid"]
+    node.refuse_the_key()
+    node.cut()
+    until(lambda: "Permission denied" in heartbeat.read_text())
+    node.accept_the_key()
+    Path("room").touch()
+    assert succeed("wait", "s").startswith("s: 2 tasks: 2 done\n")
+    send(signal.SIGKILL, [first] if name_of(first) == "drmaa" else [])
 
 
 def test_other_failures_to_log_in_are_certain_too(node, connect):

@@ -66,6 +66,10 @@ def test_private_folders_are_opened_to_the_remote_user_alone(site):
         assert (done.returncode, done.stdout, spools()) == (3, "fed\nuser2\n", [])
         done = drmaa("run", "-q", "--array", "1-2", "id", "-un", env=os.environ | {"DRMAA_SPOOL_DIR": "new/spool"})
         assert (done.stdout, done.stderr, spools()) == ("user2\n" * 2, "", [])
+        for folder in ("new", "new/spool"):
+            Path(folder, "private").touch()
+            reads = f"! ls {folder} && ! cat {folder}/private && ! touch {folder}/other && cd {folder}"
+            assert drmaa("run", "sh", "-c", reads).returncode == 0
 
         Path("rows.csv").write_text("name\nann\nbob\n")
         script = "echo {name} $HOME; [ {name} = ann ] || [ -e fixed ]"

@@ -4,6 +4,7 @@
 use std::fs;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use drmaa_core::error::{Error, ErrorKind, Result};
@@ -28,6 +29,9 @@ struct Heartbeat {
     time: i64,
     /// Why tasks are not submitted yet.
     reason: Option<String>,
+    /// It has no login to a remote cluster.
+    #[serde(default)]
+    has_lost_login: bool,
 }
 
 impl Heartbeat {
@@ -50,8 +54,8 @@ impl Heartbeat {
         }
     }
 
-    fn of_this_process(reason: Option<String>) -> Self {
-        Self { host: host::hostname(), pid: std::process::id(), time: host::now(), reason }
+    fn of_this_process(reason: Option<String>, has_lost_login: bool) -> Self {
+        Self { host: host::hostname(), pid: std::process::id(), time: host::now(), reason, has_lost_login }
     }
 
     fn is_of_another_live_feeder(&self) -> bool {
@@ -81,7 +85,15 @@ fn has_work(sweep: &Sweep, tasks: &[Task]) -> Result<bool> {
 }
 
 pub fn ensure_running(sweep: &Sweep, tasks: &[Task]) -> Result<()> {
-    if !Heartbeat::read(&sweep.name).is_of_another_live_feeder() && has_work(sweep, tasks)? {
+    // A feeder may have outlived the ssh agent that it logs in with. A command that has just logged in replaces it, but
+    // only at its first look, as each new feeder tries a login.
+    static HAS_LOOKED: AtomicBool = AtomicBool::new(false);
+    let is_first_look = !HAS_LOOKED.swap(true, Ordering::Relaxed);
+    let is_vacant = || {
+        let heartbeat = Heartbeat::read(&sweep.name);
+        !heartbeat.is_of_another_live_feeder() || is_first_look && heartbeat.has_lost_login
+    };
+    if is_vacant() && has_work(sweep, tasks)? {
         let started = executable::drmaa().and_then(|program| {
             let mut command = Command::new(program);
             command
@@ -92,8 +104,8 @@ pub fn ensure_running(sweep: &Sweep, tasks: &[Task]) -> Result<()> {
             supervise::spawn_helper(&mut command, false).map_err(|error| error.to_string())
         });
         match started {
-            Ok(pid) if !Heartbeat::read(&sweep.name).is_of_another_live_feeder() => {
-                Heartbeat { pid, ..Heartbeat::of_this_process(reason(sweep)) }.write(&sweep.name)
+            Ok(pid) if is_vacant() => {
+                Heartbeat { pid, ..Heartbeat::of_this_process(reason(sweep), false) }.write(&sweep.name)
             }
             Ok(_) => {}
             Err(why) => {
@@ -122,7 +134,7 @@ pub fn feed(name: &str) -> Result<ExitCode> {
             Err(error) if error.kind == ErrorKind::NoSession => return Ok(ExitCode::SUCCESS),
             // The disk or the scheduler may be back soon.
             Err(Error { message, .. }) => {
-                Heartbeat::of_this_process(Some(message)).write(name);
+                feeding.write_heartbeat(Some(message));
                 std::thread::sleep(LONGEST_PAUSE);
             }
         }
@@ -139,7 +151,7 @@ fn open_when_reachable(name: &str) -> Result<Option<Sweep>> {
                 if Heartbeat::read(name).is_of_another_live_feeder() {
                     return Ok(None);
                 }
-                Heartbeat::of_this_process(Some(error.message)).write(name);
+                Heartbeat::of_this_process(Some(error.message), true).write(name);
                 std::thread::sleep(pause);
                 pause = LONGEST_PAUSE.min(2 * pause);
             }
@@ -158,10 +170,18 @@ struct FeedLoop<'a> {
 }
 
 impl FeedLoop<'_> {
+    /// Unless another feeder has taken over.
+    fn write_heartbeat(&self, reason: Option<String>) {
+        let Sweep { name, session, .. } = self.sweep;
+        if !Heartbeat::read(name).is_of_another_live_feeder() {
+            Heartbeat::of_this_process(reason, session.has_lost_login()).write(name);
+        }
+    }
+
     /// Gives whether there is more to do.
     fn step(&mut self) -> Result<bool> {
         let (sweep, began) = (self.sweep, Instant::now());
-        Heartbeat::of_this_process(self.reason.clone()).write(&sweep.name);
+        self.write_heartbeat(self.reason.clone());
         let tasks = sweep.snapshot(false)?.tasks;
         let (unfinished, cost) = (totals(&tasks).unfinished(), began.elapsed());
         if !has_work(sweep, &tasks)? {
@@ -175,7 +195,7 @@ impl FeedLoop<'_> {
             self.fed = Some((Instant::now(), unfinished));
             // A refusal for good is stored as the tasks' outcome.
             self.reason = self.feeder.feed().unwrap_or_else(Some).map(|error| error.message);
-            Heartbeat::of_this_process(self.reason.clone()).write(&sweep.name);
+            self.write_heartbeat(self.reason.clone());
         }
         wait::pause(&sweep.session, &tasks, self.pause.max(10 * cost).min(2 * LONGEST_PAUSE))?;
         Ok(true)

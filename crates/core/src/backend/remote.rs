@@ -41,6 +41,9 @@ pub trait RemoteHost: Send + Sync {
     /// It logs in, unless a login has worked before.
     fn account(&self) -> Result<&Account>;
 
+    /// Whether a login is open now.
+    fn is_logged_in(&self) -> bool;
+
     /// The seconds by which its clock was ahead of ours when it was last heard of.
     fn clock_offset(&self) -> i64;
 
@@ -89,33 +92,38 @@ impl dyn Backend + '_ {
         self.remote().map_or_else(|| options.exports(name), |remote| remote.passes_on(name, options))
     }
 
-    /// Makes a folder and its missing parents, with that mode, and shares each. It fails with
-    /// [`ErrorKind::InvalidValue`] if this process or the jobs can't use it, and then leaves none of them.
+    /// Makes a folder and its missing parents, with that mode. If jobs run as another user, that one user gets access
+    /// to the folder. It fails with [`ErrorKind::InvalidValue`] if this process or the jobs can't use it, and then
+    /// leaves none of them.
     pub fn make_folder(&self, folder: &Path, mode: u32) -> Result<()> {
+        let folder = &std::path::absolute(folder).unwrap_or(folder.into());
         let missing: Vec<_> = folder.ancestors().take_while(|above| !above.exists()).collect();
-        let make = |folder: &&Path| {
-            DirBuilder::new().recursive(true).mode(mode).create(folder).map_err(|error| {
+        DirBuilder::new()
+            .recursive(true)
+            .mode(mode)
+            .create(folder)
+            .map_err(|error| {
                 ErrorKind::InvalidValue.because(format!("can't create {}: {error}", folder.display()))
-            })?;
-            self.share_folder(folder)
-        };
-        let made = missing.iter().rev().try_for_each(make);
-        made.inspect_err(|_| missing.iter().for_each(|folder| drop(std::fs::remove_dir(folder))))
+            })
+            .and_then(|()| self.share_folder(folder, &missing))
+            .inspect_err(|_| missing.iter().for_each(|folder| drop(std::fs::remove_dir(folder))))
     }
 
-    /// Makes sure that jobs can use a folder that this process has just made. If they run as another user, that one
-    /// user gets access to it.
-    pub fn share_folder(&self, folder: &Path) -> Result<()> {
+    /// Only the rights to `made` may be changed. Those are the folder and then its parents.
+    fn share_folder(&self, folder: &Path, made: &[&Path]) -> Result<()> {
         let Some(remote) = self.remote() else { return Ok(()) };
-        let (uid, folder) = (remote.account()?.uid, &std::path::absolute(folder).unwrap_or(folder.into()));
-        match remote.check_writable(folder) {
-            Err(error) if error.kind == ErrorKind::InvalidValue && uid != host::uid() => {
-                acl::share(folder, uid).map_err(|why| {
+        let uid = remote.account()?.uid;
+        match (remote.check_writable(folder), made) {
+            (Err(error), [_, parents @ ..])
+                if error.kind == ErrorKind::InvalidValue && uid != host::uid() =>
+            {
+                let opened = parents.iter().try_for_each(|parent| acl::allow_search(parent, uid));
+                opened.and_then(|()| acl::share(folder, uid)).map_err(|why| {
                     error.kind.because(format!("{error} (and it can't be given an ACL for that user: {why})"))
                 })?;
                 remote.check_writable(folder)
             }
-            checked => checked,
+            (checked, _) => checked,
         }
     }
 }

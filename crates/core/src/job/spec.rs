@@ -91,6 +91,9 @@ pub struct JobSpec {
     /// A random number by which the backend can find the submission, should its caller die before it has the id.
     #[serde(default)]
     pub token: Option<u64>,
+    /// A later submission may take over the job with that token, so it is not cancelled if this one fails in doubt.
+    #[serde(skip)]
+    pub may_be_adopted: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

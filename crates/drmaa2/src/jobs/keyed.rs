@@ -167,15 +167,16 @@ fn store(open: &OpenJobs, request: Request, mut parents: Parents) -> Result<Entr
     let (storage, token) = (open.storage()?, attempt.sent.token);
     let earlier = storage.change(|sql| keys::add_attempt(sql, key, &attempt))?;
     let adopted = adopt(open, &earlier, note, &spec)?;
+    let may_be_adopted = !key.starts_with(UNNAMED_KEYS) || key.contains(RETRY_MARK);
+    let held_spec = JobSpec { hold: true, token: Some(token), may_be_adopted, ..spec.clone() };
     let ids = match &adopted {
         Some((_, ids)) => ids.clone(),
-        None => send(open, JobSpec { hold: true, token: Some(token), ..spec.clone() }, &mut parents)
-            .inspect_err(|error| {
-                // A request that got no answer may have made a job.
-                if error.kind != ErrorKind::Communication || error.may_retry {
-                    let _ = storage.change(|sql| keys::remove_attempt(sql, token));
-                }
-            })?,
+        None => send(open, held_spec, &mut parents).inspect_err(|error| {
+            // A request that got no answer may have made a job.
+            if error.kind != ErrorKind::Communication || error.may_retry {
+                let _ = storage.change(|sql| keys::remove_attempt(sql, token));
+            }
+        })?,
     };
     let mut jobs = submitted_jobs(open, &ids)?;
     let held = tracked(&jobs);

@@ -105,9 +105,15 @@ impl JobSession {
         Ok(self.opened()?.session.backend().clock_offset())
     }
 
-    /// Makes sure that its jobs can use a folder that this process has just made.
-    pub fn share_folder(&self, folder: &Path) -> Result<()> {
-        self.opened()?.session.backend().share_folder(folder)
+    /// Whether the scheduler is on another machine, and no login to that is open.
+    pub fn has_lost_login(&self) -> bool {
+        self.opened()
+            .is_ok_and(|open| open.session.backend().remote().is_some_and(|remote| !remote.is_logged_in()))
+    }
+
+    /// Makes a folder that only this user and the session's jobs can use.
+    pub fn make_private_folder(&self, folder: &Path) -> Result<()> {
+        self.opened()?.session.backend().make_folder(folder, 0o700)
     }
 
     /// Whether its jobs get the submitter's value of a variable, unless their options say otherwise.

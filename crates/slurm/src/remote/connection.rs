@@ -26,6 +26,8 @@ const PING_INTERVAL: Duration = Duration::from_secs(10);
 pub const GRACE: Duration = Duration::from_secs(3);
 /// Each takes four processes there, and sites limit those.
 const MAX_REQUESTS: usize = 8;
+/// No submission starts while this many run, so that slow ones hold up no poll or cancel.
+const MAX_BEFORE_SUBMISSION: usize = 6;
 /// How many bytes of the latest messages are kept, to tell why a connection has ended.
 const MAX_MESSAGES: usize = 2000;
 
@@ -141,8 +143,9 @@ impl Connection {
     pub fn ask(&self, request: &Request, give_up: &dyn Fn(&str) -> bool) -> Answer {
         let (sender, replies) = mpsc::channel();
         let mut state = self.shared.state.lock();
+        let limit = if request.action.is_submission() { MAX_BEFORE_SUBMISSION } else { MAX_REQUESTS };
         // The greeting has a place too.
-        while state.waiting.len() > MAX_REQUESTS {
+        while state.waiting.len() > limit {
             state = self.shared.has_room.wait(state, None);
         }
         if let Some(why) = &state.ended {

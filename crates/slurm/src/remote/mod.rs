@@ -210,6 +210,10 @@ impl RemoteHost for Remote {
         self.login.account()
     }
 
+    fn is_logged_in(&self) -> bool {
+        self.login.latest().is_some_and(|connection| connection.is_open())
+    }
+
     fn clock_offset(&self) -> i64 {
         let offset = self.login.latest().map(|connection| connection.clock_offset());
         offset.filter(|offset| offset.abs() >= LEAST_CLOCK_OFFSET).unwrap_or(0)

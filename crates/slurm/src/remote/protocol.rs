@@ -27,13 +27,32 @@ use drmaa_core::sys::process::Environment;
 /// Longer text between two NULs is no reply's head.
 const MAX_HEAD: u64 = 4096;
 
+/// What to do with a program. The children that a wrapper leaves behind are not waited for.
+#[derive(Clone, Copy, Default)]
+pub enum Action {
+    /// The program is only looked for.
+    Find,
+    /// It counts as a site's wrapper if it is a script.
+    #[default]
+    Run,
+    /// It is Slurm's own `sbatch`.
+    Submit,
+    /// It may be a wrapper in the place of `sbatch`.
+    SubmitByWrapper,
+}
+
+impl Action {
+    pub fn is_submission(self) -> bool {
+        matches!(self, Self::Submit | Self::SubmitByWrapper)
+    }
+}
+
 /// A command to run there.
 #[derive(Clone, Default)]
 pub struct Request {
     pub program: String,
     pub args: Vec<OsString>,
-    /// The program is only looked for.
-    pub only_find: bool,
+    pub action: Action,
     /// It gets a line break at its end.
     pub input: String,
     /// `NAME=VALUE` words of the library's own, with nothing in them that a shell expands.
@@ -46,14 +65,20 @@ pub struct Request {
 
 impl Request {
     pub fn find(program: &str) -> Self {
-        Self { program: program.into(), only_find: true, ..Self::default() }
+        Self { program: program.into(), action: Action::Find, ..Self::default() }
     }
 
     /// `latest_start` is by the remote clock.
     pub fn encode(&self, number: u64, latest_start: i64) -> Vec<u8> {
+        let action = match self.action {
+            Action::Find => "find",
+            Action::Run => "run",
+            Action::Submit => "submit",
+            Action::SubmitByWrapper => "wrapper",
+        };
         let head = [
             number.to_string(),
-            if self.only_find { "find" } else { "run" }.into(),
+            action.into(),
             latest_start.to_string(),
             self.timeout.as_secs().to_string(),
             self.umask.map_or(String::new(), |umask| format!("{umask:o}")),

@@ -11,7 +11,7 @@ use drmaa_core::sys::process::{Environment, Output};
 
 use super::Remote;
 use super::connection::{Answer, Connection};
-use super::protocol::Request;
+use super::protocol::{Action, Request};
 use crate::errors::VERDICT;
 use crate::transport::commands::QUERY_VARIABLES;
 use crate::transport::runner::{Runner, Sbatch};
@@ -65,6 +65,7 @@ impl Runner for Remote {
         let request = Request {
             program: "sbatch".into(),
             args: sbatch.args,
+            action: if is_direct { Action::Submit } else { Action::SubmitByWrapper },
             input: sbatch.script.trim_end_matches('\n').into(),
             folder: std::env::current_dir().unwrap_or("/".into()).into(),
             umask: Some(host::umask().ok_or_else(|| ErrorKind::Internal.because("the umask can't be read"))?),

@@ -21,11 +21,25 @@ done
 printf . >&46
 printf . >&48
 
-# Takes the lock with that descriptor, unless the main loop has ended. Whoever held it may have been killed.
+# Whoever holds one may have been killed, so the workers are told in this way that the shell has ended.
+drmaa_close_locks() {
+  printf x >&46
+  printf x >&48
+}
+
+# `read -t` can lose a byte that comes just as its time is up. So this timer wakes the main loop, and locks have no
+# timeout. Its own input stays empty, and ends with the main loop.
+exec 44> >(
+  exec 45<&- 49>&- 2>/dev/null
+  while read -r -t 5 _ || (($? > 128)); do printf t >&47; done
+  drmaa_close_locks
+)
+
+# Takes the lock with that descriptor, unless it is closed.
 drmaa_lock() {
-  while kill -0 $$ 2>/dev/null; do
-    read -r -N 1 -t 5 -u "$1" _ && return
-  done
+  read -r -N 1 -u "$1" drmaa_byte
+  [[ $drmaa_byte == . ]] && return
+  printf x >&"$1"
   return 1
 }
 
@@ -58,6 +72,10 @@ drmaa_find() {
     [[ $1 != sbatch && -L $drmaa_program && $(readlink -f -- "$drmaa_program") == */drmaa ]] || return 0
   done
   return 1
+}
+
+drmaa_is_script() {
+  { read -r -N 2 drmaa_line <"$drmaa_program"; } 2>/dev/null && [[ $drmaa_line == '#!' ]]
 }
 
 # Becomes the command of the request whose words it gets. Both streams begin with the request's number.
@@ -94,15 +112,17 @@ drmaa_take_request() {
     drmaa_reply missing "$1 "
   elif [[ $2 == find ]]; then
     drmaa_reply found "$1 $drmaa_program"
-  elif { read -r -N 2 drmaa_line <"$drmaa_program"; } 2>/dev/null && [[ $drmaa_line == '#!' ]]; then
-    # A site's script may leave a child behind that keeps stdout open, so its end is marked.
+  elif [[ $2 == wrapper ]] || { [[ $2 == run ]] && drmaa_is_script; }; then
+    # A site's wrapper may leave a child behind that keeps stdout open, so its end is marked. The `!` retires the worker,
+    # as such a child could also write into the next command's stderr.
+    printf !
+    set -o pipefail
     {
       (drmaa_exec "$@")
       drmaa_status=$?
       echo "$drmaa_marker"
       exit "$drmaa_status"
     } | LC_ALL=C sed "\\|$drmaa_marker\$|{s|||;q;}"
-    return "${PIPESTATUS[0]}"
   else
     drmaa_exec "$@"
   fi
@@ -114,13 +134,13 @@ drmaa_relay_output() {
   drmaa_output=
   drmaa_output=$(drmaa_take_request)
   drmaa_status=$?
-  if [[ -z $drmaa_output ]]; then
-    return "$drmaa_status"
-  elif ((${#drmaa_output} > 100)) || [[ $drmaa_output == *$'\n'* ]]; then
-    echo "$drmaa_marker$drmaa_status" && drmaa_reply output "$drmaa_output"
+  [[ -n $drmaa_output ]] || return "$drmaa_status"
+  drmaa_first=${drmaa_output::1}
+  if ((${#drmaa_output} > 100)) || [[ $drmaa_output == *$'\n'* ]]; then
+    echo "$drmaa_marker$drmaa_status" && drmaa_reply output "${drmaa_output#!}"
   else
     echo "$drmaa_marker$drmaa_status ${drmaa_output#* }"
-  fi
+  fi && [[ $drmaa_first != ! ]]
 }
 
 # Passes each line on at once, and kills a command that runs for too long.
@@ -128,6 +148,7 @@ drmaa_relay_errors() {
   drmaa_line=
   # What an earlier command left behind may still write.
   until [[ $drmaa_line == "$drmaa_marker" ]]; do read -r drmaa_line drmaa_id drmaa_seconds drmaa_pid || return; done
+  [[ -n $drmaa_id ]] || return
   drmaa_end=$((SECONDS + drmaa_seconds + 1))
   while ((drmaa_left = drmaa_end - SECONDS, drmaa_left > 0)) && IFS= read -r -t "$drmaa_left" drmaa_line; do
     if [[ $drmaa_line == *"$drmaa_marker"* ]]; then
@@ -143,9 +164,12 @@ drmaa_relay_errors() {
 # Starts a worker. With `true` it serves any number of requests in turn, and with `false` only one.
 drmaa_start_worker() {
   {
+    exec 44>&-
     while drmaa_relay_errors && "$1"; do :; done < <(
       exec 2>&1
       while drmaa_relay_output && "$1"; do :; done
+      # The marker alone says that no command follows.
+      printf '\n%s\n' "$drmaa_marker" 2>/dev/null
     )
   } &
   disown
@@ -171,16 +195,15 @@ unset -v -- "${drmaa_words[@]}"
 drmaa_start_worker true
 drmaa_start_worker true
 drmaa_idle=0 drmaa_stalls=0
-# A request that nobody takes means that a worker was killed or could not start. The library then logs in again.
-while ((drmaa_stalls < 2)); do
-  if ! read -r -N 1 -t 5 -u 47 drmaa_event; then
-    read -t 0 -u 45 && ((++drmaa_stalls))
-    continue
-  fi
-  drmaa_stalls=0
+# A request that nobody takes means that a worker was killed or could not start, and so does a silent timer. The shell
+# then ends, and the library logs in again.
+while ((drmaa_stalls < 2)) && read -r -N 1 -t 15 -u 47 drmaa_event; do
+  [[ $drmaa_event == t ]] || drmaa_stalls=0
   case $drmaa_event in
   +) ((++drmaa_idle)) ;;
   -) ((--drmaa_idle)) || drmaa_start_worker false ;;
-  *) exit ;;
+  t) read -t 0 -u 45 && ((++drmaa_stalls)) ;;
+  *) break ;;
   esac
 done
+drmaa_close_locks

@@ -131,7 +131,7 @@ impl Client {
         };
         let placed = self
             .submitter
-            .submit_without_duplicates(None, None, send, |reconciler| searches.push(reconciler));
+            .submit_without_duplicates(None, None, false, send, |reconciler| searches.push(reconciler));
         self.abandoned.extend(&tags[..searches.len()]);
         self.watches
             .extend(searches.into_iter().map(|reconciler| OrphanWatch::new(reconciler, self.model.now())));

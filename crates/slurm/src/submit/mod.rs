@@ -36,8 +36,10 @@ pub fn submit(
         live.outages.note(clusters, sent.attempt.error());
         sent
     };
-    let placed = submitter
-        .submit_without_duplicates(clusters, spec.token, send, |reconciler| orphans.watch_for(reconciler));
+    let placed =
+        submitter.submit_without_duplicates(clusters, spec.token, spec.may_be_adopted, send, |reconciler| {
+            orphans.watch_for(reconciler)
+        });
     let (id, identity) = placed.map_err(|error| {
         name_array_bound(live, deny_if_too_large(live, error, clusters, tasks.len()), spec)
     })?;

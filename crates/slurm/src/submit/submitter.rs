@@ -31,21 +31,27 @@ impl Submitter {
     }
 
     /// `send` makes one request with a tag, the first of which is `token` if there is one. `give_up` gets each request
-    /// that may still make a job that nobody wants.
+    /// that may still make a job that nobody wants. Somebody may want that of the token, if it `may_be_adopted`.
     pub fn submit_without_duplicates(
         &self,
         clusters: Option<&str>,
         token: Option<u64>,
+        may_be_adopted: bool,
         send: impl FnMut(u64) -> Sent,
         mut give_up: impl FnMut(Reconciler),
     ) -> Result<(JobId, Identity)> {
         let mut with_token = None;
-        let result = self.send_until_answered(clusters, token, send, |reconciler| {
-            match Some(reconciler.tag) == token {
-                true => with_token = Some(reconciler),
-                false => give_up(reconciler),
-            }
-        });
+        let result =
+            self.send_until_answered(
+                clusters,
+                token,
+                may_be_adopted,
+                send,
+                |reconciler| match may_be_adopted && Some(reconciler.tag) == token {
+                    true => with_token = Some(reconciler),
+                    false => give_up(reconciler),
+                },
+            );
         // After such an error the token stays noted. Its job is held, and any process may adopt it.
         if !result.as_ref().is_err_and(|error| error.kind == ErrorKind::Communication && !error.may_retry) {
             with_token.into_iter().for_each(give_up);
@@ -57,12 +63,13 @@ impl Submitter {
         &self,
         clusters: Option<&str>,
         mut token: Option<u64>,
+        may_be_adopted: bool,
         mut send: impl FnMut(u64) -> Sent,
         mut give_up: impl FnMut(Reconciler),
     ) -> Result<(JobId, Identity)> {
         let (api, mut may_repeat, (uid, _)) = (&*self.api, true, self.api.user()?);
         loop {
-            let has_token = token.is_some();
+            let stays_held = may_be_adopted && token.is_some();
             let tag = token.take().unwrap_or_else(|| api.random());
             let mut reconciler = Reconciler::new(api, tag, clusters);
             let Sent { attempt, sender, session } = send(tag);
@@ -97,7 +104,7 @@ impl Submitter {
             give_up(reconciler);
             if doubt.is_some() || !std::mem::take(&mut may_repeat) || api.is_closed() {
                 let doubt = doubt.unwrap_or_default();
-                let fate = match has_token && error.kind == ErrorKind::Communication {
+                let fate = match stays_held && error.kind == ErrorKind::Communication {
                     true => "it stays held until it is submitted again",
                     false => "it will be cancelled",
                 };
