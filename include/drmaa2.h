@@ -795,7 +795,7 @@ drmaa2_error drmaa2_close_jsession(drmaa2_jsession js);
 drmaa2_error drmaa2_jsession_set_temporary(drmaa2_jsession js);
 
 /**
- * An extension of this library's: makes a folder that only the caller and the session's jobs can use, and its missing
+ * An extension of this library's: makes a new folder that only the caller and the session's jobs can use, and its missing
  * parents. If the jobs run as another user, through a remote login, that user gets access to it.
  */
 drmaa2_error drmaa2_jsession_make_private_folder(drmaa2_jsession js,

@@ -33,7 +33,9 @@ static void life_of_a_session(void) {
     CHECK(is(drmaa2_jsession_get_session_name(js), name) && is(drmaa2_jsession_get_contact(js), getenv("DRMAA_CONTACT")));
     CHECK(size_of(drmaa2_jsession_get_job_categories(js)) == 0);
     CHECK(drmaa2_jsession_set_temporary(other) == DRMAA2_SUCCESS);
-    CHECK(drmaa2_jsession_make_private_folder(js, ".") == DRMAA2_SUCCESS && drmaa2_jsession_get_clock_offset(js) == 0);
+    CHECK(drmaa2_jsession_make_private_folder(js, "new/private") == DRMAA2_SUCCESS);
+    FAILS(INVALID_ARGUMENT, drmaa2_jsession_make_private_folder(js, "new/private"));
+    CHECK(drmaa2_jsession_get_clock_offset(js) == 0);
     CHECK((int)drmaa2_jsession_passes_variable(js, "PATH") == !on("slurm:host"));
     FAILS(INVALID_ARGUMENT, drmaa2_jsession_make_private_folder(js, NULL));
     drmaa2_string_list names = drmaa2_get_jsession_names();

@@ -10,9 +10,9 @@ import numbers
 import operator
 import os
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any, Final, TypedDict, Union
+from typing import TYPE_CHECKING, Any, Final, TypedDict, Union, cast
 
 from . import _abi, _c
 from ._errors import InvalidArgument
@@ -143,6 +143,16 @@ def _text(word: Word | float) -> str:
 
 def _as_list(words: Iterable[Word]) -> list[Word]:
     return [words] if isinstance(words, (str, bytes)) else list(words)
+
+
+def with_moments(options: Options, clock_offset: Callable[[], int]) -> Options:
+    """The options with each delay as a moment by the scheduler's clock, which is that many seconds ahead."""
+    moments: dict[str, Any] = dict(options)
+    for name in ("start_after", "deadline"):
+        if isinstance(moments.get(name), timedelta):
+            with _ErrorLabel(name):
+                moments[name] += datetime.now().astimezone() + timedelta(seconds=clock_offset())
+    return cast(Options, moments)
 
 
 def _timestamp(moment: object) -> int:

@@ -6,13 +6,12 @@ import atexit
 import contextlib
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, cast
 
 from . import _abi, _c, _records, _retries
 from ._errors import Error, InvalidArgument, InvalidSession, OutOfResource
 from ._job import Job, JobArray
-from ._options import HOME, Options, Template, Word, check_key, index_list, positive
+from ._options import HOME, Options, Template, Word, check_key, index_list, positive, with_moments
 from ._records import JobInfo, Machine
 from ._retries import Submission
 from ._tracker import Tracker
@@ -53,16 +52,6 @@ def _fixed(options: Options) -> Options:
     if not (folder := os.fsdecode(options.get("cwd") or "")).startswith(HOME):
         fixed["cwd"] = os.path.join(os.getcwd(), folder)
     return cast(Options, fixed)
-
-
-def _with_moments(options: Options, session: _c.Owned) -> Options:
-    """The options with each delay as a moment by the scheduler's clock."""
-    moments: dict[str, Any] = dict(options)
-    for name in ("start_after", "deadline"):
-        if isinstance(moments.get(name), timedelta):
-            offset = timedelta(seconds=_c.function("jsession_get_clock_offset")(session))
-            moments[name] += datetime.now().astimezone() + offset
-    return cast(Options, moments)
 
 
 class Session:
@@ -139,7 +128,7 @@ class Session:
     def _submit(
         self, command: Sequence[object], indices: Sequence[int] | None, max_parallel: int | None, options: Options
     ) -> Submission:
-        options = _with_moments(options, self._handle)
+        options = with_moments(options, lambda: _c.function("jsession_get_clock_offset")(self._handle))
         parents = _retries.as_parents(options.get("after"))
         retries = positive("retries", wanted) if (wanted := options.get("retries")) else 0
         limit = None if max_parallel is None else positive("max_parallel", max_parallel)

@@ -37,7 +37,7 @@ impl Spool {
     /// Fails with [`ErrorKind::InvalidValue`] if this process or the job can't use the place.
     pub fn create_in(session: &Session, place: &Path) -> Result<Self> {
         let spool = Self(place.join(format!(".drmaa-run-{:016x}", host::random())));
-        session.backend().make_folder(&spool.0, 0o700).map(|()| spool)
+        session.backend().make_folder(&spool.0, 0o700).map(|_| spool)
     }
 
     pub fn folder(&self) -> &Path {

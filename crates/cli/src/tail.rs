@@ -3,11 +3,12 @@
 use std::fs::{self, File, FileTimes};
 use std::io::{self, IsTerminal, Write};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use drmaa_core::job::Text;
+use drmaa_core::sys::host;
 use rustix::fs::{Timespec, Timestamps, UTIME_NOW, futimens};
 
 /// The most that one call shows of a file that is still growing, so that Ctrl-C gets its turn.
@@ -69,7 +70,10 @@ impl OutputTail {
     pub fn refresh(&mut self) {
         // Of a remote user's file, both times can be set to now, but not one alone.
         let touch = |file: &File| match file.set_times(FileTimes::new().set_accessed(SystemTime::now())) {
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            Err(error)
+                if error.kind() == io::ErrorKind::PermissionDenied
+                    && file.metadata()?.uid() != host::uid() =>
+            {
                 let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
                 Ok(futimens(file, &Timestamps { last_access: now, last_modification: now })?)
             }

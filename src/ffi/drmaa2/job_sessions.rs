@@ -60,7 +60,7 @@ pub extern "C" fn drmaa2_jsession_set_temporary(js: ManuallyDrop<drmaa2_jsession
     code(|| Ok(js.session()?.set_temporary()?))
 }
 
-/// An extension of this library's: makes a folder that only the caller and the session's jobs can use, and its missing
+/// An extension of this library's: makes a new folder that only the caller and the session's jobs can use, and its missing
 /// parents. If the jobs run as another user, through a remote login, that user gets access to it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn drmaa2_jsession_make_private_folder(

@@ -121,5 +121,5 @@ def test_bash_completes_subcommands_and_options():
         script += '; _drmaa drmaa "${@: -1}" "${@: -2:1}"; echo "${COMPREPLY[@]}"'
         return command("bash", "-c", script, "bash", "drmaa", *words).stdout.split()
 
-    assert complete("re") == ["release", "resume", "retry"]
+    assert complete("re") == ["release", "resume", "retry", "remote"]
     assert complete("run", "--det") == ["--detach"]

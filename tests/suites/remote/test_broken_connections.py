@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from harness import ROOT, until
+from harness.command import drmaa
 from harness.drmaa1 import HELD, RUNNING, TERMINATE, USER_HOLD, Code, refusal
 from harness.sshd import children, name_of, send
 
@@ -34,14 +35,21 @@ with libdrmaa.Session("s") as session:
             time.sleep(0.2)
     print(job.id, job.result().ok)
 """
-UNKEYED_IN_DOUBT = """
-import libdrmaa
+TEMPORARY_IN_DOUBT = """
+import time, libdrmaa
 with libdrmaa.Session() as session:
     try:
-        session.submit("true", retries=1)
+        session.submit("true", {})
     except libdrmaa.Error as error:
         print(error, flush=True)
     input()
+    # The pause after a failed login must be over before the session closes.
+    while True:
+        try:
+            session.submit("true").result()
+            break
+        except libdrmaa.Error:
+            time.sleep(0.2)
 """
 
 
@@ -186,16 +194,38 @@ def fail_in_doubt(node, built, monkeypatch):
             node.sandbox("down")
             error = process.stdout.readline()
             node.sandbox("start")
+            Path("go").touch()
             return process, error
 
         yield start
 
 
 def test_a_job_in_doubt_that_nobody_can_adopt_is_cancelled(fail_in_doubt, slurm):
-    process, error = fail_in_doubt(UNKEYED_IN_DOUBT)
+    process, error = fail_in_doubt(TEMPORARY_IN_DOUBT.format("retries=1"))
     assert "it will be cancelled" in error
     until(lambda: not slurm.queue())
     process.communicate("\n")
+
+
+def test_a_keyed_job_in_doubt_ends_with_its_temporary_session(fail_in_doubt, slurm):
+    process, error = fail_in_doubt(TEMPORARY_IN_DOUBT.format('key="k"'))
+    assert "stays held" in error and len(slurm.queue()) == 1
+    process.communicate("\n")
+    until(lambda: not slurm.queue())
+
+
+def test_cancelling_a_sweep_covers_its_job_in_doubt(node, slurm):
+    (Path.home() / ".slurm_drmaa.conf").write_text("submit_timeout: 0")
+    down = Path("down").absolute()
+    unanswered = "sbatch: error: Batch job submission failed: Socket timed out on send/recv operation"
+    node.wrap("sbatch", f'[ -e {down} ] || real "$@" >/dev/null; touch {down}; echo "{unanswered}" >&2; exit 1')
+    unreachable = "slurm_load_jobs error: Unable to contact slurm controller (connect failure)"
+    node.wrap("squeue", f'[ -e {down} ] && echo "{unreachable}" >&2 && exit 1; real "$@"')
+    drmaa("run", "--detach", "--session", "s", "--array", "1-3", "true")
+    assert "Unable to contact" in drmaa("cancel", "s").stderr and slurm.queue()
+    node.wrap("squeue", 'real "$@"')
+    drmaa("cancel", "s")
+    assert not slurm.queue()
 
 
 def test_a_keyed_job_in_doubt_is_left_for_whoever_adopts_it(fail_in_doubt, slurm):

@@ -14,11 +14,10 @@ import pytest
 from harness import run, until
 from harness.command import drmaa, succeed
 from harness.drmaa1 import ALL, HELD, RELEASE, TERMINATE, USER_HOLD, Code, Error, refusal
-from harness.sshd import children, name_of, send
+from harness.sshd import children, name_of
 from harness.users import ORDINARY, in_child
 
 PR_SET_CHILD_SUBREAPER = 36
-QUEUE_FULL = "sbatch: error: Slurm job queue full, sleeping and retrying."
 AWKWARD = ["it's", '"', "$(touch ran)", "`touch ran`", "!!", "a\nb", "\\", "\\x41 \\c", "*", "\x01\x7f\udcffé", ""]
 NOISE = "echo 12345; echo 'sbatch: error: Batch job submission failed: noise'; printf 'no line break\\0'"
 
@@ -87,6 +86,12 @@ def test_a_profile_may_leave_its_shell(node, connect, profile):
     (node.home / ".profile").write_text(profile)
     session = connect()
     assert session.wait(session.run("exit 3")).end == 3
+
+
+def test_an_empty_lc_all_overrides_no_locale(node, connect):
+    (node.home / ".profile").write_text("export LC_ALL= LANG=C.UTF-8")
+    session = connect()
+    assert session.wait(session.run('[ "$(locale charmap)" = UTF-8 ]')).end == 0
 
 
 def test_a_missing_locale_and_a_full_tmp_do_no_harm(node, connect):
@@ -158,28 +163,37 @@ def test_a_command_tries_once_and_names_the_cause(node, words):
     assert node.connections() == 1 and not os.listdir()
 
 
-def test_a_sweeps_feeder_is_refused_only_once(node):
+def start_sweep_and_refuse_the_key(node, *words):
+    """The command has logged in by then, and its feeder has not."""
     (node.home / ".profile").write_text(f"touch {os.getcwd()}/in; until [ -e {os.getcwd()}/go ]; do sleep 0.05; done")
-    with subprocess.Popen(["drmaa", "run", "--session", "s", "--array", "1-2", "sleep", "4"]) as sweep:
+    with subprocess.Popen(["drmaa", "run", *words]) as sweep:
         until(Path("in").exists)
         node.refuse_the_key()
         Path("go").touch()
+    assert sweep.returncode == 0
+    for name in ("in", "go", node.home / ".profile"):
+        os.unlink(name)
+
+
+def test_a_sweeps_feeder_is_refused_only_once(node):
+    start_sweep_and_refuse_the_key(node, "--session", "s", "--array", "1-2", "sleep", "4")
     until(lambda: node.connections() > 1)
-    assert sweep.returncode == 0 and node.connections() == 2
+    assert node.connections() == 2
 
 
-def test_a_command_that_can_log_in_replaces_a_feeder_that_cannot(node):
-    node.wrap("sbatch", f'[ -e {os.getcwd()}/room ] && real "$@" || {{ echo "{QUEUE_FULL}" >&2; exit 1; }}')
-    succeed("run", "--detach", "--session", "s", "--array", "1-2", "true")
-    [heartbeat] = Path(os.environ["DRMAA_STATE_DIR"]).rglob("feeder.json")
-    first = json.loads(heartbeat.read_text())["pid"]
-    node.refuse_the_key()
-    node.cut()
-    until(lambda: "Permission denied" in heartbeat.read_text())
-    node.accept_the_key()
-    Path("room").touch()
-    assert succeed("wait", "s").startswith("s: 2 tasks: 2 done\n")
-    send(signal.SIGKILL, [first] if name_of(first) == "drmaa" else [])
+def test_a_command_that_can_log_in_replaces_the_feeders_that_cannot(node):
+    def refused_feeders():
+        files = Path(os.environ["DRMAA_STATE_DIR"]).rglob("feeder.json")
+        return [feeder["pid"] for file in files if (feeder := json.loads(file.read_text()))["has_lost_login"]]
+
+    for count in (1, 2):
+        start_sweep_and_refuse_the_key(node, "--detach", "--session", f"s{count}", "--array", "1", "sleep", "600")
+        until(lambda count=count: len(refused_feeders()) == count)
+        node.accept_the_key()
+    refused = refused_feeders()
+    succeed("list")
+    until(lambda: not any(Path(f"/proc/{pid}/cwd").exists() for pid in refused))
+    assert not refused_feeders()
 
 
 def test_other_failures_to_log_in_are_certain_too(node, connect):

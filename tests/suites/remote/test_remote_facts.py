@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import tempfile
 import time
 from datetime import datetime
@@ -111,3 +112,22 @@ def test_a_forwarder_on_the_cluster_is_passed_over_or_refuses(node, built, slurm
     (node.home / "bin/squeue").unlink()
     on_the_cluster = slurm.env | {"PATH": f"{node.home}/bin:{os.environ['PATH']}"}
     succeed("--contact", "slurm:transport=commands", "info", env=on_the_cluster)
+
+
+def test_sharing_a_folder_changes_nobody_elses_rights(node):
+    def can_list(folder, uid, gid):
+        as_user = ["setpriv", f"--reuid={uid}", f"--regid={gid}", "--clear-groups"]
+        return subprocess.run([*as_user, "ls", folder], capture_output=True).returncode == 0
+
+    colleague, group = 4444, 5555
+    os.mkdir("project")
+    os.chown("project", 0, group)
+    os.chmod("project", 0o2771)
+    run("setfacl", "--default", "--set", f"u::rwx,u:{colleague}:rwx,g::-,m::rwx,o::-", "project")
+    succeed("run", "--session", "s", "--array", "1", "--logs", "project/logs", "true")
+    assert can_list("project/logs", colleague, colleague) and not can_list("project/logs", 6666, group)
+
+    os.mkdir("mine", 0o700)
+    refused = drmaa("run", "--session", "t", "--array", "1", "--logs", "new/../mine", "true")
+    assert "can't enter" in refused.stderr and not os.path.exists("new")
+    assert not can_list("mine", ORDINARY.pw_uid, ORDINARY.pw_gid)

@@ -129,6 +129,7 @@ pub fn forget(name: &str, force: bool) -> Result<ExitCode> {
             tell(format!("{word} has {}; wait, cancel it, or use --force", count(unfinished, &noun)));
             return Ok(FAILED.into());
         }
+        stored.session().cancel_unstored_jobs()?;
         logs = stored.sweep().map(|sweep| sweep.definition.logs()).filter(|logs| logs.exists());
     }
     JobSession::destroy(name)?;

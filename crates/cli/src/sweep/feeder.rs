@@ -1,13 +1,14 @@
 //! The background process that submits a sweep's waiting tasks as room appears, and stores outcomes that the
 //! scheduler would forget. Any command on the sweep starts one if there is none, and two at once do no harm.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode, Stdio};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use drmaa_core::error::{Error, ErrorKind, Result};
+use drmaa_core::sys::sync::Mutex;
 use drmaa_core::sys::{executable, host, supervise};
 use drmaa2::sweep::{Feeder, Sweep, Task};
 use serde::{Deserialize, Serialize};
@@ -87,8 +88,8 @@ fn has_work(sweep: &Sweep, tasks: &[Task]) -> Result<bool> {
 pub fn ensure_running(sweep: &Sweep, tasks: &[Task]) -> Result<()> {
     // A feeder may have outlived the ssh agent that it logs in with. A command that has just logged in replaces it, but
     // only at its first look, as each new feeder tries a login.
-    static HAS_LOOKED: AtomicBool = AtomicBool::new(false);
-    let is_first_look = !HAS_LOOKED.swap(true, Ordering::Relaxed);
+    static SEEN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    let is_first_look = SEEN.lock().insert(sweep.name.clone());
     let is_vacant = || {
         let heartbeat = Heartbeat::read(&sweep.name);
         !heartbeat.is_of_another_live_feeder() || is_first_look && heartbeat.has_lost_login

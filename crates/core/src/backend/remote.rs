@@ -92,31 +92,37 @@ impl dyn Backend + '_ {
         self.remote().map_or_else(|| options.exports(name), |remote| remote.passes_on(name, options))
     }
 
-    /// Makes a folder and its missing parents, with that mode. If jobs run as another user, that one user gets access
-    /// to the folder. It fails with [`ErrorKind::InvalidValue`] if this process or the jobs can't use it, and then
-    /// leaves none of them.
-    pub fn make_folder(&self, folder: &Path, mode: u32) -> Result<()> {
+    /// Makes a folder and its missing parents, with that mode, and gives whether it is new. If it is, and jobs run as
+    /// another user, that one user gets access to it. It fails with [`ErrorKind::InvalidValue`] if this process or the
+    /// jobs can't use it, and then leaves nothing behind.
+    pub fn make_folder(&self, folder: &Path, mode: u32) -> Result<bool> {
         let folder = &std::path::absolute(folder).unwrap_or(folder.into());
-        let missing: Vec<_> = folder.ancestors().take_while(|above| !above.exists()).collect();
-        DirBuilder::new()
-            .recursive(true)
-            .mode(mode)
-            .create(folder)
-            .map_err(|error| {
-                ErrorKind::InvalidValue.because(format!("can't create {}: {error}", folder.display()))
-            })
-            .and_then(|()| self.share_folder(folder, &missing))
-            .inspect_err(|_| missing.iter().for_each(|folder| drop(std::fs::remove_dir(folder))))
+        let mut made = Vec::new();
+        let make = |each| match DirBuilder::new().mode(mode).create(each) {
+            Ok(()) => {
+                made.insert(0, each);
+                Ok(())
+            }
+            Err(_) if Path::is_dir(each) => Ok(()),
+            Err(error) => {
+                Err(ErrorKind::InvalidValue.because(format!("can't create {}: {error}", folder.display())))
+            }
+        };
+        let missing: Vec<_> = folder.ancestors().take_while(|above| !above.is_dir()).collect();
+        let created = missing.into_iter().rev().try_for_each(make);
+        let parents = made.strip_prefix(&[&**folder]);
+        created
+            .and_then(|()| self.share_folder(folder, parents))
+            .map(|()| parents.is_some())
+            .inspect_err(|_| made.iter().for_each(|folder| drop(std::fs::remove_dir(folder))))
     }
 
-    /// Only the rights to `made` may be changed. Those are the folder and then its parents.
-    fn share_folder(&self, folder: &Path, made: &[&Path]) -> Result<()> {
+    /// `new_parents` is `None` if the folder is not new either. No rights are then changed.
+    fn share_folder(&self, folder: &Path, new_parents: Option<&[&Path]>) -> Result<()> {
         let Some(remote) = self.remote() else { return Ok(()) };
         let uid = remote.account()?.uid;
-        match (remote.check_writable(folder), made) {
-            (Err(error), [_, parents @ ..])
-                if error.kind == ErrorKind::InvalidValue && uid != host::uid() =>
-            {
+        match (remote.check_writable(folder), new_parents) {
+            (Err(error), Some(parents)) if error.kind == ErrorKind::InvalidValue && uid != host::uid() => {
                 let opened = parents.iter().try_for_each(|parent| acl::allow_search(parent, uid));
                 opened.and_then(|()| acl::share(folder, uid)).map_err(|why| {
                     error.kind.because(format!("{error} (and it can't be given an ACL for that user: {why})"))

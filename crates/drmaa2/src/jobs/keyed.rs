@@ -175,6 +175,8 @@ fn store(open: &OpenJobs, request: Request, mut parents: Parents) -> Result<Entr
             // A request that got no answer may have made a job.
             if error.kind != ErrorKind::Communication || error.may_retry {
                 let _ = storage.change(|sql| keys::remove_attempt(sql, token));
+            } else {
+                *open.has_failed_in_doubt.lock().get() = true;
             }
         })?,
     };
@@ -304,14 +306,28 @@ fn recover(open: &OpenJobs) -> Result<()> {
         if !has_lost && !is_old {
             continue;
         }
-        let jobs = held_jobs(open, &attempt)?.into_iter().map(|(id, status)| Job::new(id, status));
-        let orphans: Vec<_> =
-            open.with_state(|state| Ok(jobs.filter(|job| state.index.id_of(job).is_none()).collect()))?;
-        let is_cancelled = !orphans.is_empty()
-            && open.session.backend().control_tracked(&tracked(&orphans), Action::Terminate)?.is_empty();
-        if is_cancelled || is_old {
+        if cancel_jobs_of(open, &attempt)? || is_old {
             open.storage()?.change(|sql| keys::remove_attempt(sql, attempt.sent.token))?;
         }
     }
     Ok(())
+}
+
+/// Cancels the held jobs of every attempt that was never stored, as nobody will adopt them.
+pub fn cancel_attempts(open: &OpenJobs) -> Result<()> {
+    for (attempt, _) in open.storage()?.query(|sql| keys::attempts(sql, ""))? {
+        if cancel_jobs_of(open, &attempt)? {
+            open.storage()?.change(|sql| keys::remove_attempt(sql, attempt.sent.token))?;
+        }
+    }
+    Ok(())
+}
+
+/// Gives whether there were any, and all are cancelled.
+fn cancel_jobs_of(open: &OpenJobs, attempt: &Attempt) -> Result<bool> {
+    let jobs = held_jobs(open, attempt)?.into_iter().map(|(id, status)| Job::new(id, status));
+    let orphans: Vec<_> =
+        open.with_state(|state| Ok(jobs.filter(|job| state.index.id_of(job).is_none()).collect()))?;
+    Ok(!orphans.is_empty()
+        && open.session.backend().control_tracked(&tracked(&orphans), Action::Terminate)?.is_empty())
 }

@@ -38,6 +38,8 @@ pub struct OpenJobs {
     pub max_age: Duration,
     /// When it last looked for the jobs of submissions that were never stored.
     pub(super) orphans_checked: Mutex<Option<Instant>>,
+    /// Whether a submission with a key has failed in this process, and may have left a held job.
+    pub(super) has_failed_in_doubt: Mutex<PerProcess<bool>>,
     file: PathBuf,
     storage: Arc<SessionStore>,
     /// The thread that stores changes as polls find them.
@@ -120,6 +122,7 @@ impl OpenJobs {
             session,
             cluster: RecentCluster::default(),
             orphans_checked: Mutex::default(),
+            has_failed_in_doubt: Mutex::default(),
             file,
             recorder: Mutex::default(),
         };

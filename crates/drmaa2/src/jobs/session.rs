@@ -87,10 +87,24 @@ impl JobSession {
 
     /// If the state can't be stored, the session stays open for another try.
     pub fn close(&self) -> Result<()> {
-        self.opened()?.save()?;
+        let open = self.opened()?;
+        open.save()?;
+        let has_failed_in_doubt = *open.has_failed_in_doubt.lock().get();
+        if has_failed_in_doubt
+            && open.storage()?.is_temporary()
+            && let Err(error) = keyed::cancel_attempts(&open)
+        {
+            log::warn!("a submission that failed may have left a held job: {error}");
+        }
+        drop(open);
         let closed = std::mem::replace(&mut *self.0.lock(), Opening::Closed);
         drop(closed);
         Ok(())
+    }
+
+    /// Cancels the held jobs that submissions with a key have left behind when they failed.
+    pub fn cancel_unstored_jobs(&self) -> Result<()> {
+        keyed::cancel_attempts(&*self.synced()?)
     }
 
     /// Says that the session will be destroyed when its work is done, so that calls in this process need not wait
@@ -111,9 +125,12 @@ impl JobSession {
             .is_ok_and(|open| open.session.backend().remote().is_some_and(|remote| !remote.is_logged_in()))
     }
 
-    /// Makes a folder that only this user and the session's jobs can use.
+    /// Makes a new folder that only this user and the session's jobs can use.
     pub fn make_private_folder(&self, folder: &Path) -> Result<()> {
-        self.opened()?.session.backend().make_folder(folder, 0o700)
+        match self.opened()?.session.backend().make_folder(folder, 0o700)? {
+            true => Ok(()),
+            false => Err(ErrorKind::InvalidValue.because(format!("{} exists already", folder.display()))),
+        }
     }
 
     /// Whether its jobs get the submitter's value of a variable, unless their options say otherwise.

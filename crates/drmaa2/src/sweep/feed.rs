@@ -248,7 +248,7 @@ fn make_log_folder(backend: &dyn Backend, logs: &Path) -> Result<()> {
         return backend.remote().map_or(Ok(()), |remote| remote.check_writable(logs));
     }
     if backend.remote().is_some() {
-        return backend.make_folder(logs, 0o777);
+        return backend.make_folder(logs, 0o777).map(drop);
     }
     fs::create_dir_all(logs).map_err(|error| failed("create the folder for logs,", logs, &error))
 }

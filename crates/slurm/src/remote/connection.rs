@@ -24,10 +24,10 @@ pub const DELIVERY_TIMEOUT: Duration = Duration::from_secs(30);
 const PING_INTERVAL: Duration = Duration::from_secs(10);
 /// How much longer than its timeout a command may run, as the other side counts whole seconds.
 pub const GRACE: Duration = Duration::from_secs(3);
-/// Each takes four processes there, and sites limit those.
+/// Each takes several processes there, and sites limit those.
 const MAX_REQUESTS: usize = 8;
-/// No submission starts while this many run, so that slow ones hold up no poll or cancel.
-const MAX_BEFORE_SUBMISSION: usize = 6;
+/// It is less, so that slow submissions hold up no poll or cancel.
+const MAX_SUBMISSIONS: usize = 6;
 /// How many bytes of the latest messages are kept, to tell why a connection has ended.
 const MAX_MESSAGES: usize = 2000;
 
@@ -51,6 +51,8 @@ struct Shared {
 struct State {
     /// Where each request's replies go, by its number. The greeting has 0.
     waiting: BTreeMap<u64, mpsc::Sender<Reply>>,
+    /// How many of those are submissions.
+    submissions: usize,
     last_number: u64,
     has_served: bool,
     last_heard: Option<Instant>,
@@ -143,15 +145,16 @@ impl Connection {
     pub fn ask(&self, request: &Request, give_up: &dyn Fn(&str) -> bool) -> Answer {
         let (sender, replies) = mpsc::channel();
         let mut state = self.shared.state.lock();
-        let limit = if request.action.is_submission() { MAX_BEFORE_SUBMISSION } else { MAX_REQUESTS };
+        let is_submission = request.action.is_submission();
         // The greeting has a place too.
-        while state.waiting.len() > limit {
+        while state.waiting.len() > MAX_REQUESTS || is_submission && state.submissions >= MAX_SUBMISSIONS {
             state = self.shared.has_room.wait(state, None);
         }
         if let Some(why) = &state.ended {
             return Answer::NotStarted(why.clone());
         }
         state.last_number += 1;
+        state.submissions += usize::from(is_submission);
         let (number, now) = (state.last_number, host::now() + state.clock_offset);
         state.waiting.insert(number, sender);
         drop(state);
@@ -161,6 +164,7 @@ impl Connection {
         };
         let mut state = self.shared.state.lock();
         state.waiting.remove(&number);
+        state.submissions -= usize::from(is_submission);
         state.has_served |= matches!(answer, Answer::Ran(_));
         self.shared.has_room.notify_all();
         answer
@@ -396,6 +400,28 @@ mod tests {
             assert_eq!(output.stderr, "a\n\nb");
         };
         std::thread::scope(|threads| (1..9).for_each(|first| _ = threads.spawn(move || count(first))));
+    }
+
+    /// If the shell's time for a reply were quadratic, this would run into the request's timeout.
+    #[test]
+    fn a_listing_of_ten_megabytes_arrives() {
+        assert_eq!(run(&connect(), &shell("yes | head -c 10000000", &[])).stdout.len(), 10_000_000);
+    }
+
+    #[test]
+    fn no_exit_status_follows_a_line_of_stderr_that_was_dropped() {
+        for lines in 1..=4 {
+            let connection = connect();
+            let end_the_shell = |_: &str| {
+                let _ = connection.input().shutdown(Shutdown::Write);
+                false
+            };
+            let request = shell(&format!("echo >&2; sleep 0.1; seq {lines} >&2"), &[]);
+            match connection.ask(&request, &end_the_shell) {
+                Answer::Ran(output) => assert_eq!(output.stderr.lines().count(), 1 + lines),
+                answer => assert!(matches!(answer, Answer::Lost(_))),
+            }
+        }
     }
 
     #[test]

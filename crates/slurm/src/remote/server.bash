@@ -7,6 +7,7 @@ export -n drmaa_server drmaa_first_path
 set +o posix
 unset TMOUT
 drmaa_locale=${LC_ALL-}
+[[ -n $drmaa_locale ]] || unset LC_ALL
 LC_ALL=C
 # It differs from `$0`, with which bash begins its own messages.
 drmaa_marker=$0/
@@ -35,8 +36,11 @@ exec 44> >(
   drmaa_close_locks
 )
 
-# Takes the lock with that descriptor, unless it is closed.
+# Takes the lock with that descriptor, unless it is closed. After that the process takes none, so no reply follows one
+# that was dropped.
+drmaa_byte=.
 drmaa_lock() {
+  [[ $drmaa_byte == . ]] || return
   read -r -N 1 -u "$1" drmaa_byte
   [[ $drmaa_byte == . ]] && return
   printf x >&"$1"
@@ -136,8 +140,10 @@ drmaa_relay_output() {
   drmaa_status=$?
   [[ -n $drmaa_output ]] || return "$drmaa_status"
   drmaa_first=${drmaa_output::1}
+  # With a pattern, this would take time that is quadratic in the length.
+  [[ $drmaa_first != ! ]] || drmaa_output=${drmaa_output:1}
   if ((${#drmaa_output} > 100)) || [[ $drmaa_output == *$'\n'* ]]; then
-    echo "$drmaa_marker$drmaa_status" && drmaa_reply output "${drmaa_output#!}"
+    echo "$drmaa_marker$drmaa_status" && drmaa_reply output "$drmaa_output"
   else
     echo "$drmaa_marker$drmaa_status ${drmaa_output#* }"
   fi && [[ $drmaa_first != ! ]]
