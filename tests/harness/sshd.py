@@ -85,8 +85,10 @@ class LoginNode:
         """Puts a script in a program's place there. In it, `real` runs the program."""
         folder = self.home / "bin"
         folder.mkdir(exist_ok=True)
-        (folder / program).write_text(f'#!/bin/bash\nreal() {{ {shutil.which(program)} "$@"; }}\n{script}\n')
-        (folder / program).chmod(0o755)
+        # The old script may be running.
+        (folder / "new").write_text(f'#!/bin/bash\nreal() {{ {shutil.which(program)} "$@"; }}\n{script}\n')
+        (folder / "new").chmod(0o755)
+        (folder / "new").replace(folder / program)
         (self.home / ".profile").write_text("PATH=$HOME/bin:$PATH\n")
 
     def refuse_the_key(self):

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from harness import ROOT, until
-from harness.command import drmaa
+from harness.command import drmaa, succeed
 from harness.drmaa1 import HELD, RUNNING, TERMINATE, USER_HOLD, Code, refusal
 from harness.sshd import children, name_of, send
 
@@ -214,7 +214,8 @@ def test_a_keyed_job_in_doubt_ends_with_its_temporary_session(fail_in_doubt, slu
     until(lambda: not slurm.queue())
 
 
-def test_cancelling_a_sweep_covers_its_job_in_doubt(node, slurm):
+@pytest.mark.parametrize("verb", ["cancel", "forget"])
+def test_a_cancelled_sweep_leaves_no_job_in_doubt_without_a_warning(node, slurm, verb):
     (Path.home() / ".slurm_drmaa.conf").write_text("submit_timeout: 0")
     down = Path("down").absolute()
     unanswered = "sbatch: error: Batch job submission failed: Socket timed out on send/recv operation"
@@ -222,9 +223,13 @@ def test_cancelling_a_sweep_covers_its_job_in_doubt(node, slurm):
     unreachable = "slurm_load_jobs error: Unable to contact slurm controller (connect failure)"
     node.wrap("squeue", f'[ -e {down} ] && echo "{unreachable}" >&2 && exit 1; real "$@"')
     drmaa("run", "--detach", "--session", "s", "--array", "1-3", "true")
-    assert "Unable to contact" in drmaa("cancel", "s").stderr and slurm.queue()
-    node.wrap("squeue", 'real "$@"')
-    drmaa("cancel", "s")
+    node.wrap("scancel", "echo 'scancel: error: Socket timed out on send/recv operation' >&2; exit 1")
+    for failing, cause in (("squeue", "Unable to contact"), ("scancel", "Socket timed out")):
+        done = drmaa("cancel", "s")
+        words = " ".join(done.stderr.split())
+        assert "may have left a held job" in words and cause in words and slurm.queue()
+        node.wrap(failing, 'real "$@"')
+    succeed(verb, "s")
     assert not slurm.queue()
 
 

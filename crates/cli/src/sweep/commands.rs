@@ -50,7 +50,11 @@ pub fn finish(stored: &Stored) {
 /// Gives how many jobs or tasks the action suited.
 pub fn act(stored: &Stored, action: Action) -> Result<usize> {
     if let Some(sweep) = stored.sweep() {
-        return Ok(sweep.control(action)?.len());
+        let changed = sweep.control(action)?;
+        if action == Action::Terminate {
+            sweep.session.cancel_unstored_jobs(true).unwrap_or_else(tell);
+        }
+        return Ok(changed.len());
     }
     let jobs = stored.session().jobs(false)?.into_iter().filter(|job| action.applies_to(job.status.state));
     let ids: Vec<_> = jobs.map(|job| job.id).collect();
@@ -129,7 +133,7 @@ pub fn forget(name: &str, force: bool) -> Result<ExitCode> {
             tell(format!("{word} has {}; wait, cancel it, or use --force", count(unfinished, &noun)));
             return Ok(FAILED.into());
         }
-        stored.session().cancel_unstored_jobs()?;
+        stored.session().cancel_unstored_jobs(false).unwrap_or_else(tell);
         logs = stored.sweep().map(|sweep| sweep.definition.logs()).filter(|logs| logs.exists());
     }
     JobSession::destroy(name)?;

@@ -12,6 +12,7 @@ const VERSION: u32 = 2;
 const OWNER: u16 = 0x01;
 const USER: u16 = 0x02;
 const OWNING_GROUP: u16 = 0x04;
+const GROUP: u16 = 0x08;
 const MASK: u16 = 0x10;
 const OTHERS: u16 = 0x20;
 const NO_ID: u32 = u32::MAX;
@@ -65,7 +66,9 @@ fn read(folder: &Path) -> io::Result<Entries> {
     let entry = |&[kind, kind_high, rights, _, id @ ..]: &[u8; 8]| {
         ((u16::from_le_bytes([kind, kind_high]), u32::from_le_bytes(id)), u16::from(rights))
     };
-    Ok(of_mode.into_iter().chain(listed.iter().map(entry)).collect())
+    // An id that this user namespace doesn't map is read as none, and can't be written back.
+    let is_mapped = |((kind, id), _): &((u16, u32), u16)| *id != NO_ID || ![USER, GROUP].contains(kind);
+    Ok(of_mode.into_iter().chain(listed.iter().map(entry).filter(is_mapped)).collect())
 }
 
 fn write(folder: &Path, name: &str, entries: &Entries) -> io::Result<()> {

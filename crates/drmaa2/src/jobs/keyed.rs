@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use drmaa_core::backend::{SentSubmission, Tracked};
-use drmaa_core::error::{ErrorKind, Result, quoted};
+use drmaa_core::error::{Error, ErrorKind, Result, quoted};
 use drmaa_core::job::{Action, Array, Cause, JobId, JobSpec, Outcome, State, Status, tasks};
 use drmaa_core::sys::host;
 
@@ -166,7 +166,8 @@ fn store(open: &OpenJobs, request: Request, mut parents: Parents) -> Result<Entr
     };
     let (storage, token) = (open.storage()?, attempt.sent.token);
     let earlier = storage.change(|sql| keys::add_attempt(sql, key, &attempt))?;
-    let adopted = adopt(open, &earlier, note, &spec)?;
+    let remove_attempt = || drop(storage.change(|sql| keys::remove_attempt(sql, token)));
+    let adopted = adopt(open, &earlier, note, &spec).inspect_err(|_| remove_attempt())?;
     let may_be_adopted = !key.starts_with(UNNAMED_KEYS) || key.contains(RETRY_MARK);
     let held_spec = JobSpec { hold: true, token: Some(token), may_be_adopted, ..spec.clone() };
     let ids = match &adopted {
@@ -174,8 +175,8 @@ fn store(open: &OpenJobs, request: Request, mut parents: Parents) -> Result<Entr
         None => send(open, held_spec, &mut parents).inspect_err(|error| {
             // A request that got no answer may have made a job.
             if error.kind != ErrorKind::Communication || error.may_retry {
-                let _ = storage.change(|sql| keys::remove_attempt(sql, token));
-            } else {
+                remove_attempt();
+            } else if may_be_adopted {
                 *open.has_failed_in_doubt.lock().get() = true;
             }
         })?,
@@ -302,32 +303,41 @@ fn recover(open: &OpenJobs) -> Result<()> {
         release_one(open, &key, &entry)?;
     }
     for (attempt, has_lost) in open.storage()?.query(|sql| keys::attempts(sql, UNNAMED_KEYS))? {
-        let is_old = open.session.backend().now() - attempt.sent.time > ORPHAN_SECONDS;
-        if !has_lost && !is_old {
-            continue;
-        }
-        if cancel_jobs_of(open, &attempt)? || is_old {
-            open.storage()?.change(|sql| keys::remove_attempt(sql, attempt.sent.token))?;
+        if has_lost || is_old(open, &attempt) {
+            cancel_attempt(open, &attempt)?;
         }
     }
     Ok(())
 }
 
-/// Cancels the held jobs of every attempt that was never stored, as nobody will adopt them.
-pub fn cancel_attempts(open: &OpenJobs) -> Result<()> {
-    for (attempt, _) in open.storage()?.query(|sql| keys::attempts(sql, ""))? {
-        if cancel_jobs_of(open, &attempt)? {
-            open.storage()?.change(|sql| keys::remove_attempt(sql, attempt.sent.token))?;
+fn is_old(open: &OpenJobs, attempt: &Attempt) -> bool {
+    open.session.backend().now() - attempt.sent.time > ORPHAN_SECONDS
+}
+
+/// Cancels the held jobs of the attempts that were never stored. One has lost if another has taken its key.
+pub(super) fn cancel_attempts(open: &OpenJobs, only_lost: bool) -> Result<()> {
+    for (attempt, has_lost) in open.storage()?.query(|sql| keys::attempts(sql, ""))? {
+        if (has_lost || !only_lost)
+            && let Some(refusal) = cancel_attempt(open, &attempt)?
+        {
+            return Err(refusal);
         }
     }
     Ok(())
 }
 
-/// Gives whether there were any, and all are cancelled.
-fn cancel_jobs_of(open: &OpenJobs, attempt: &Attempt) -> Result<bool> {
+/// Gives the scheduler's refusal, if any. The attempt stays noted while it may still have a job.
+fn cancel_attempt(open: &OpenJobs, attempt: &Attempt) -> Result<Option<Error>> {
     let jobs = held_jobs(open, attempt)?.into_iter().map(|(id, status)| Job::new(id, status));
     let orphans: Vec<_> =
         open.with_state(|state| Ok(jobs.filter(|job| state.index.id_of(job).is_none()).collect()))?;
-    Ok(!orphans.is_empty()
-        && open.session.backend().control_tracked(&tracked(&orphans), Action::Terminate)?.is_empty())
+    if !orphans.is_empty() {
+        let refused = open.session.backend().control_tracked(&tracked(&orphans), Action::Terminate)?;
+        if let Some((_, error)) = refused.into_iter().next() {
+            return Ok(Some(error));
+        }
+    } else if !is_old(open, attempt) {
+        return Ok(None);
+    }
+    open.storage()?.change(|sql| keys::remove_attempt(sql, attempt.sent.token)).map(|()| None)
 }

@@ -9,11 +9,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use drmaa_core::backend::{Tracked, ids_of};
-use drmaa_core::deadline;
 use drmaa_core::error::{Error, ErrorKind, Result};
 use drmaa_core::job::{Action, Array, JobId, JobSpec, State, Usage};
 use drmaa_core::session::{Stage, TableAccess};
 use drmaa_core::sys::sync::Mutex;
+use drmaa_core::{deadline, logging};
 
 use super::events::Subscription;
 use super::open::OpenJobs;
@@ -92,9 +92,9 @@ impl JobSession {
         let has_failed_in_doubt = *open.has_failed_in_doubt.lock().get();
         if has_failed_in_doubt
             && open.storage()?.is_temporary()
-            && let Err(error) = keyed::cancel_attempts(&open)
+            && let Err(error) = self.cancel_unstored_jobs(false)
         {
-            log::warn!("a submission that failed may have left a held job: {error}");
+            logging::notice(error);
         }
         drop(open);
         let closed = std::mem::replace(&mut *self.0.lock(), Opening::Closed);
@@ -102,9 +102,14 @@ impl JobSession {
         Ok(())
     }
 
-    /// Cancels the held jobs that submissions with a key have left behind when they failed.
-    pub fn cancel_unstored_jobs(&self) -> Result<()> {
-        keyed::cancel_attempts(&*self.synced()?)
+    /// Cancels the held jobs that submissions with a key have left behind when they failed. With `only_lost`, it
+    /// spares those whose key is still free, as their submitters may be at work.
+    pub fn cancel_unstored_jobs(&self, only_lost: bool) -> Result<()> {
+        keyed::cancel_attempts(&*self.synced()?, only_lost).map_err(|error| {
+            error
+                .kind
+                .because(format!("a submission that failed may have left a held job in the queue: {error}"))
+        })
     }
 
     /// Says that the session will be destroyed when its work is done, so that calls in this process need not wait

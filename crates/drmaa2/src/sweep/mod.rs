@@ -185,11 +185,9 @@ impl Sweep {
         };
         let jobs: Vec<_> = tasks.iter().filter_map(|task| task.job.clone()).collect();
         match self.session.control(&jobs, action) {
-            Err(error) if error.kind != ErrorKind::InvalidState => return Err(error),
-            _ if action == Action::Terminate => self.session.cancel_unstored_jobs()?,
-            _ => {}
+            Err(error) if error.kind != ErrorKind::InvalidState => Err(error),
+            _ => Ok(tasks.into_iter().map(|task| task.number).collect()),
         }
-        Ok(tasks.into_iter().map(|task| task.number).collect())
     }
 
     /// Brings the jobs up to date, and gives the history and each row's latest try.

@@ -425,6 +425,26 @@ mod tests {
     }
 
     #[test]
+    fn other_commands_take_no_submissions_place() {
+        let (connection, barrier) = (connect(), std::sync::Barrier::new(MAX_SUBMISSIONS + 1));
+        let keep_the_place = |_: &str| {
+            barrier.wait();
+            barrier.wait();
+            false
+        };
+        std::thread::scope(|threads| {
+            for _ in 0..MAX_SUBMISSIONS {
+                threads.spawn(|| connection.ask(&shell("echo >&2", &[]), &keep_the_place));
+            }
+            barrier.wait();
+            let submission = Request { action: protocol::Action::Submit, ..shell("echo 7", &[]) };
+            let output = run(&connection, &submission);
+            barrier.wait();
+            assert_eq!(output.stdout, b"7\n");
+        });
+    }
+
+    #[test]
     fn a_command_is_killed_at_its_timeout_and_not_started_after_its_time() {
         let connection = connect();
         let endless = Request { timeout: Duration::ZERO, ..shell("sleep 600", &[]) };

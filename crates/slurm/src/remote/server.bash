@@ -28,8 +28,8 @@ drmaa_close_locks() {
   printf x >&48
 }
 
-# `read -t` can lose a byte that comes just as its time is up. So this timer wakes the main loop, and locks have no
-# timeout. Its own input stays empty, and ends with the main loop.
+# `read -t` can lose a byte that comes just as its time is up. So this timer wakes the main loop, and other timeouts
+# are long, and out of step with polls. Its own input stays empty, and ends with the main loop.
 exec 44> >(
   exec 45<&- 49>&- 2>/dev/null
   while read -r -t 5 _ || (($? > 128)); do printf t >&47; done
@@ -41,7 +41,11 @@ exec 44> >(
 drmaa_byte=.
 drmaa_lock() {
   [[ $drmaa_byte == . ]] || return
-  read -r -N 1 -u "$1" drmaa_byte
+  drmaa_byte=
+  # If both the main loop and the timer are killed, nobody closes it.
+  until [[ -n $drmaa_byte ]]; do
+    read -r -N 1 -t 97 -u "$1" drmaa_byte || kill -0 $$ 2>/dev/null || drmaa_byte=x
+  done
   [[ $drmaa_byte == . ]] && return
   printf x >&"$1"
   return 1
