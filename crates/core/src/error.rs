@@ -67,6 +67,11 @@ impl Error {
         Self { may_retry: true, ..self }
     }
 
+    /// Whether a submission with this error got no answer, and so may have made a job.
+    pub fn is_in_doubt(&self) -> bool {
+        self.kind == ErrorKind::Communication && !self.may_retry
+    }
+
     /// Adds that the value which was refused may instead be too large.
     pub(crate) fn or_over(self, limit: usize, unit: &str) -> Self {
         self.kind.because(format!("{self}, or is over the limit of {limit} {unit}"))

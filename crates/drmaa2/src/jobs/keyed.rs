@@ -173,8 +173,7 @@ fn store(open: &OpenJobs, request: Request, mut parents: Parents) -> Result<Entr
     let ids = match &adopted {
         Some((_, ids)) => ids.clone(),
         None => send(open, held_spec, &mut parents).inspect_err(|error| {
-            // A request that got no answer may have made a job.
-            if error.kind != ErrorKind::Communication || error.may_retry {
+            if !error.is_in_doubt() {
                 remove_attempt();
             } else if may_be_adopted {
                 *open.has_failed_in_doubt.lock().get() = true;

@@ -105,11 +105,8 @@ impl JobSession {
     /// Cancels the held jobs that submissions with a key have left behind when they failed. With `only_lost`, it
     /// spares those whose key is still free, as their submitters may be at work.
     pub fn cancel_unstored_jobs(&self, only_lost: bool) -> Result<()> {
-        keyed::cancel_attempts(&*self.synced()?, only_lost).map_err(|error| {
-            error
-                .kind
-                .because(format!("a submission that failed may have left a held job in the queue: {error}"))
-        })
+        keyed::cancel_attempts(&*self.synced()?, only_lost)
+            .map_err(|error| error.within("a submission that failed may have left a held job in the queue"))
     }
 
     /// Says that the session will be destroyed when its work is done, so that calls in this process need not wait

@@ -91,10 +91,13 @@ impl Login {
         self.current.lock().get().clone()
     }
 
+    pub fn open_connection(&self) -> Option<Arc<Connection>> {
+        self.latest().filter(|connection| connection.is_open())
+    }
+
     /// An error means that nothing was sent. It is retryable if this is an outage, after a login that worked.
     pub fn connection(&self) -> Result<Arc<Connection>> {
-        let open = || self.latest().filter(|connection| connection.is_open());
-        if let Some(connection) = open() {
+        if let Some(connection) = self.open_connection() {
             return Ok(connection);
         }
         let agent = self.environment.iter().filter(|(name, _)| name == "SSH_AUTH_SOCK");
@@ -102,7 +105,7 @@ impl Login {
             self.argv(false).into_iter().chain(agent.map(|(_, socket)| socket.clone())).collect();
         let turn = ATTEMPTS.lock().entry(key.clone()).or_default().1.get().clone();
         let _turn = turn.lock();
-        if let Some(connection) = open() {
+        if let Some(connection) = self.open_connection() {
             return Ok(connection);
         }
         let was_useless = self.latest().is_some_and(|broken| !broken.has_served());

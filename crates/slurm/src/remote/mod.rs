@@ -211,7 +211,7 @@ impl RemoteHost for Remote {
     }
 
     fn is_logged_in(&self) -> bool {
-        self.login.latest().is_some_and(|connection| connection.is_open())
+        self.login.open_connection().is_some()
     }
 
     fn clock_offset(&self) -> i64 {

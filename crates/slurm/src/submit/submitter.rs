@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use drmaa_core::error::{ErrorKind, Result};
+use drmaa_core::error::{Error, ErrorKind, Result};
 use drmaa_core::job::{Identity, JobId};
 use drmaa_core::sys::sync::Mutex;
 
@@ -41,19 +41,13 @@ impl Submitter {
         mut give_up: impl FnMut(Reconciler),
     ) -> Result<(JobId, Identity)> {
         let mut with_token = None;
-        let result =
-            self.send_until_answered(
-                clusters,
-                token,
-                may_be_adopted,
-                send,
-                |reconciler| match may_be_adopted && Some(reconciler.tag) == token {
-                    true => with_token = Some(reconciler),
-                    false => give_up(reconciler),
-                },
-            );
+        let keep_or_give_up = |reconciler: Reconciler| match may_be_adopted && Some(reconciler.tag) == token {
+            true => with_token = Some(reconciler),
+            false => give_up(reconciler),
+        };
+        let result = self.send_until_answered(clusters, token, may_be_adopted, send, keep_or_give_up);
         // After such an error the token stays noted. Its job is held, and any process may adopt it.
-        if !result.as_ref().is_err_and(|error| error.kind == ErrorKind::Communication && !error.may_retry) {
+        if !result.as_ref().is_err_and(Error::is_in_doubt) {
             with_token.into_iter().for_each(give_up);
         }
         result
